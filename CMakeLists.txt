@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.25)
+project(
+  onnxopt
+  VERSION 0.1.0
+  DESCRIPTION "An offline ONNX graph optimizer"
+  LANGUAGES CXX)
+
+option(ONNXOPT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(ONNXOPT_WERROR "Treat compiler warnings as errors" OFF)
+option(ONNXOPT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(ONNX CONFIG REQUIRED)
+find_package(onnxruntime CONFIG REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+
+add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${ONNXOPT_WERROR}>:-Werror>)
+add_link_options(LINKER:--as-needed)
+if(ONNXOPT_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# One layer of the architecture: a static library of the sources that match the given patterns.
+function(onnxopt_add_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+endfunction()
+
+add_subdirectory(ir)
+add_subdirectory(passes)
+add_subdirectory(tools)
+if(ONNXOPT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

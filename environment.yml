@@ -1,0 +1,28 @@
+# Everything that building, testing and linting need. tools/dev creates it.
+name: onnxopt
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Toolchain
+  - gxx_linux-64=14.3.0
+  - cmake=4.3.3
+  - ninja=1.13.2
+  - ccache=4.13.6
+  - mold=2.40.4
+  # Libraries
+  - libonnx=1.22.0
+  - libprotobuf=7.35.1
+  - onnxruntime-cpp=1.24.2=*cpu
+  - cli11=2.7.2
+  - fmt=12.2.0
+  - nlohmann_json=3.12.0
+  - libzip=1.11.4
+  - xxhash=0.8.3
+  - catch2=3.16.0
+  # Linters
+  - clang-format=21.1.8
+  - clang-tools=21.1.8
+  - ruff=0.15.9
+  - mypy=1.20.0
+  - python=3.12
