@@ -1,0 +1,130 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace onnxopt {
+
+struct DimExpr;
+extern const DimExpr kUnknownExpr;
+
+/// An integer that may depend on the model's inputs: a dimension, or an element of a shape tensor.
+///
+/// It is a constant, unknown, or a polynomial over symbols and over quotients, minima and maxima
+/// of other Dims. Polynomials are interned, so copying and comparing are O(1). Arithmetic that
+/// overflows or grows too large gives unknown.
+class Dim {
+ public:
+  /// Unknown.
+  Dim() = default;
+  Dim(int64_t value) : expr_(nullptr), offset_(value) {}
+  Dim(const DimExpr* expr, int64_t offset) : expr_(expr), offset_(offset) {}
+
+  bool isKnown() const { return expr_ != &kUnknownExpr; }
+  bool isConstant() const { return expr_ == nullptr; }
+  std::optional<int64_t> constant() const {
+    return isConstant() ? std::optional(offset_) : std::nullopt;
+  }
+
+  /// Whether the two are equal on every run. Like NaN, unknown is equal to nothing, and `!=` means
+  /// only that equality is unproven.
+  friend bool operator==(const Dim& a, const Dim& b) {
+    return a.expr_ == b.expr_ && a.offset_ == b.offset_ && a.isKnown();
+  }
+
+  /// Bounds that hold on every run. The limits of int64_t stand for infinity.
+  int64_t lowerBound() const;
+  int64_t upperBound() const;
+  bool isPositive() const { return lowerBound() > 0; }
+  bool isNonNegative() const { return lowerBound() >= 0; }
+
+  /// Its value if every symbol were `symbolValue`, for cost estimates.
+  double estimate(double symbolValue) const;
+
+  /// A single symbol, with no arithmetic applied.
+  bool isSymbol() const;
+  /// The user's name for a single symbol, or empty.
+  std::string_view name() const;
+  /// Whether it mentions only symbols that the user named.
+  bool isNamed() const;
+  /// "batch*seq + 1". An unnamed symbol prints as "?7", unknown as "?".
+  std::string toString() const;
+
+  /// The part that is not constant (null for none), and the rest. Together they identify a Dim.
+  const DimExpr* expr() const { return expr_; }
+  int64_t offset() const { return offset_; }
+
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const Dim& dim) {  // NOLINT(readability-identifier-naming)
+    return Hash::combine(std::move(hash), dim.expr_, dim.offset());
+  }
+
+ private:
+  const DimExpr* expr_ = &kUnknownExpr;
+  int64_t offset_ = 0;
+};
+
+using Dims = absl::InlinedVector<Dim, 4>;
+
+Dim operator+(Dim a, Dim b);
+Dim operator-(Dim a, Dim b);
+Dim operator*(Dim a, Dim b);
+Dim min(Dim a, Dim b);
+Dim max(Dim a, Dim b);
+
+/// The quotient rounded down. Unknown unless `b` is known not to be negative.
+Dim floorDiv(Dim a, Dim b);
+
+/// The `q` for which `a` is the polynomial `q * b`, or unknown.
+Dim exactDiv(Dim a, Dim b);
+
+/// The dimension that broadcasting `a` against `b` gives, on a run where it succeeds.
+Dim broadcast(Dim a, Dim b);
+
+/// Whether `a <= b` on every run.
+bool provablyLessEqual(Dim a, Dim b);
+
+/// Whether `b` is 0 on every run on which `a` is.
+bool zeroImpliesZero(Dim a, Dim b);
+
+Dim product(std::span<const Dim> dims);
+
+/// The values of `dims`, if all are constants.
+std::optional<std::vector<int64_t>> constantsOf(std::span<const Dim> dims);
+
+/// "[batch, seq, 32]"
+std::string toString(std::span<const Dim> dims);
+
+/// Owns a model's symbols and expressions.
+class DimTable {
+ public:
+  DimTable();
+  DimTable(const DimTable&) = delete;
+  DimTable& operator=(const DimTable&) = delete;
+  ~DimTable();
+
+  /// The non-negative symbol called `name`. Equal names give equal Dims.
+  Dim symbol(std::string_view name);
+  /// A non-negative symbol that is equal only to itself.
+  Dim freshDimension();
+  /// A symbol of any sign that is equal only to itself.
+  Dim freshInteger();
+
+  /// Records that no successful run has `dim` equal to 0, and so none of its factors either.
+  /// Returns whether that is news about some symbol.
+  bool assumeNonZero(Dim dim);
+
+  struct Storage;
+
+ private:
+  std::unique_ptr<Storage> storage_;
+};
+
+}  // namespace onnxopt

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ir/model.h"
+
+namespace onnxopt {
+
+enum class ExternalData : uint8_t { Auto, Copy, Inline, External };
+
+struct SaveOptions {
+  ExternalData externalData = ExternalData::Auto;
+  /// Works out the result, and writes nothing.
+  bool dryRun = false;
+  /// Called now and then with the bytes written so far and their total.
+  std::function<void(uint64_t, uint64_t)> progress = {};
+};
+
+struct SaveResult {
+  /// The model file, plus the external tensors that it refers to, present or not.
+  uint64_t totalBytes = 0;
+  /// The data file that was written, or empty.
+  std::filesystem::path dataFile = {};
+  /// The input's data files that the output refers to as well.
+  std::vector<std::string> sharedLocations = {};
+  /// The unavailable data files that the output still refers to.
+  std::vector<std::string> missingLocations = {};
+};
+
+/// Writes the model and its data aside, then renames them into place. On failure, which throws
+/// Error, the input and any earlier output are whole. Calls separateOutputs first.
+SaveResult saveModel(Model& model, const std::filesystem::path& path,
+                     const SaveOptions& options = {});
+
+/// A serialized ModelProto with all available data inside. Throws Error beyond 2 GiB.
+std::string serializeModel(Model& model);
+
+}  // namespace onnxopt

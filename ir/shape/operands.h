@@ -1,0 +1,88 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "ir/node.h"
+
+// Reading a node's operands, in whichever spelling its opset uses. Every function takes null and
+// malformed input, and then gives nothing.
+
+namespace onnxopt {
+
+/// The most elements that contentsOf follows.
+inline constexpr int64_t kMostContents = 64;
+
+/// The elements of a small integer or bool tensor in row-major order, as far as they are known.
+/// An element may be unknown.
+std::optional<Dims> contentsOf(const Value* value);
+
+/// The elements of an integer or bool tensor, if all are known constants.
+std::optional<Ints> intsOf(const Value* value);
+
+/// The same for a tensor with exactly one element, of any rank.
+std::optional<int64_t> intOf(const Value* value);
+
+/// The number that fills a constant. See Tensor::uniformValue.
+std::optional<double> uniformValueOf(const Value* value);
+
+/// The number in a constant with exactly one element, of any rank.
+std::optional<double> scalarOf(const Value* value);
+
+/// The dimensions of `value`, if all are constants.
+std::optional<Ints> staticShapeOf(const Value* value);
+
+/// Dimension `axis` of `value`, counted from the end if negative. Unknown if there is none.
+Dim dimensionOf(const Value* value, int64_t axis);
+
+/// Whether both shapes are known and equal on every run.
+bool sameShape(const Value* a, const Value* b);
+
+/// Whether broadcasting `operand` against a tensor of `shape` always gives `shape`.
+bool broadcastsInto(const Value* operand, std::span<const Dim> shape);
+
+/// `axis` counted from the front, if it is within `rank`.
+std::optional<size_t> normalizeAxis(int64_t axis, size_t rank);
+
+/// The same for each of `axes`, in their order, if none repeats.
+std::optional<Ints> normalizeAxes(std::span<const int64_t> axes, size_t rank);
+
+/// The `axis` attribute, counted from the front of input 0.
+std::optional<size_t> axisOf(const Node& node, int64_t fallback);
+
+/// A list that is an attribute in older opsets and an input in newer ones. Empty if the node has
+/// neither, and absent if it is not constant.
+std::optional<Ints> listOperand(const Node& node, std::string_view attribute, size_t input);
+
+/// The permutation of a Transpose, its default spelled out.
+std::optional<Ints> permutationOf(const Node& transpose);
+
+/// The axes that a reduction reduces or a Squeeze removes, counted in its input, or that an
+/// Unsqueeze inserts, counted in its output. Sorted, not negative, and with defaults spelled out.
+std::optional<Ints> axesOf(const Node& node);
+
+/// One axis of a Slice. `start` and `end` are as the node gives them, and may be unknown.
+struct SliceRange {
+  size_t axis;
+  Dim start;
+  Dim end;
+  int64_t step;
+};
+std::optional<std::vector<SliceRange>> rangesOf(const Node& slice);
+
+/// The elements that a SliceRange selects. Either field may be unknown.
+struct SliceExtent {
+  Dim first;
+  Dim count;
+};
+SliceExtent extentOf(const SliceRange& range, Dim dimension);
+
+/// The amounts of a Pad for every axis of its input: all beginnings, then all ends.
+std::optional<Dims> padsOf(const Node& pad);
+
+/// Whether `node` is an operator that we know, and gives the same outputs for the same inputs.
+/// It looks into subgraphs.
+bool isDeterministic(const Node& node);
+
+}  // namespace onnxopt
