@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "ir/model.h"
+
+namespace onnxopt {
+
+/// Computes what a node gives for constant inputs: natively for shape arithmetic and data movement,
+/// and otherwise with ONNX Runtime, which starts on first need.
+class Evaluator {
+ public:
+  /// `threads` is 0 for all cores. Results do not depend on it.
+  explicit Evaluator(unsigned threads = 0);
+  Evaluator(const Evaluator&) = delete;
+  Evaluator& operator=(const Evaluator&) = delete;
+  ~Evaluator();
+
+  /// One tensor per output, given one per input; null stands for one that is left out. Absent if
+  /// data is missing, or if the node cannot be run or would fail.
+  std::optional<std::vector<TensorPtr>> evaluate(const Node& node,
+                                                 std::span<const TensorPtr> inputs);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace onnxopt

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace onnxopt {
+
+enum class ExitRule : uint8_t { Entropy, MaxProbability };
+
+struct EarlyExitOptions {
+  std::vector<std::string> ramps = {};
+  std::optional<ExitRule> rule = {};
+  /// One for all ramps, or one each.
+  std::vector<double> thresholds = {};
+  std::optional<double> agreement = {};
+};
+
+struct PaddingOptions {
+  std::optional<int64_t> padId = {};
+  /// The input that holds the mask, or empty.
+  std::string mask = {};
+  /// The token embedding's node, table or output, or empty for the largest table.
+  std::string embedding = {};
+  double density = 0.9;
+};
+
+/// What the passes are told.
+struct PassOptions {
+  /// Passes and groups, in order.
+  std::vector<std::string> passes = {"default"};
+  /// Passes and rules.
+  std::vector<std::string> skip = {};
+  /// Rules that are off by default.
+  std::vector<std::string> enableRules = {};
+  /// The bytes that a rewrite may add beyond those it releases.
+  uint64_t foldLimit = 8192;
+  /// 0 for all cores.
+  unsigned threads = 0;
+  std::vector<std::filesystem::path> sampleFiles = {};
+  /// Verifies the IR after each pass, and prints it to standard error.
+  bool debug = false;
+  EarlyExitOptions earlyExit = {};
+  PaddingOptions padding = {};
+};
+
+}  // namespace onnxopt

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/model.h"
+
+namespace onnxopt {
+
+class Evaluator;
+class IntendedChange;
+class RuleSet;
+struct PassOptions;
+
+struct PassRecord {
+  std::string name;
+  size_t changes = 0;
+  double seconds = 0;
+  /// How often each of its rules fired.
+  std::map<std::string, size_t> rules = {};
+};
+
+/// What the passes have to tell the user. All text is safe to print.
+struct PassReport {
+  std::vector<PassRecord> passes;
+  std::vector<std::string> warnings;
+  /// Lines for the summary.
+  std::vector<std::string> notes;
+  /// How many nodes were left as they are, by reason: "their data is missing".
+  std::map<std::string, size_t> skipped;
+  /// Numbers for the JSON report, by field name: "bytes_packed".
+  std::map<std::string, double> figures;
+  /// For verification.
+  std::vector<std::shared_ptr<const IntendedChange>> intendedChanges;
+};
+
+/// What a whole-graph pass works with. The graphs are sorted on entry, and Constant nodes have
+/// become constants. The manager sorts them again afterwards.
+struct PassContext {
+  Model& model;
+  const PassOptions& options;
+  PassReport& report;
+  Evaluator& evaluator;
+  /// Sorts, infers types, and applies the rules of the passes that have run so far until nothing
+  /// changes. Only graph inputs, pinned nodes and the positions of graph outputs are sure to
+  /// survive.
+  std::function<void()> simplify;
+};
+
+/// Either a set of rules or a function over the whole model.
+struct Pass {
+  std::string_view name;
+  std::string_view summary;
+  bool inDefault = true;
+  void (*addRules)(RuleSet&) = nullptr;
+  /// Returns the number of changes.
+  size_t (*run)(PassContext&) = nullptr;
+  /// Optional. Where it says no, the pass is passed over and its neighbours share a worklist.
+  bool (*isNeeded)(const Model&) = nullptr;
+};
+
+}  // namespace onnxopt
