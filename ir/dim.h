@@ -102,7 +102,7 @@ std::optional<std::vector<int64_t>> constantsOf(std::span<const Dim> dims);
 /// "[batch, seq, 32]"
 std::string toString(std::span<const Dim> dims);
 
-/// Owns a model's symbols and expressions.
+/// Owns a model's symbols, none of which is negative, and its expressions.
 class DimTable {
  public:
   DimTable();
@@ -110,15 +110,13 @@ class DimTable {
   DimTable& operator=(const DimTable&) = delete;
   ~DimTable();
 
-  /// The non-negative symbol called `name`. Equal names give equal Dims.
+  /// The symbol of an input's dimension. Equal names give equal Dims, except the empty name.
   Dim symbol(std::string_view name);
-  /// A non-negative symbol that is equal only to itself.
+  /// A symbol for a size that depends on data. It is equal only to itself.
   Dim freshDimension();
-  /// A symbol of any sign that is equal only to itself.
-  Dim freshInteger();
 
   /// Records that no successful run has `dim` equal to 0, and so none of its factors either.
-  /// Returns whether that is news about some symbol.
+  /// Returns whether that is news about the symbol of an input.
   bool assumeNonZero(Dim dim);
 
   struct Storage;

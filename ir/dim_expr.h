@@ -1,0 +1,85 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/node_hash_set.h>
+
+#include <deque>
+#include <limits>
+#include <tuple>
+
+#include "ir/dim.h"
+
+// The representation behind Dim. Only its implementation includes this.
+
+namespace onnxopt {
+
+struct Interval {
+  static constexpr int64_t kInfinity = std::numeric_limits<int64_t>::max();
+  static constexpr int64_t kMinusInfinity = std::numeric_limits<int64_t>::min();
+  int64_t low = 0;
+  int64_t high = kInfinity;
+};
+
+/// What a polynomial cannot look into.
+struct Atom {
+  enum class Kind : uint8_t { InputSymbol, FreshSymbol, FloorDiv, Min, Max, Broadcast };
+  Kind kind = Kind::FreshSymbol;
+  /// In order of creation, which keeps the order of terms the same from run to run.
+  size_t id = 0;
+  Dim left = {};
+  Dim right = {};
+  Interval bounds = {};
+  int depth = 0;
+  std::string name = {};
+
+  bool isSymbol() const { return kind == Kind::InputSymbol || kind == Kind::FreshSymbol; }
+};
+
+struct Term {
+  int64_t coefficient = 0;
+  /// Sorted by id. None in the constant term.
+  absl::InlinedVector<Atom*, 2> factors = {};
+
+  bool operator==(const Term&) const = default;
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const Term& term) {  // NOLINT(readability-identifier-naming)
+    return Hash::combine(std::move(hash), term.coefficient, term.factors);
+  }
+};
+using Terms = absl::InlinedVector<Term, 2>;
+
+/// A polynomial without its constant term. Terms of higher degree come first.
+struct DimExpr {
+  DimTable::Storage* table = nullptr;
+  Terms terms = {};
+
+  bool operator==(const DimExpr&) const = default;
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash,
+                            const DimExpr& expr) {  // NOLINT(readability-identifier-naming)
+    return Hash::combine(std::move(hash), expr.terms);
+  }
+};
+
+struct DimTable::Storage {
+  std::deque<Atom> atoms;
+  absl::node_hash_set<DimExpr> expressions;
+  absl::flat_hash_map<std::string, Dim> symbolsByName;
+  absl::flat_hash_map<std::tuple<Atom::Kind, Dim, Dim>, Atom*> atomsByOperands;
+
+  Atom& addAtom(Atom atom);
+};
+
+/// The terms of a known Dim, its constant last.
+Terms termsOf(Dim dim);
+
+/// Sorts, collects and interns `terms`. `table` may be null if all are constant.
+Dim sumOf(Terms terms, DimTable::Storage* table);
+
+/// The table of whichever is not constant, or null.
+DimTable::Storage* tableOf(Dim a, Dim b);
+
+/// The atom that `dim` consists of, apart from its offset, or null.
+Atom* loneAtomOf(Dim dim);
+
+}  // namespace onnxopt
