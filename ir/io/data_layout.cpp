@@ -1,0 +1,156 @@
+#include "ir/io/data_layout.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "ir/data_file.h"
+#include "ir/error.h"
+#include "ir/io/external_files.h"
+#include "ir/io/thresholds.h"
+
+namespace onnxopt::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Runtimes can map a tensor that starts at a multiple of 64 KiB on every system. That would waste
+/// too much on smaller tensors, which get the alignment of a vector register.
+uint64_t alignmentFor(uint64_t size) { return size >= (1U << 20U) ? 64U << 10U : 64; }
+
+/// ONNX Runtime infers shapes before it loads external data, and fails on an external Reshape
+/// target, list of axes or list of Split sizes.
+bool mustStayInside(const Tensor& tensor) {
+  constexpr uint64_t kLongestShapeOperand = 64U << 10U;
+  const bool mayBeShapeOperand = tensor.rank() <= 1 && tensor.dtype() == DType::Int64;
+  return tensor.byteSize() < (mayBeShapeOperand ? kLongestShapeOperand : kSmallTensorBytes);
+}
+
+const DataFile* fileOf(const Tensor& tensor) {
+  const auto* range = std::get_if<Tensor::FileRange>(&tensor.storage());
+  return range != nullptr ? range->file.get() : nullptr;
+}
+
+/// The input's data files, and the places where unavailable ones would complete the output.
+std::set<fs::path> protectedPaths(const Model& model, const fs::path& output) {
+  std::set<fs::path> paths;
+  for (const ExternalFile& external : model.externalFiles) {
+    const fs::path location = normalLocation(external.location);
+    if (!model.sourcePath.empty()) {
+      paths.insert(resolved(model.sourcePath.parent_path() / location));
+    }
+    if (external.file == nullptr) paths.insert(resolved(output.parent_path() / location));
+  }
+  return paths;
+}
+
+fs::path chooseDataPath(const Model& model, const fs::path& output) {
+  std::set<fs::path> taken = protectedPaths(model, output);
+  if (taken.contains(resolved(output))) {
+    throw Error(fmt::format("{} is the name of the model's external data; choose another output",
+                            printable(output.string())));
+  }
+  if (!model.sourcePath.empty()) taken.insert(resolved(model.sourcePath));
+  fs::path path = output.string() + ".data";
+  for (int number = 1; taken.contains(resolved(path)); ++number) {
+    path = fmt::format("{}.{}.data", output.string(), number);
+  }
+  return path;
+}
+
+ExternalEntries entriesFor(std::string location, uint64_t offset, uint64_t length) {
+  return {{"location", std::move(location)},
+          {"offset", std::to_string(offset)},
+          {"length", std::to_string(length)}};
+}
+
+}  // namespace
+
+fs::path resolved(const fs::path& path) {
+  std::error_code error;
+  fs::path real = fs::canonical(path, error);
+  return error ? realFolderOf(path) / path.filename() : real;
+}
+
+DataLayout::DataLayout(const Model& model, const fs::path& output, ExternalData mode,
+                       bool evictWeights)
+    : model_(model),
+      mode_(mode),
+      evictWeights_(evictWeights || mode == ExternalData::External),
+      dataPath_(chooseDataPath(model, output)) {
+  const fs::path folder = realFolderOf(output);
+  const bool mayShare = mode != ExternalData::Copy && !model.sourcePath.empty() &&
+                        realFolderOf(model.sourcePath) == folder;
+  for (const ExternalFile& external : model.externalFiles) {
+    if (external.file == nullptr) continue;
+    hasExternalWeights_ = true;
+    // A link out of the folder, as in a Hugging Face cache, is refused from a regular file.
+    if (mayShare && liesWithin(resolved(external.file->path()), folder)) {
+      shareable_.emplace(external.file.get(), normalLocation(external.location).string());
+    }
+  }
+}
+
+ExternalEntries DataLayout::place(const TensorPtr& tensor, TensorRole role) {
+  if (tensor->isMissing()) return keepMissing(*tensor);
+  if (!goesOutside(*tensor, role)) return {};
+  const auto shared = shareable_.find(fileOf(*tensor));
+  if (shared != shareable_.end() && tensor->reference() != nullptr) {
+    return share(*tensor, shared->second);
+  }
+  return copy(tensor);
+}
+
+bool DataLayout::goesOutside(const Tensor& tensor, TensorRole role) const {
+  if (mode_ == ExternalData::Inline || mustStayInside(tensor)) return false;
+  if (tensor.reference() != nullptr) return true;
+  if (role != TensorRole::Weight) return false;
+  if (evictWeights_) return true;
+  const bool wasInside = fileOf(tensor) != nullptr && fileOf(tensor)->path() == model_.sourcePath;
+  return hasExternalWeights_ && !wasInside && tensor.byteSize() > kWeightBytes;
+}
+
+ExternalEntries DataLayout::keepMissing(const Tensor& tensor) {
+  const ExternalReference* reference = tensor.reference();
+  if (reference == nullptr) return {};
+  noteLocation(reference->location, result_.missingLocations);
+  if (counted_.emplace(reference->location, reference->offset, tensor.byteSize()).second) {
+    result_.totalBytes += tensor.byteSize();
+  }
+  return reference->entries;
+}
+
+ExternalEntries DataLayout::share(const Tensor& tensor, const std::string& location) {
+  const auto& range = std::get<Tensor::FileRange>(tensor.storage());
+  noteLocation(location, result_.sharedLocations);
+  if (counted_.emplace(location, range.offset, range.size).second) result_.totalBytes += range.size;
+  ExternalEntries entries = entriesFor(location, range.offset, range.size);
+  for (const auto& entry : tensor.reference()->entries) {
+    const std::string& key = entry.first;
+    if (key != "location" && key != "offset" && key != "length") entries.push_back(entry);
+  }
+  return entries;
+}
+
+ExternalEntries DataLayout::copy(const TensorPtr& tensor) {
+  const uint64_t size = tensor->byteSize();
+  const auto* range = std::get_if<Tensor::FileRange>(&tensor->storage());
+  const Identity identity = range != nullptr ? Identity(range->file.get(), range->offset, size)
+                                             : Identity(tensor.get(), 0, size);
+  const uint64_t alignment = alignmentFor(size);
+  const uint64_t nextOffset = (dataFileSize_ + alignment - 1) / alignment * alignment;
+  const auto [entry, isNew] = offsets_.try_emplace(identity, nextOffset);
+  if (isNew) {
+    placed_.push_back({tensor, nextOffset});
+    dataFileSize_ = nextOffset + size;
+    result_.totalBytes += size;
+    result_.dataFile = dataPath_;
+  }
+  return entriesFor(dataPath_.filename().string(), entry->second, size);
+}
+
+void DataLayout::noteLocation(const std::string& location, std::vector<std::string>& list) {
+  if (noted_.insert(location).second) list.push_back(location);
+}
+
+}  // namespace onnxopt::io

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include <filesystem>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "ir/io/save.h"
+#include "ir/io/tensor_encoder.h"
+
+namespace onnxopt::io {
+
+/// Decides where each tensor of a model that is being saved goes: inside the model, into the new
+/// data file, or nowhere because its reference still holds.
+class DataLayout {
+ public:
+  struct Placed {
+    TensorPtr tensor;
+    uint64_t offset;
+  };
+
+  /// With `evictWeights`, those that were inside the model leave it too.
+  /// Throws Error if `output` is one of the input's data files.
+  DataLayout(const Model& model, const std::filesystem::path& output, ExternalData mode,
+             bool evictWeights);
+
+  /// A PlaceTensor.
+  ExternalEntries place(const TensorPtr& tensor, TensorRole role);
+
+  /// The contents of the new data file, by offset.
+  const std::vector<Placed>& placed() const { return placed_; }
+  uint64_t dataFileSize() const { return dataFileSize_; }
+
+  /// What the tensors so far amount to, without the model file itself.
+  const SaveResult& result() const { return result_; }
+
+ private:
+  /// The file or tensor that holds some bytes, their offset and their size.
+  using Identity = std::tuple<const void*, uint64_t, uint64_t>;
+
+  bool goesOutside(const Tensor& tensor, TensorRole role) const;
+  ExternalEntries keepMissing(const Tensor& tensor);
+  ExternalEntries share(const Tensor& tensor, const std::string& location);
+  ExternalEntries copy(const TensorPtr& tensor);
+  void noteLocation(const std::string& location, std::vector<std::string>& list);
+
+  const Model& model_;
+  ExternalData mode_;
+  bool evictWeights_;
+  bool hasExternalWeights_ = false;
+  std::filesystem::path dataPath_;
+  /// The input's data files that the output may refer to, with their locations.
+  absl::flat_hash_map<const DataFile*, std::string> shareable_;
+
+  absl::flat_hash_map<Identity, uint64_t> offsets_;
+  absl::flat_hash_set<std::tuple<std::string, uint64_t, uint64_t>> counted_;
+  absl::flat_hash_set<std::string> noted_;
+  std::vector<Placed> placed_;
+  uint64_t dataFileSize_ = 0;
+  SaveResult result_;
+};
+
+/// The path with its links resolved, as far as it exists.
+std::filesystem::path resolved(const std::filesystem::path& path);
+
+}  // namespace onnxopt::io

@@ -1,0 +1,82 @@
+#include "ir/io/save.h"
+
+#include <fmt/format.h>
+
+#include <optional>
+
+#include "ir/error.h"
+#include "ir/io/data_layout.h"
+#include "ir/io/model_encoder.h"
+#include "ir/io/staged_file.h"
+#include "ir/io/thresholds.h"
+
+namespace onnxopt {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A model as it will be written: its own file, and where its tensors go.
+struct Plan {
+  Plan(Model& model, const fs::path& path, ExternalData mode, bool evictWeights)
+      : layout(model, path, mode, evictWeights),
+        contents(io::encodeModel(model, [this](const TensorPtr& tensor, io::TensorRole role) {
+          return layout.place(tensor, role);
+        })) {}
+
+  bool fits() const { return contents.size() <= io::kLargestMessage; }
+
+  io::DataLayout layout;
+  io::WireWriter contents;
+};
+
+void write(const Plan& plan, const fs::path& path, bool inPlace, const SaveOptions& options) {
+  const uint64_t total = plan.contents.size() + plan.layout.dataFileSize();
+  uint64_t written = 0;
+  const auto onWritten = [&](uint64_t count) {
+    written += count;
+    if (options.progress) options.progress(written, total);
+  };
+  io::StagedFile modelFile(path, onWritten);
+  std::optional<io::StagedFile> dataFile;
+  if (!plan.layout.placed().empty()) dataFile.emplace(plan.layout.result().dataFile, onWritten);
+  for (const auto& [tensor, offset] : plan.layout.placed()) {
+    dataFile->padTo(offset);
+    dataFile->write(*tensor);
+  }
+  plan.contents.writeTo(modelFile);
+  // The new data file never has a name that the input refers to.
+  modelFile.commit(dataFile ? &*dataFile : nullptr, /*olderIgnoresData=*/inPlace);
+}
+
+}  // namespace
+
+SaveResult saveModel(Model& model, const fs::path& path, const SaveOptions& options) {
+  std::optional<Plan> plan(std::in_place, model, path, options.externalData, false);
+  const bool mustInline = options.externalData == ExternalData::Inline;
+  if (!plan->fits() && !mustInline) plan.emplace(model, path, options.externalData, true);
+  if (!plan->fits()) {
+    throw Error(fmt::format("{} would have {} bytes, and protobuf stops at 2 GiB; {}",
+                            printable(path.string()), plan->contents.size(),
+                            mustInline ? "leave out --external-data=inline"
+                                       : "nodes, strings and small tensors cannot be external"));
+  }
+  if (!options.dryRun) {
+    const bool inPlace =
+        !model.sourcePath.empty() && io::resolved(model.sourcePath) == io::resolved(path);
+    write(*plan, path, inPlace, options);
+  }
+  SaveResult result = plan->layout.result();
+  result.totalBytes += plan->contents.size();
+  return result;
+}
+
+std::string serializeModel(Model& model) {
+  const io::WireWriter contents = io::encodeModel(model, io::placeInside);
+  if (contents.size() > io::kLargestMessage) {
+    throw Error(fmt::format("the model has {} bytes with its data, and protobuf stops at 2 GiB",
+                            contents.size()));
+  }
+  return contents.toString();
+}
+
+}  // namespace onnxopt

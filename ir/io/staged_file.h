@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "ir/tensor.h"
+
+namespace onnxopt::io {
+
+/// A file that is written aside and appears under its name only when it is complete.
+///
+/// It has no name while it is written, so a kill leaves nothing. Where the file system cannot do
+/// that it has a hidden one, which is the same on every run. All methods throw Error.
+class StagedFile {
+ public:
+  /// Creates missing folders. `onWritten` hears of each number of bytes that reached the file.
+  explicit StagedFile(std::filesystem::path target, std::function<void(uint64_t)> onWritten = {});
+  StagedFile(const StagedFile&) = delete;
+  StagedFile& operator=(const StagedFile&) = delete;
+  ~StagedFile();
+
+  void write(std::string_view bytes);
+  /// The tensor's bytes, which must be available. Those in a file are copied by the kernel.
+  void write(const Tensor& tensor);
+  /// Writes zeros up to `offset`.
+  void padTo(uint64_t offset);
+
+  /// Renames the file into place, and before it `data`, if that is not null. Unless
+  /// `olderIgnoresData`, the file that this one replaces is gone before the data changes.
+  /// A failure puts both older files back.
+  void commit(StagedFile* data = nullptr, bool olderIgnoresData = false);
+
+ private:
+  void openHidden();
+  void flush();
+  void writeThrough(std::string_view bytes);
+  uint64_t copyInKernel(const Tensor::FileRange& range);
+  void finishWriting();
+  void giveHiddenName();
+  [[noreturn]] void fail() const;
+
+  std::filesystem::path target_;
+  std::filesystem::path hidden_;
+  std::function<void(uint64_t)> onWritten_;
+  int descriptor_ = -1;
+  bool hasHiddenName_ = false;
+  std::string buffer_;
+  uint64_t size_ = 0;
+};
+
+}  // namespace onnxopt::io
