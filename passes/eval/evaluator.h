@@ -20,7 +20,8 @@ class Evaluator {
   ~Evaluator();
 
   /// One tensor per output, given one per input; null stands for one that is left out. Absent if
-  /// data is missing, or if the node cannot be run or would fail.
+  /// data is missing, or if the node cannot be run, would fail, or would give a result that dwarfs
+  /// its inputs. Control flow and sequences are the Interpreter's.
   std::optional<std::vector<TensorPtr>> evaluate(const Node& node,
                                                  std::span<const TensorPtr> inputs);
 

@@ -1,0 +1,167 @@
+#include "passes/eval/evaluator.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/hash/hash.h>
+
+#include <algorithm>
+
+#include "passes/eval/hazards.h"
+#include "passes/eval/native.h"
+#include "passes/eval/opsets.h"
+
+namespace onnxopt {
+namespace {
+
+/// A result may take this much, plus kMostGrowth times the largest input.
+constexpr uint64_t kSpareBytes = 256U << 20U;
+constexpr uint64_t kMostGrowth = 8;
+constexpr size_t kMostSessions = 256;
+constexpr int64_t kIrVersion = 10;
+
+/// All that a one-node model depends on. Its inputs have no declared shapes.
+struct Signature {
+  std::string domain;
+  std::string type;
+  int64_t opset;
+  Attributes attributes;
+  /// Undefined for an input that is left out.
+  std::vector<DType> inputs = {};
+  std::vector<bool> outputs = {};
+
+  bool operator==(const Signature& other) const {
+    return type == other.type && domain == other.domain && opset == other.opset &&
+           inputs == other.inputs && outputs == other.outputs &&
+           sameAttributes(attributes, other.attributes);
+  }
+
+  struct Hash {
+    size_t operator()(const Signature& signature) const {
+      return absl::HashOf(signature.type, signature.inputs, hashOf(signature.attributes));
+    }
+  };
+};
+
+Signature signatureOf(const Call& call) {
+  const OpName& name = call.node.opName();
+  Signature signature{name.domain, name.type, call.node.model().opset(name.domain).value_or(0),
+                      call.node.attributes()};
+  for (const TensorPtr& input : call.inputs) {
+    signature.inputs.push_back(input != nullptr ? input->dtype() : DType::Undefined);
+  }
+  for (const Value* output : call.node.outputs()) signature.outputs.push_back(output != nullptr);
+  return signature;
+}
+
+std::string inputName(size_t index) { return "x" + std::to_string(index); }
+std::string outputName(size_t index) { return "y" + std::to_string(index); }
+
+/// Null if the runtime refuses it.
+std::unique_ptr<RuntimeSession> prepare(const Signature& signature) {
+  Model model;
+  model.irVersion = kIrVersion;
+  model.opsets = {{signature.domain, signature.opset}};
+  Graph& graph = model.graph();
+  graph.name = "fold";
+  Values inputs(signature.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (signature.inputs[i] == DType::Undefined) continue;
+    inputs[i] = graph.addInput(inputName(i));
+    inputs[i]->type.dtype = signature.inputs[i];
+    inputs[i]->declared = std::make_unique<Annotation>(Annotation{.type = inputs[i]->type});
+  }
+  Node& node = graph.addNode(model.opName(signature.domain, signature.type), inputs,
+                             signature.outputs.size());
+  node.setAttributes(signature.attributes);
+  for (size_t i = 0; i < signature.outputs.size(); ++i) {
+    if (signature.outputs[i]) {
+      graph.addOutput(node.output(i), {outputName(i)});
+    } else {
+      node.omitOutput(i);
+    }
+  }
+  try {
+    return loadInRuntime(model, RuntimeSession::Purpose::Folding);
+  } catch (const RuntimeRefusal&) {
+    return nullptr;
+  }
+}
+
+std::optional<Tensors> run(RuntimeSession& session, const Call& call) {
+  NamedTensors feed;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (call.inputs[i] != nullptr) feed[inputName(i)] = call.inputs[i];
+  }
+  NamedTensors named;
+  try {
+    named = session.run(feed, call.mostBytes);
+  } catch (const RuntimeRefusal&) {
+    return std::nullopt;
+  }
+  Tensors results;
+  for (const Value* output : call.node.outputs()) {
+    results.push_back(named[outputName(results.size())]);
+    if (output != nullptr && results.back() == nullptr) return std::nullopt;  // Not a tensor.
+  }
+  return results;
+}
+
+bool holdsMissingData(const Attribute& attribute) {
+  const auto* tensor = std::get_if<TensorPtr>(&attribute.value);
+  return tensor != nullptr && (*tensor)->isMissing();
+}
+
+bool isComplete(const Call& call) {
+  for (size_t i = 0; i < minInputs(call.node.op()); ++i) {
+    if (i >= call.inputs.size() || call.inputs[i] == nullptr) return false;
+  }
+  return std::ranges::none_of(call.node.attributes(), holdsMissingData) &&
+         std::ranges::none_of(call.inputs, [](const TensorPtr& input) {
+           return input != nullptr && input->isMissing();
+         });
+}
+
+std::optional<Tensors> evaluateNatively(const Call& call) {
+  if (auto results = evaluateMovement(call)) return results;
+  if (TensorPtr result = evaluateArithmetic(call)) return Tensors{std::move(result)};
+  return std::nullopt;
+}
+
+}  // namespace
+
+struct Evaluator::State {
+  unsigned threads;
+  absl::flat_hash_map<Signature, std::unique_ptr<RuntimeSession>, Signature::Hash> sessions;
+
+  RuntimeSession* sessionFor(Signature signature) {
+    if (const auto found = sessions.find(signature); found != sessions.end()) {
+      return found->second.get();
+    }
+    if (sessions.size() == kMostSessions) sessions.clear();
+    auto session = prepare(signature);
+    return sessions.emplace(std::move(signature), std::move(session)).first->second.get();
+  }
+};
+
+Evaluator::Evaluator(unsigned threads) : state_(std::make_unique<State>()) {
+  state_->threads = threads;
+}
+
+Evaluator::~Evaluator() = default;
+
+std::optional<Tensors> Evaluator::evaluate(const Node& node, std::span<const TensorPtr> inputs) {
+  Call call{.node = node, .inputs = inputs, .mostBytes = kSpareBytes, .threads = state_->threads};
+  if (node.hasSubgraphs() || !isComplete(call) || isHazardous(call)) return std::nullopt;
+  uint64_t largestInput = 0;
+  for (const TensorPtr& input : inputs) {
+    if (input != nullptr) largestInput = std::max(largestInput, input->byteSize());
+  }
+  call.mostBytes += kMostGrowth * largestInput;
+
+  if (auto results = evaluateNatively(call)) {
+    return results->size() == node.outputCount() ? std::move(results) : std::nullopt;
+  }
+  RuntimeSession* session = state_->sessionFor(signatureOf(call));
+  return session != nullptr ? run(*session, call) : std::nullopt;
+}
+
+}  // namespace onnxopt
