@@ -31,7 +31,8 @@ bool isMachineLearningOperator(const Node& node) {
          std::ranges::count(model.functions, &name, &Function::name) == 0;
 }
 
-/// Some quantizers write a Cast and a Mul in place of DequantizeLinear. Zero points are not weights.
+/// Some quantizers write a Cast and a Mul in place of DequantizeLinear. Zero points are not
+/// weights.
 bool widensQuantizedWeight(const Node& cast) {
   constexpr int64_t kLeastWeightElements = 16;
   const DType from = cast.input(0)->dtype();
@@ -107,10 +108,10 @@ struct Folder::Cone {
   void findRemoved() {
     absl::flat_hash_map<const Value*, size_t> lostReaders;
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-      const bool survives =
-          deferred.contains(*node) && std::ranges::any_of((*node)->outputs(), [&](const Value* out) {
-            return isRead(out) && lostReaders[out] < out->useCount();
-          });
+      const bool survives = deferred.contains(*node) &&
+                            std::ranges::any_of((*node)->outputs(), [&](const Value* out) {
+                              return isRead(out) && lostReaders[out] < out->useCount();
+                            });
       if (survives) continue;
       removed.push_back(*node);
       if (deferred.empty()) continue;
@@ -214,7 +215,8 @@ std::optional<uint64_t> Folder::resultBytes(std::span<Node* const> roots) const 
       uint64_t bytes = 0;
       if (const TensorPtr result = interpreter_ ? interpreter_->tensorOf(output) : nullptr) {
         bytes = result->byteSize();
-      } else if (record != records_.end() && output->index() < record->second.measuredBytes.size()) {
+      } else if (record != records_.end() &&
+                 output->index() < record->second.measuredBytes.size()) {
         bytes = record->second.measuredBytes[output->index()];
       } else {
         bytes = inferredBytes(output).value_or(0);

@@ -15,7 +15,8 @@ constexpr auto kCounts = std::to_array<std::string_view>(
 constexpr int64_t kLargestCount = 1 << 24;
 
 bool allWithin(const Ints& values, int64_t least, int64_t most) {
-  return std::ranges::all_of(values, [&](int64_t value) { return value >= least && value <= most; });
+  return std::ranges::all_of(values,
+                             [&](int64_t value) { return value >= least && value <= most; });
 }
 
 bool allWithin(const TensorPtr& tensor, double least, double most) {

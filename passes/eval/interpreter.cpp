@@ -20,7 +20,8 @@ bool isFinite(const TensorPtr& tensor) {
   if (tensor == nullptr || !isFloat(tensor->dtype())) return true;
   const Bytes bytes = *tensor->bytes();
   const auto none = [&]<typename T>(T exponent) {
-    return std::ranges::none_of(bytes.as<T>(), [&](T bits) { return (bits & exponent) == exponent; });
+    return std::ranges::none_of(bytes.as<T>(),
+                                [&](T bits) { return (bits & exponent) == exponent; });
   };
   switch (tensor->dtype()) {
     case DType::Float16:
@@ -225,7 +226,8 @@ std::optional<Data> Interpreter::runScan(const Node& node, const Data& inputs) {
   if (body == nullptr || body->outputCount() < state.size()) return std::nullopt;
   std::vector<Tensors> sources;
   for (int64_t i = 0; i < scanned; ++i) {
-    auto slices = unstacked(inputs[state.size() + i].tensor, elementOr0(node, "scan_input_axes", i));
+    auto slices =
+        unstacked(inputs[state.size() + i].tensor, elementOr0(node, "scan_input_axes", i));
     if (!slices || (i > 0 && slices->size() != sources[0].size())) return std::nullopt;
     if (elementOr0(node, "scan_input_directions", i) != 0) std::ranges::reverse(*slices);
     sources.push_back(std::move(*slices));

@@ -191,9 +191,9 @@ TensorPtr cast(const TensorPtr& input, DType to) {
   if (!values) return nullptr;
   if (to == DType::Bool) return nonZero(input->dims(), *values);
   if (isInteger(to)) return truncate(input->dims(), *values, to);
-  const bool roundedAlready = isInteger(input->dtype()) && std::ranges::any_of(*values, [](double x) {
-                                return std::abs(x) >= kExactIntegers;
-                              });
+  const bool roundedAlready =
+      isInteger(input->dtype()) &&
+      std::ranges::any_of(*values, [](double x) { return std::abs(x) >= kExactIntegers; });
   return isFloat(to) && !roundedAlready ? Tensor::fromDoubles(to, input->dims(), *values) : nullptr;
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "ir/shape/operands.h"
 #include "passes/eval/movement.h"

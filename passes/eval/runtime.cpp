@@ -75,8 +75,8 @@ thread_local uint64_t largestAllocation = UINT64_MAX;
 struct Environment {
   Environment()
       : handle(get<OrtEnv*>(api().CreateEnv, ORT_LOGGING_LEVEL_FATAL, "onnxopt")),
-        memory(get<OrtMemoryInfo*>(api().CreateCpuMemoryInfo, OrtDeviceAllocator,
-                                   OrtMemTypeDefault)),
+        memory(
+            get<OrtMemoryInfo*>(api().CreateCpuMemoryInfo, OrtDeviceAllocator, OrtMemTypeDefault)),
         allocator(get<OrtAllocator*>(api().GetAllocatorWithDefaultOptions)) {
     check(api().DisableTelemetryEvents(handle));
     bounded.version = ORT_API_VERSION;
@@ -119,8 +119,9 @@ std::shared_ptr<const char> mapBytes(const Tensor& tensor) {
   if (range == nullptr || range->size < kLeastMapped || range->offset % 16 != 0) return nullptr;
   const uint64_t lead = range->offset % static_cast<uint64_t>(::sysconf(_SC_PAGESIZE));
   const uint64_t size = lead + range->size;
-  void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, DataFile::Descriptor(*range->file).get(),
-                       static_cast<off_t>(range->offset - lead));
+  void* start =
+      ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, DataFile::Descriptor(*range->file).get(),
+             static_cast<off_t>(range->offset - lead));
   if (start == MAP_FAILED) return nullptr;
   return {static_cast<const char*>(start) + lead, [=](const char*) { ::munmap(start, size); }};
 }
@@ -181,7 +182,8 @@ TensorPtr toTensor(OrtValue* value) {
 void flatten(const std::string& name, OrtValue* value, NamedTensors& into) {
   if (value == nullptr || get<int>(api().HasValue, value) == 0) return;
   const auto part = [&](size_t index) {
-    return create<OrtValue>(api().GetValue, value, static_cast<int>(index), environment().allocator);
+    return create<OrtValue>(api().GetValue, value, static_cast<int>(index),
+                            environment().allocator);
   };
   switch (get<ONNXType>(api().GetValueType, value)) {
     case ONNX_TYPE_TENSOR:
@@ -204,7 +206,8 @@ void flatten(const std::string& name, OrtValue* value, NamedTensors& into) {
 using CountFunction = decltype(OrtApi::SessionGetInputCount);
 using NameFunction = decltype(OrtApi::SessionGetInputName);
 
-std::vector<std::string> namesOf(const OrtSession* session, CountFunction count, NameFunction name) {
+std::vector<std::string> namesOf(const OrtSession* session, CountFunction count,
+                                 NameFunction name) {
   std::vector<std::string> names(get<size_t>(count, session));
   for (size_t i = 0; i < names.size(); ++i) {
     char* text = get<char*>(name, session, i, environment().allocator);
@@ -234,10 +237,9 @@ RuntimeSession::RuntimeSession(std::string_view model, Purpose purpose)
   state_->session = create<OrtSession>(api().CreateSessionFromArray, environment().handle,
                                        model.data(), model.size(), options.get());
   const OrtSession* session = state_->session.get();
-  for (const auto& names :
-       {namesOf(session, api().SessionGetInputCount, api().SessionGetInputName),
-        namesOf(session, api().SessionGetOverridableInitializerCount,
-                api().SessionGetOverridableInitializerName)}) {
+  for (const auto& names : {namesOf(session, api().SessionGetInputCount, api().SessionGetInputName),
+                            namesOf(session, api().SessionGetOverridableInitializerCount,
+                                    api().SessionGetOverridableInitializerName)}) {
     state_->inputs.insert(names.begin(), names.end());
   }
   state_->outputs = namesOf(session, api().SessionGetOutputCount, api().SessionGetOutputName);

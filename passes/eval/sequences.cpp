@@ -21,7 +21,8 @@ std::optional<Datum> sequenceDatum(std::optional<Tensors> elements) {
   return Datum::of(std::move(*elements));
 }
 
-std::optional<Tensors> splitToSequence(const Node& node, const TensorPtr& data, const Datum& split) {
+std::optional<Tensors> splitToSequence(const Node& node, const TensorPtr& data,
+                                       const Datum& split) {
   const int64_t given = node.intAttribute("axis", 0);
   const auto axis = data != nullptr ? normalizeAxis(given, data->rank()) : std::nullopt;
   if (!axis) return std::nullopt;
@@ -57,8 +58,8 @@ std::optional<int64_t> indexOf(const Datum& position, int64_t size, int64_t last
 std::optional<Datum> useSequence(const Node& node, const Tensors& elements, const Datum& second,
                                  const Datum& third) {
   const int64_t size = std::ssize(elements);
-  const auto index = node.is(op::SequenceInsert) ? indexOf(third, size, size)
-                                                 : indexOf(second, size, size - 1);
+  const auto index =
+      node.is(op::SequenceInsert) ? indexOf(third, size, size) : indexOf(second, size, size - 1);
   switch (node.op()) {
     case op::SequenceLength:
       return Datum{Tensor::fromInts(DType::Int64, {}, {&size, 1})};

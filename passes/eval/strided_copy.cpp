@@ -42,7 +42,8 @@ void inParallel(int64_t count, int64_t bytes, unsigned threads,
                 const std::function<void(int64_t, int64_t)>& work) {
   int64_t shares = std::min(count, bytes / kBytesPerThread);
   if (shares > 1) {
-    shares = std::min<int64_t>(shares, threads != 0 ? threads : std::thread::hardware_concurrency());
+    shares =
+        std::min<int64_t>(shares, threads != 0 ? threads : std::thread::hardware_concurrency());
   }
   shares = std::max<int64_t>(shares, 1);
   std::vector<std::jthread> helpers;

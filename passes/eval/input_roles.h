@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "ir/value.h"
+
+namespace onnxopt {
+
+/// What a graph input is for, judged by its name and its nearest readers.
+struct InputRole {
+  enum class Kind : uint8_t { Plain, Mask, Positions, Lengths };
+  Kind kind = Kind::Plain;
+  /// The rows of the smallest table that it indexes.
+  std::optional<int64_t> rows = {};
+  /// The sizes that weights require of its axes. Axis -1 is the last.
+  std::map<int64_t, int64_t> requiredSizes = {};
+};
+
+/// O(1): it looks at a bounded number of readers.
+InputRole roleOf(const Value& input);
+
+/// Whether `name` contains `word`, which is in lower case, in any case.
+bool mentions(std::string_view name, std::string_view word);
+
+}  // namespace onnxopt
