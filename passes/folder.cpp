@@ -153,12 +153,12 @@ bool Folder::foldTogether(std::span<Node* const> nodes, Rewriter& rewriter) {
     if (fits()) {
       const bool evaluated = evaluate(nodes, cone, rewriter);
       const bool stored = evaluated && fits() && store(nodes, cone, rewriter);
-      if (!stored && evaluated) defer(nodes, rewriter);
+      if (!stored && evaluated) defer(nodes);
       interpreter_->shrinkTo(kCacheBytes);
       return stored;
     }
   }
-  defer(nodes, rewriter);
+  defer(nodes);
   return false;
 }
 
@@ -261,7 +261,7 @@ bool Folder::store(std::span<Node* const> roots, const Cone& cone, Rewriter& rew
   return true;
 }
 
-void Folder::defer(std::span<Node* const> roots, Rewriter& rewriter) {
+void Folder::defer(std::span<Node* const> roots) {
   for (Node* root : roots) {
     Record& record = records_[root];
     if (interpreter_ && interpreter_->tensorOf(root->output()) != nullptr) {
@@ -270,8 +270,7 @@ void Folder::defer(std::span<Node* const> roots, Rewriter& rewriter) {
         record.measuredBytes.push_back(Datum{interpreter_->tensorOf(output)}.byteSize());
       }
     }
-    // Its readers may have been visited while it still depended on an input.
-    if (!std::exchange(record.deferred, true)) rewriter.changed(*root);
+    record.deferred = true;
   }
 }
 

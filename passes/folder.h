@@ -50,7 +50,7 @@ class Folder {
   std::optional<uint64_t> resultBytes(std::span<Node* const> roots) const;
   bool evaluate(std::span<Node* const> roots, const Cone& cone, Rewriter& rewriter);
   bool store(std::span<Node* const> roots, const Cone& cone, Rewriter& rewriter);
-  void defer(std::span<Node* const> roots, Rewriter& rewriter);
+  void defer(std::span<Node* const> roots);
 
   Scope scope_;
   absl::flat_hash_map<const Node*, Record> records_;
