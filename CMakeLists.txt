@@ -27,6 +27,8 @@ find_package(onnxruntime CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 
 add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${ONNXOPT_WERROR}>:-Werror>)
+# GCC takes the unused slots of every absl::InlinedVector for uninitialized reads.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 add_link_options(LINKER:--as-needed)
 if(ONNXOPT_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)

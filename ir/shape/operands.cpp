@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-#include "ir/graph.h"
+#include "ir/model.h"
 
 namespace onnxopt {
 namespace {

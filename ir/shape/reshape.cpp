@@ -1,0 +1,102 @@
+#include "ir/shape/reshape.h"
+
+#include <algorithm>
+
+#include "ir/shape/operands.h"
+
+namespace onnxopt {
+namespace {
+
+struct Resolution {
+  /// Unknown at the position of -1.
+  Dims shape;
+  std::optional<size_t> inferredAxis;
+  Dims required;
+};
+
+/// Whether a 0 at `axis` can only fail: the input is then empty, and a copied dimension that is not
+/// 0 would leave the output with elements.
+bool copyingWouldFail(const Dims& target, size_t axis, const Dims& input) {
+  for (size_t i = 0; i < target.size(); ++i) {
+    if (i != axis && !target[i].isPositive()) return false;
+  }
+  return zeroImpliesZero(target[axis], product(input));
+}
+
+std::optional<Resolution> resolve(const Node& reshape) {
+  const std::optional<Dims> target = contentsOf(reshape.input(1));
+  if (!target) return std::nullopt;
+  const Dims* input = reshape.input(0)->shape();
+  const bool zeroCopies = reshape.intAttribute("allowzero", 0) == 0;
+  Resolution result{.shape = Dims(target->size()), .inferredAxis = {}, .required = {}};
+  for (size_t i = 0; i < target->size(); ++i) {
+    const Dim entry = (*target)[i];
+    if (entry == -1) {
+      if (result.inferredAxis) return std::nullopt;
+      result.inferredAxis = i;
+    } else if (!entry.isNonNegative()) {
+      continue;
+    } else if (!zeroCopies || entry.isPositive()) {
+      result.shape[i] = entry;
+    } else if (input != nullptr && i >= input->size()) {
+      result.shape[i] = entry;
+      result.required.push_back(entry);
+    } else if (input != nullptr && entry == 0) {
+      result.shape[i] = (*input)[i];
+    } else if (input != nullptr &&
+               (zeroImpliesZero(entry, (*input)[i]) || copyingWouldFail(*target, i, *input))) {
+      result.shape[i] = entry;
+    }
+  }
+  return result;
+}
+
+Dim productWithout(Dims shape, size_t axis) {
+  shape[axis] = 1;
+  return product(shape);
+}
+
+}  // namespace
+
+std::optional<Dims> shapeOfReshape(const Node& reshape) {
+  std::optional<Resolution> resolution = resolve(reshape);
+  if (!resolution) return std::nullopt;
+  Dims& shape = resolution->shape;
+  const Dims* input = reshape.input(0)->shape();
+  const auto unknown = std::ranges::find_if_not(shape, &Dim::isKnown);
+  if (input == nullptr || unknown == shape.end()) return std::move(shape);
+
+  // The element count settles one open dimension, unless the others may multiply to 0. With -1 that
+  // case fails.
+  const auto axis = static_cast<size_t>(unknown - shape.begin());
+  const Dim others = productWithout(shape, axis);
+  if (resolution->inferredAxis == axis || others.isPositive()) {
+    *unknown = floorDiv(product(*input), others);
+  }
+  return std::move(shape);
+}
+
+std::optional<Ints> constantReshapeTarget(const Dims* input, const Dims& output) {
+  Ints target;
+  for (size_t i = 0; i < output.size(); ++i) {
+    if (output[i].isConstant() && output[i].isPositive()) {
+      target.push_back(output[i].offset());
+    } else if (input != nullptr && i < input->size() && (*input)[i] == output[i]) {
+      target.push_back(0);
+    } else if (std::ranges::count(target, -1) == 0 && productWithout(output, i).isPositive()) {
+      target.push_back(-1);
+    } else {
+      return std::nullopt;
+    }
+  }
+  return target;
+}
+
+Dims nonZeroRequirementsOf(const Node& reshape) {
+  std::optional<Resolution> resolution = resolve(reshape);
+  if (!resolution) return {};
+  if (!resolution->inferredAxis) return std::move(resolution->required);
+  return std::move(resolution->shape);
+}
+
+}  // namespace onnxopt
