@@ -1,0 +1,7 @@
+#include "passes/fuse.h"
+
+namespace onnxopt {
+
+void addFuseRules(RuleSet& /*rules*/) {}
+
+}  // namespace onnxopt

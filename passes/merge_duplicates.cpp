@@ -1,0 +1,173 @@
+#include "passes/merge_duplicates.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/hash/hash.h>
+
+#include <algorithm>
+
+#include "ir/shape/operands.h"
+#include "passes/rewriter.h"
+
+namespace onnxopt {
+namespace {
+
+constexpr uint64_t kSampleBytes = 128;
+constexpr uint64_t kPieceBytes = 1U << 20U;
+
+size_t hashOfRange(const Tensor& tensor, uint64_t offset, uint64_t size) {
+  const std::optional<Bytes> bytes = tensor.bytes(offset, size);
+  return bytes ? absl::HashOf(bytes->view()) : 0;
+}
+
+bool isSampledWhole(const Tensor& tensor) {
+  return tensor.isMissing() || tensor.strings() != nullptr || tensor.byteSize() <= 2 * kSampleBytes;
+}
+
+/// Reads only two short stretches of a large tensor.
+size_t hashOfSample(const Tensor& tensor) {
+  const size_t type = absl::HashOf(tensor.dtype(), tensor.dims());
+  if (tensor.strings() != nullptr) return absl::HashOf(type, *tensor.strings());
+  if (const ExternalReference* reference = tensor.reference();
+      reference != nullptr && tensor.isMissing()) {
+    return absl::HashOf(type, reference->location, reference->offset);
+  }
+  const uint64_t size = tensor.byteSize();
+  if (isSampledWhole(tensor)) return absl::HashOf(type, hashOfRange(tensor, 0, size));
+  return absl::HashOf(type, hashOfRange(tensor, 0, kSampleBytes),
+                      hashOfRange(tensor, size / 2, kSampleBytes));
+}
+
+size_t hashOfWhole(const Tensor& tensor) {
+  size_t hash = absl::HashOf(tensor.dtype(), tensor.dims());
+  for (uint64_t offset = 0; offset < tensor.byteSize(); offset += kPieceBytes) {
+    hash = absl::HashOf(
+        hash, hashOfRange(tensor, offset, std::min(kPieceBytes, tensor.byteSize() - offset)));
+  }
+  return hash;
+}
+
+// Equal bytes under an equal type and shape are one constant. Each constant is looked up once, when
+// its first reader is visited.
+class ConstantMerger {
+ public:
+  bool operator()(Node& reader, Rewriter& rewriter) {
+    bool merged = false;
+    for (const Use& use : reader.operands()) {
+      Value* value = use.value();
+      // A graph output needs a name of its own, so merging it would only add an Identity.
+      if (value == nullptr || value->constant() == nullptr || value->isGraphOutput()) continue;
+      if (seen_.size() <= value->id()) seen_.resize(2 * (size_t{value->id()} + 1));
+      if (seen_[value->id()]) continue;
+      seen_[value->id()] = true;
+      if (Value* twin = findTwin(*value)) {
+        rewriter.replace(value, twin);
+        merged = true;
+      }
+    }
+    return merged;
+  }
+
+ private:
+  static bool isAvailable(const Value* value) {
+    return value != nullptr && value->isConstant() && !value->isGraphOutput();
+  }
+
+  /// An earlier constant that is equal to `value`. Failing that, remembers `value`.
+  Value* findTwin(Value& value) {
+    const Tensor& tensor = *value.constant();
+    const auto equals = [&](const Value* other) {
+      return isAvailable(other) && sameContents(*other->constant(), tensor);
+    };
+    Bucket& bucket = bySample_[hashOfSample(tensor)];
+    if (equals(bucket.first)) return bucket.first;
+    if (!isAvailable(bucket.first) && !bucket.isContested) {
+      bucket.first = &value;
+      return nullptr;
+    }
+    // Only tensors that differ under one sample are hashed whole.
+    bucket.isContested = true;
+    Value*& slot = byWhole_[hashOfWhole(tensor)];
+    if (equals(slot)) return slot;
+    slot = &value;
+    return nullptr;
+  }
+
+  struct Bucket {
+    Value* first = nullptr;
+    bool isContested = false;
+  };
+  std::vector<bool> seen_;
+  absl::flat_hash_map<size_t, Bucket> bySample_;
+  absl::flat_hash_map<size_t, Value*> byWhole_;
+};
+
+bool commutes(const Node& node) { return isCommutative(node.op()) && node.inputCount() == 2; }
+
+size_t hashOfComputation(const Node& node) {
+  size_t operands = 0;
+  for (const Use& use : node.operands()) {
+    operands += absl::HashOf(use.value(), commutes(node) ? 0 : use.index());
+  }
+  return absl::HashOf(&node.opName(), node.outputCount(), operands, hashOf(node.attributes()));
+}
+
+bool computesAllOf(const Node& twin, const Node& node) {
+  if (&twin.opName() != &node.opName() || twin.outputCount() != node.outputCount()) return false;
+  const bool swapped = commutes(node) && commutes(twin) && twin.input(0) == node.input(1) &&
+                       twin.input(1) == node.input(0);
+  if (!swapped &&
+      !std::ranges::equal(twin.operands(), node.operands(), {}, &Use::value, &Use::value))
+    return false;
+  const auto covers = [](const Value* own, const Value* wanted) {
+    return own != nullptr || wanted == nullptr;
+  };
+  return std::ranges::equal(twin.outputs(), node.outputs(), covers) &&
+         sameAttributes(twin.attributes(), node.attributes());
+}
+
+// A deterministic operator gives the same outputs for the same inputs and attributes. The node that
+// stays is in the same graph or an enclosing one, so it runs whenever the other would have.
+class NodeMerger {
+ public:
+  bool operator()(Node& node, Rewriter& rewriter) {
+    if (!isCandidate(node)) return false;
+    const size_t hash = hashOfComputation(node);
+    for (const Graph* scope = &node.graph(); scope != nullptr; scope = scope->parent()) {
+      // An entry may be out of date, as edits do not reach the table.
+      const auto found = table_.find(absl::HashOf(hash, scope));
+      Node* twin = found != table_.end() ? found->second : nullptr;
+      if (twin == nullptr || twin == &node || twin->isErased() || &twin->graph() != scope) continue;
+      if (!computesAllOf(*twin, node)) continue;
+      rewriter.replaceNode(node, Values(twin->outputs().begin(), twin->outputs().end()));
+      return true;
+    }
+    table_[absl::HashOf(hash, &node.graph())] = &node;
+    return false;
+  }
+
+ private:
+  static bool isCandidate(const Node& node) {
+    // An Identity that is still there gives an output its own name.
+    if (node.is(op::Return) || node.is(op::Identity) || node.hasSubgraphs() || node.isUnused())
+      return false;
+    return isDeterministic(node);
+  }
+
+  absl::flat_hash_map<size_t, Node*> table_;
+};
+
+}  // namespace
+
+void addMergingRules(RuleSet& rules) {
+  rules.add({.name = "merge-constants",
+             .summary = "Keep one of equal constants",
+             .roots = {},
+             .apply = ConstantMerger(),
+             .minOpset = 1});
+  rules.add({.name = "merge-nodes",
+             .summary = "Compute equal nodes once",
+             .roots = {},
+             .apply = NodeMerger()});
+}
+
+}  // namespace onnxopt

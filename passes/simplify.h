@@ -1,0 +1,9 @@
+#pragma once
+
+#include "passes/rule.h"
+
+namespace onnxopt {
+
+void addSimplifyRules(RuleSet& rules);
+
+}  // namespace onnxopt
