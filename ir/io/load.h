@@ -10,6 +10,7 @@ namespace onnxopt {
 
 /// Reads a model, sorted and verified. Large tensors stay in their files, and unavailable external
 /// data is noted in Model::externalFiles. Throws Error, which names the file and the cause.
+/// A path that ends in .onnxtxt holds ONNX's text syntax.
 std::unique_ptr<Model> loadModel(const std::filesystem::path& path);
 
 /// The same from a serialized ModelProto. Its external data is unavailable.

@@ -8,6 +8,8 @@
 #include "ir/io/data_layout.h"
 #include "ir/io/model_encoder.h"
 #include "ir/io/staged_file.h"
+#include "ir/io/text_parser.h"
+#include "ir/io/text_printer.h"
 #include "ir/io/thresholds.h"
 
 namespace onnxopt {
@@ -48,9 +50,36 @@ void write(const Plan& plan, const fs::path& path, bool inPlace, const SaveOptio
   modelFile.commit(dataFile ? &*dataFile : nullptr, /*olderIgnoresData=*/inPlace);
 }
 
+SaveResult saveText(Model& model, const fs::path& path, const SaveOptions& options) {
+  const Plan plan(model, path, ExternalData::Inline, false);
+  std::string text;
+  try {
+    if (options.externalData == ExternalData::External) {
+      throw Error("text holds its tensors itself; leave out --external-data=external");
+    }
+    if (plan.contents.size() > io::kLargestTextModel) {
+      throw Error(
+          fmt::format("a model of more than {} MiB is not written as text; save it as .onnx",
+                      io::kLargestTextModel >> 20U));
+    }
+    text = io::printExactText(plan.contents.toString());
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", printable(path.string()), error.what()));
+  }
+  if (!options.dryRun) {
+    io::StagedFile file(path);
+    file.write(text);
+    file.commit();
+  }
+  SaveResult result = plan.layout.result();
+  result.totalBytes += text.size();
+  return result;
+}
+
 }  // namespace
 
 SaveResult saveModel(Model& model, const fs::path& path, const SaveOptions& options) {
+  if (io::isTextPath(path)) return saveText(model, path, options);
   std::optional<Plan> plan(std::in_place, model, path, options.externalData, false);
   const bool mustInline = options.externalData == ExternalData::Inline;
   if (!plan->fits() && !mustInline) plan.emplace(model, path, options.externalData, true);

@@ -33,6 +33,7 @@ struct SaveResult {
 
 /// Writes the model and its data aside, then renames them into place. On failure, which throws
 /// Error, the input and any earlier output are whole. Calls separateOutputs first.
+/// A path that ends in .onnxtxt gets ONNX's text syntax, or an Error if that would lose anything.
 SaveResult saveModel(Model& model, const std::filesystem::path& path,
                      const SaveOptions& options = {});
 

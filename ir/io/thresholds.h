@@ -7,6 +7,9 @@ namespace onnxopt::io {
 /// The most that protobuf parses.
 inline constexpr uint64_t kLargestMessage = (uint64_t{1} << 31U) - 1;
 
+/// Text is built and checked in memory, and is several times as large as the model.
+inline constexpr uint64_t kLargestTextModel = 64U << 20U;
+
 /// Protobuf stops at 100 levels of messages, and a subgraph takes three.
 inline constexpr int kDeepestSubgraph = 31;
 
