@@ -11,6 +11,8 @@
 namespace onnxopt {
 namespace {
 
+using Nodes = absl::InlinedVector<Node*, 1>;
+
 // Bounds on what one fold looks at, which keep the pass linear.
 constexpr size_t kMostDeferredNodes = 256;
 constexpr size_t kMostDeferredOperands = 4096;
@@ -18,7 +20,6 @@ constexpr size_t kMostBodyNodes = 1024;
 /// Results of deferred nodes are kept for their other readers, up to this size in all.
 constexpr uint64_t kCacheBytes = 32U << 20U;
 
-constexpr std::string_view kMissing = "their data is missing";
 constexpr std::string_view kTooLarge = "folding them would exceed --fold-limit";
 constexpr std::string_view kFailed = "they could not be evaluated";
 
@@ -85,6 +86,19 @@ bool allSources(const Node& node, Accept accept) {
 
 bool isRead(const Value* value) { return value != nullptr && !value->isUnused(); }
 
+/// Whether two nodes with one output each are known to compute the same.
+bool areTwins(const Node& a, const Node& b) {
+  const auto same = [](const Use& left, const Use& right) {
+    const Value* x = left.value();
+    const Value* y = right.value();
+    return x == y || (x != nullptr && y != nullptr && x->constant() != nullptr &&
+                      y->constant() != nullptr && sameContents(*x->constant(), *y->constant()));
+  };
+  return &a.opName() == &b.opName() && a.outputCount() == 1 && b.outputCount() == 1 &&
+         sameAttributes(a.attributes(), b.attributes()) &&
+         std::ranges::equal(a.operands(), b.operands(), same);
+}
+
 std::optional<uint64_t> inferredBytes(const Value* value) {
   const auto dims = staticShapeOf(value);
   if (!dims || bitWidth(value->dtype()) == 0) return std::nullopt;
@@ -96,7 +110,9 @@ std::optional<uint64_t> inferredBytes(const Value* value) {
 /// Some nodes to fold, with the deferred nodes that they depend on.
 struct Folder::Cone {
   /// Producers first.
-  absl::InlinedVector<Node*, 1> nodes;
+  Nodes nodes;
+  /// Nodes to fold that compute the same as one of `nodes`, each with that one.
+  std::vector<std::pair<Node*, const Node*>> twins;
   absl::flat_hash_set<const Node*> deferred;
   size_t deferredOperands = 0;
   uint64_t largestConstant = 0;
@@ -105,7 +121,22 @@ struct Folder::Cone {
   /// The nodes that folding leaves unread.
   absl::InlinedVector<const Node*, 1> removed;
 
+  Nodes withoutTwins(std::span<Node* const> roots) {
+    Nodes distinct;
+    for (Node* root : roots) {
+      const auto twin = std::ranges::find_if(
+          distinct, [&](const Node* other) { return areTwins(*root, *other); });
+      if (twin == distinct.end()) {
+        distinct.push_back(root);
+      } else {
+        twins.emplace_back(root, *twin);
+      }
+    }
+    return distinct;
+  }
+
   void findRemoved() {
+    for (const auto& [twin, original] : twins) removed.push_back(twin);
     absl::flat_hash_map<const Value*, size_t> lostReaders;
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
       const bool survives = deferred.contains(*node) &&
@@ -132,33 +163,30 @@ bool Folder::foldTogether(std::span<Node* const> nodes, Rewriter& rewriter) {
     return false;
   }
   Cone cone;
-  if (!std::ranges::all_of(nodes, [&](Node* node) { return addToCone(*node, cone); })) return false;
+  const Nodes roots = cone.withoutTwins(nodes);
+  if (!std::ranges::all_of(roots, [&](Node* root) { return addToCone(*root, cone); })) return false;
   if (cone.lacksData) {
-    for (const Node* node : nodes) rewriter.noteSkipped(*node, kMissing);
+    for (const Node* node : nodes) rewriter.noteSkipped(*node, kSkippedForMissingData);
     return false;
   }
   const bool readsWeight = cone.largestConstant > rewriter.foldLimit();
   const bool inScope = scope_ == Scope::Weights
                            ? readsWeight
                            : !readsWeight || cone.largestRelaidOperand <= rewriter.foldLimit();
-  if (inScope) {
-    cone.findRemoved();
-    // Sizes are checked first as inferred, so that nothing huge is computed only to be dropped.
-    const auto fits = [&] {
-      const auto bytes = resultBytes(nodes);
-      if (!bytes || rewriter.affords(*bytes, cone.removed)) return bytes.has_value();
-      for (const Node* node : nodes) rewriter.noteSkipped(*node, kTooLarge);
-      return false;
-    };
-    if (fits()) {
-      const bool evaluated = evaluate(nodes, cone, rewriter);
-      const bool stored = evaluated && fits() && store(nodes, cone, rewriter);
-      if (!stored && evaluated) defer(nodes);
-      interpreter_->shrinkTo(kCacheBytes);
-      return stored;
-    }
-  }
-  defer(nodes);
+  cone.findRemoved();
+  // Sizes are checked first as inferred, so that nothing huge is computed only to be dropped.
+  const bool stored = inScope && fits(roots, cone, rewriter) && evaluate(roots, cone, rewriter) &&
+                      fits(roots, cone, rewriter) && store(roots, cone, rewriter);
+  if (!stored) defer(roots);
+  if (interpreter_) interpreter_->shrinkTo(kCacheBytes);
+  return stored;
+}
+
+bool Folder::fits(std::span<Node* const> roots, const Cone& cone, Rewriter& rewriter) const {
+  const auto bytes = resultBytes(roots);
+  if (!bytes) return false;
+  if (rewriter.affords(*bytes, cone.removed)) return true;
+  for (const Node* root : roots) rewriter.noteSkipped(*root, kTooLarge);
   return false;
 }
 
@@ -257,7 +285,12 @@ bool Folder::store(std::span<Node* const> roots, const Cone& cone, Rewriter& rew
     records_.erase(node);
     for (const Value* output : node->outputs()) interpreter_->forget(output);
   }
-  for (auto& [output, result] : results) replaceByConstant(output, std::move(result), rewriter);
+  for (auto& [output, result] : results) {
+    Value* constant = replaceByConstant(output, std::move(result), rewriter);
+    for (const auto& [twin, original] : cone.twins) {
+      if (original == output->producer()) rewriter.replace(twin->output(), constant);
+    }
+  }
   return true;
 }
 
@@ -274,10 +307,10 @@ void Folder::defer(std::span<Node* const> roots) {
   }
 }
 
-void replaceByConstant(Value* value, TensorPtr tensor, Rewriter& rewriter) {
+Value* replaceByConstant(Value* value, TensorPtr tensor, Rewriter& rewriter) {
   Value* constant = rewriter.constant(std::move(tensor));
-  constant->name = value->name;
   rewriter.replace(value, constant);
+  return constant;
 }
 
 }  // namespace onnxopt

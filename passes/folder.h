@@ -12,6 +12,9 @@ namespace onnxopt {
 
 class Rewriter;
 
+/// For Rewriter::noteSkipped.
+inline constexpr std::string_view kSkippedForMissingData = "their data is missing";
+
 /// Replaces nodes that depend only on constants by their results, within the fold limit.
 ///
 /// A node whose result is too large to store, or is a sequence, is deferred: it stays, and a later
@@ -32,7 +35,7 @@ class Folder {
   bool fold(Node& node, Rewriter& rewriter);
 
   /// Folds all of `nodes` or none, and weighs what they add against what they release together.
-  /// None of them may depend on another.
+  /// Those that compute the same share one result. None of them may depend on another.
   bool foldTogether(std::span<Node* const> nodes, Rewriter& rewriter);
 
  private:
@@ -50,6 +53,7 @@ class Folder {
   std::optional<uint64_t> resultBytes(std::span<Node* const> roots) const;
   bool evaluate(std::span<Node* const> roots, const Cone& cone, Rewriter& rewriter);
   bool store(std::span<Node* const> roots, const Cone& cone, Rewriter& rewriter);
+  bool fits(std::span<Node* const> roots, const Cone& cone, Rewriter& rewriter) const;
   void defer(std::span<Node* const> roots);
 
   Scope scope_;
@@ -57,7 +61,7 @@ class Folder {
   std::optional<Interpreter> interpreter_;
 };
 
-/// Makes the readers of `value` read a new constant of the same name.
-void replaceByConstant(Value* value, TensorPtr tensor, Rewriter& rewriter);
+/// Makes the readers of `value` read a new constant of the same name, and returns it.
+Value* replaceByConstant(Value* value, TensorPtr tensor, Rewriter& rewriter);
 
 }  // namespace onnxopt

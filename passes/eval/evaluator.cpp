@@ -148,6 +148,8 @@ Evaluator::Evaluator(unsigned threads) : state_(std::make_unique<State>()) {
 
 Evaluator::~Evaluator() = default;
 
+unsigned Evaluator::threads() const { return state_->threads; }
+
 std::optional<Tensors> Evaluator::evaluate(const Node& node, std::span<const TensorPtr> inputs) {
   Call call{.node = node, .inputs = inputs, .mostBytes = kSpareBytes, .threads = state_->threads};
   if (node.hasSubgraphs() || !isComplete(call) || isHazardous(call)) return std::nullopt;

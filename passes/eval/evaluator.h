@@ -19,6 +19,8 @@ class Evaluator {
   Evaluator& operator=(const Evaluator&) = delete;
   ~Evaluator();
 
+  unsigned threads() const;
+
   /// One tensor per output, given one per input; null stands for one that is left out. Absent if
   /// data is missing, or if the node cannot be run, would fail, or would give a result that dwarfs
   /// its inputs. Control flow and sequences are the Interpreter's.

@@ -285,6 +285,8 @@ NamedTensors RuntimeSession::run(const NamedTensors& feed, uint64_t mostBytes) {
 void writePrepackedModel(const std::filesystem::path& source, const std::filesystem::path& target,
                          const std::string& dataName) {
   const auto options = plainOptions();
+  // As deployed, because fusion decides which kernel packs a weight.
+  check(api().SetSessionGraphOptimizationLevel(options.get(), ORT_ENABLE_ALL));
   check(api().SetOptimizedModelFilePath(options.get(), target.c_str()));
   for (const auto& [key, value] : std::initializer_list<std::pair<const char*, const char*>>{
            {"session.optimized_model_external_initializers_file_name", dataName.c_str()},

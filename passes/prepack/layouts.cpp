@@ -1,0 +1,33 @@
+#include "passes/prepack/layouts.h"
+
+#include <array>
+#include <cmath>
+
+namespace onnxopt {
+namespace {
+
+std::optional<Layout> transposedIf(const Node& node, std::string_view flag) {
+  if (node.intAttribute(flag, 0) == 0) return std::nullopt;
+  return Layout{.permutation = {1, 0}, .attribute = flag};
+}
+
+std::optional<Layout> scaledBy(const Node& node, std::string_view attribute) {
+  // A factor of 0 lets a runtime skip the operand, NaNs and all.
+  const float factor = node.floatAttribute(attribute, 1);
+  if (factor == 1 || !std::isnormal(factor)) return std::nullopt;
+  return Layout{.factor = factor, .attribute = attribute};
+}
+
+constexpr auto kWishes = std::to_array<LayoutWish>({
+    {op::Gemm, 1, [](const Node& gemm) { return transposedIf(gemm, "transB"); }},
+    {op::Gemm, 0, [](const Node& gemm) { return transposedIf(gemm, "transA"); }},
+    {op::Gemm, 1, [](const Node& gemm) { return scaledBy(gemm, "alpha"); }},
+    {op::Gemm, 0, [](const Node& gemm) { return scaledBy(gemm, "alpha"); }},
+    {op::Gemm, 2, [](const Node& gemm) { return scaledBy(gemm, "beta"); }},
+});
+
+}  // namespace
+
+std::span<const LayoutWish> layoutWishes() { return kWishes; }
+
+}  // namespace onnxopt

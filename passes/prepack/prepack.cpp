@@ -1,0 +1,194 @@
+#include "passes/prepack/prepack.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <memory>
+
+#include "ir/shape/operands.h"
+#include "passes/folder.h"
+#include "passes/prepack/layouts.h"
+#include "passes/prepack/stored_weight.h"
+#include "passes/rewriter.h"
+
+namespace onnxopt {
+namespace {
+
+/// Enough for a weight that is cut into one piece per expert.
+constexpr size_t kMostReaders = 1024;
+
+/// Rules that concern all readers of a value run from this one alone, which keeps them linear.
+bool isFirstReader(const Node& node, const Value& value) {
+  return &(*value.uses().begin()).user() == &node;
+}
+
+bool readsOnlyConstants(const Node& node) {
+  return std::ranges::all_of(node.operands(), [](const Use& operand) {
+    return operand.value() == nullptr || operand.value()->isConstant();
+  });
+}
+
+// Slice(w, a), Slice(w, b) -> two constants
+// Transpose(w) in each branch of an If -> one constant
+//
+// No reader releases w alone, but all of them together do.
+bool packForAllReaders(Node& node, Rewriter& rewriter, Folder& folder) {
+  const Value* weight = node.input(0);
+  if (weight->constant() == nullptr || weight->hasOneUse() || weight->useCount() > kMostReaders ||
+      weight->constant()->byteSize() <= rewriter.foldLimit() || !isFirstReader(node, *weight)) {
+    return false;
+  }
+  std::vector<Node*> readers;
+  for (const Use& use : weight->uses()) {
+    Node* reader = &use.user();
+    if (reader->hasSubgraphs() || !readsOnlyConstants(*reader)) return false;
+    if (std::ranges::count(readers, reader) == 0) readers.push_back(reader);
+  }
+  return folder.foldTogether(readers, rewriter);
+}
+
+bool isAvailable(const StoredWeight& weight, const Node& reader, Rewriter& rewriter) {
+  if (weight.lacksData()) rewriter.noteSkipped(reader, kSkippedForMissingData);
+  return !weight.lacksData();
+}
+
+/// What `node` makes of `elements` in place of its first operand, or null.
+TensorPtr rearranged(const Node& node, const TensorPtr& elements, Rewriter& rewriter) {
+  std::vector<TensorPtr> inputs = {elements};
+  for (const Use& operand : node.operands().subspan(1)) {
+    const Value* value = operand.value();
+    if (value != nullptr && value->constant() == nullptr) return nullptr;
+    inputs.push_back(value != nullptr ? value->constant() : nullptr);
+  }
+  const auto results = rewriter.evaluator().evaluate(node, inputs);
+  return results ? results->front() : nullptr;
+}
+
+// Transpose(DequantizeLinear(w)) -> DequantizeLinear(w')
+//
+// Exact, because a conversion works element by element, and its scales move with the axes.
+bool packBehindConversion(Node& node, Rewriter& rewriter) {
+  const auto weight =
+      node.input(0)->hasOneUse() ? StoredWeight::behind(node.input(0)) : std::nullopt;
+  if (!weight || !weight->isConverted() || !isAvailable(*weight, node, rewriter)) return false;
+  Value* packed = nullptr;
+  if (node.is(op::Transpose)) {
+    const auto permutation = permutationOf(node);
+    if (permutation) packed = weight->transposed(*permutation, rewriter);
+  } else if (weight->isConvertedUniformly()) {
+    TensorPtr elements = rearranged(node, weight->tensor(), rewriter);
+    if (elements != nullptr) packed = weight->withElements(std::move(elements), rewriter);
+  }
+  if (packed == nullptr) return false;
+  rewriter.replaceNode(node, {packed});
+  return true;
+}
+
+/// Null if an element would overflow or lose precision to underflow.
+template <typename T>
+TensorPtr scaledAs(const Tensor& tensor, T factor) {
+  std::string bytes(tensor.bytes()->view());
+  for (size_t offset = 0; offset < bytes.size(); offset += sizeof(T)) {
+    T element;
+    std::memcpy(&element, &bytes[offset], sizeof(T));
+    const T product = element * factor;
+    if (element != 0 && std::isfinite(element) && !std::isnormal(product)) return nullptr;
+    std::memcpy(&bytes[offset], &product, sizeof(T));
+  }
+  return Tensor::fromBytes(tensor.dtype(), tensor.dims(), std::move(bytes));
+}
+
+/// Null for narrower types, whose kernels apply the factor with more precision than they store.
+TensorPtr scaled(const Tensor& tensor, float factor) {
+  if (tensor.dtype() == DType::Float) return scaledAs<float>(tensor, factor);
+  return tensor.dtype() == DType::Double ? scaledAs<double>(tensor, factor) : nullptr;
+}
+
+Value* inLayout(const StoredWeight& weight, const Layout& layout, Rewriter& rewriter) {
+  if (!layout.permutation.empty()) return weight.transposed(layout.permutation, rewriter);
+  TensorPtr elements = weight.isConverted() ? nullptr : scaled(*weight.tensor(), layout.factor);
+  return elements != nullptr ? weight.withElements(std::move(elements), rewriter) : nullptr;
+}
+
+/// The readers of `value`, if all of them have this wish for it and want `layout`. Otherwise none.
+std::vector<Node*> unanimousReaders(const Value& value, const LayoutWish& wish,
+                                    const Layout& layout) {
+  std::vector<Node*> readers;
+  for (const Use& use : value.uses()) {
+    Node& reader = use.user();
+    if (!reader.is(wish.op) || use.index() != wish.operand || wish.wanted(reader) != layout)
+      return {};
+    readers.push_back(&reader);
+  }
+  return readers;
+}
+
+bool grant(const LayoutWish& wish, Node& node, Rewriter& rewriter) {
+  Value* operand = node.input(wish.operand);
+  if (!node.is(wish.op) || operand == nullptr || !isFirstReader(node, *operand)) return false;
+  const auto layout = wish.wanted(node);
+  const auto weight = layout ? StoredWeight::behind(operand) : std::nullopt;
+  if (!weight) return false;
+  const std::vector<Node*> readers = unanimousReaders(*operand, wish, *layout);
+  if (readers.empty() || !isAvailable(*weight, node, rewriter)) return false;
+  // Readers may lie in several subgraphs, all of which see the place of the old conversion.
+  if (Node* conversion = operand->producer()) {
+    rewriter.setInsertionPoint(conversion->graph(), conversion);
+  }
+  Value* packed = inLayout(*weight, *layout, rewriter);
+  if (packed == nullptr) return false;
+  for (Node* reader : readers) {
+    rewriter.setInput(*reader, wish.operand, packed);
+    rewriter.removeAttribute(*reader, layout->attribute);
+  }
+  return true;
+}
+
+// Gemm<transB = 1, alpha = a>(x, w) -> Gemm(x, w')
+//
+// Only where every reader of w wants the same, so that w is released.
+bool packOperand(Node& node, Rewriter& rewriter) {
+  return std::ranges::any_of(layoutWishes(),
+                             [&](const LayoutWish& wish) { return grant(wish, node, rewriter); });
+}
+
+std::vector<Op> operatorsWithWishes() {
+  std::vector<Op> ops;
+  for (const LayoutWish& wish : layoutWishes()) {
+    if (std::ranges::count(ops, wish.op) == 0) ops.push_back(wish.op);
+  }
+  return ops;
+}
+
+}  // namespace
+
+void addPrepackRules(RuleSet& rules) {
+  const auto folder = std::make_shared<Folder>(Folder::Scope::Weights);
+  rules.add(
+      {.name = "pack-for-all-readers",
+       .summary = "Lay out a shared weight for all its readers at once",
+       .roots = {op::Transpose, op::Slice, op::Split, op::Concat, op::Gather, op::Reshape,
+                 op::Flatten, op::Squeeze, op::Unsqueeze},
+       .apply = [folder](Node& node,
+                         Rewriter& rewriter) { return packForAllReaders(node, rewriter, *folder); },
+       .minOpset = 1});
+  rules.add(
+      {.name = "pack-weight",
+       .summary = "Transpose, slice and concatenate a weight offline",
+       .roots = {},
+       .apply = [folder](Node& node, Rewriter& rewriter) { return folder->fold(node, rewriter); },
+       .minOpset = 1});
+  rules.add(
+      {.name = "pack-behind-conversion",
+       .summary = "Lay out a weight behind DequantizeLinear or Cast, in its stored type",
+       .roots = {op::Transpose, op::Slice, op::Reshape, op::Flatten, op::Squeeze, op::Unsqueeze},
+       .apply = packBehindConversion});
+  // Late, so that fusions see the weight first and it is rewritten once.
+  rules.add({.name = "pack-operand",
+             .summary = "Apply Gemm's transposition, alpha and beta to its constant operands",
+             .roots = operatorsWithWishes(),
+             .apply = packOperand,
+             .late = true});
+}
+
+}  // namespace onnxopt
