@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/model.h"
+
+// A padding marker is a com.microsoft PythonOp, as ONNX Runtime's training exporter writes it. Its
+// first output is a context, and its second is its input, unchanged.
+
+namespace onnxopt {
+
+/// What tells padding from real tokens.
+struct PaddingSource {
+  std::optional<int64_t> padId = {};
+  /// The graph input that is zero at padding, or empty. It goes before `padId`.
+  std::string mask = {};
+
+  bool isKnown() const { return padId || !mask.empty(); }
+};
+
+/// The markers in the model's graphs and functions, in their order. Pinned nodes are not markers.
+std::vector<const Node*> findPaddingMarkers(const Model& model);
+
+/// Whether `marker` stands on an embedding's result, rather than on ids or labels.
+bool followsEmbedding(const Node& marker);
+
+/// What `marker` itself says about padding.
+PaddingSource sourceIn(const Node& marker);
+
+/// Puts a marker that carries `source` in front of operand `index` of `reader`.
+void insertPaddingMarker(Node& reader, size_t index, const PaddingSource& source);
+
+/// Removes the markers, with the opset imports that only they needed, and returns how many went.
+/// One whose context is read has to stay, but nothing reads its tensor any more.
+size_t removePaddingMarkers(Model& model);
+
+/// Removes the imports of `domain` from the model and its functions, where no node needs them.
+void dropUnusedImports(Model& model, std::string_view domain);
+
+}  // namespace onnxopt
