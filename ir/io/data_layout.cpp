@@ -72,15 +72,16 @@ fs::path resolved(const fs::path& path) {
   return error ? realFolderOf(path) / path.filename() : real;
 }
 
-DataLayout::DataLayout(const Model& model, const fs::path& output, ExternalData mode,
+DataLayout::DataLayout(const Model& model, const fs::path& output, const SaveOptions& options,
                        bool evictWeights)
     : model_(model),
-      mode_(mode),
-      evictWeights_(evictWeights || mode == ExternalData::External),
-      dataPath_(chooseDataPath(model, output)) {
+      options_(options),
+      evictWeights_(evictWeights || options.externalData == ExternalData::External),
+      dataPath_(chooseDataPath(model, output)),
+      isBesideInput_(!model.sourcePath.empty() &&
+                     realFolderOf(model.sourcePath) == realFolderOf(output)) {
   const fs::path folder = realFolderOf(output);
-  const bool mayShare = mode != ExternalData::Copy && !model.sourcePath.empty() &&
-                        realFolderOf(model.sourcePath) == folder;
+  const bool mayShare = isBesideInput_ && options.externalData != ExternalData::Copy;
   for (const ExternalFile& external : model.externalFiles) {
     if (external.file == nullptr) continue;
     hasExternalWeights_ = true;
@@ -93,6 +94,8 @@ DataLayout::DataLayout(const Model& model, const fs::path& output, ExternalData 
 
 ExternalEntries DataLayout::place(const TensorPtr& tensor, TensorRole role) {
   if (tensor->isMissing()) return keepMissing(*tensor);
+  const auto packed = options_.packedCopies.find(tensor.get());
+  if (packed != options_.packedCopies.end()) return copy(tensor, packed->second);
   if (!goesOutside(*tensor, role)) return {};
   const auto shared = shareable_.find(fileOf(*tensor));
   if (shared != shareable_.end() && tensor->reference() != nullptr) {
@@ -102,7 +105,7 @@ ExternalEntries DataLayout::place(const TensorPtr& tensor, TensorRole role) {
 }
 
 bool DataLayout::goesOutside(const Tensor& tensor, TensorRole role) const {
-  if (mode_ == ExternalData::Inline || mustStayInside(tensor)) return false;
+  if (options_.externalData == ExternalData::Inline || mustStayInside(tensor)) return false;
   if (tensor.reference() != nullptr) return true;
   if (role != TensorRole::Weight) return false;
   if (evictWeights_) return true;
@@ -113,7 +116,14 @@ bool DataLayout::goesOutside(const Tensor& tensor, TensorRole role) const {
 ExternalEntries DataLayout::keepMissing(const Tensor& tensor) {
   const ExternalReference* reference = tensor.reference();
   if (reference == nullptr) return {};
-  noteLocation(reference->location, result_.missingLocations);
+  if (noted_.insert(reference->location).second) {
+    result_.missingLocations.push_back(reference->location);
+    std::error_code error;
+    const fs::path beside = dataPath_.parent_path() / normalLocation(reference->location);
+    if (!isBesideInput_ && fs::exists(beside, error)) {
+      result_.occupiedLocations.push_back(reference->location);
+    }
+  }
   if (counted_.emplace(reference->location, reference->offset, tensor.byteSize()).second) {
     result_.totalBytes += tensor.byteSize();
   }
@@ -122,7 +132,7 @@ ExternalEntries DataLayout::keepMissing(const Tensor& tensor) {
 
 ExternalEntries DataLayout::share(const Tensor& tensor, const std::string& location) {
   const auto& range = std::get<Tensor::FileRange>(tensor.storage());
-  noteLocation(location, result_.sharedLocations);
+  if (noted_.insert(location).second) result_.sharedLocations.push_back(location);
   if (counted_.emplace(location, range.offset, range.size).second) result_.totalBytes += range.size;
   ExternalEntries entries = entriesFor(location, range.offset, range.size);
   for (const auto& entry : tensor.reference()->entries) {
@@ -132,7 +142,21 @@ ExternalEntries DataLayout::share(const Tensor& tensor, const std::string& locat
   return entries;
 }
 
-ExternalEntries DataLayout::copy(const TensorPtr& tensor) {
+ExternalEntries DataLayout::copy(const TensorPtr& tensor,
+                                 std::span<const PackedCopy> packedCopies) {
+  ExternalEntries entries =
+      entriesFor(dataPath_.filename().string(), append(tensor), tensor->byteSize());
+  for (size_t i = 0; i < packedCopies.size(); ++i) {
+    std::string value = packedCopies[i].key;
+    for (const TensorPtr& buffer : packedCopies[i].buffers) {
+      value += fmt::format("|{};{};0", append(buffer), buffer->byteSize());
+    }
+    entries.emplace_back(fmt::format("prepacked_{}", i), std::move(value));
+  }
+  return entries;
+}
+
+uint64_t DataLayout::append(const TensorPtr& tensor) {
   const uint64_t size = tensor->byteSize();
   const auto* range = std::get_if<Tensor::FileRange>(&tensor->storage());
   const Identity identity = range != nullptr ? Identity(range->file.get(), range->offset, size)
@@ -146,11 +170,7 @@ ExternalEntries DataLayout::copy(const TensorPtr& tensor) {
     result_.totalBytes += size;
     result_.dataFile = dataPath_;
   }
-  return entriesFor(dataPath_.filename().string(), entry->second, size);
-}
-
-void DataLayout::noteLocation(const std::string& location, std::vector<std::string>& list) {
-  if (noted_.insert(location).second) list.push_back(location);
+  return entry->second;
 }
 
 }  // namespace onnxopt::io

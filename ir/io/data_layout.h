@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <filesystem>
+#include <span>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -24,7 +25,7 @@ class DataLayout {
 
   /// With `evictWeights`, those that were inside the model leave it too.
   /// Throws Error if `output` is one of the input's data files.
-  DataLayout(const Model& model, const std::filesystem::path& output, ExternalData mode,
+  DataLayout(const Model& model, const std::filesystem::path& output, const SaveOptions& options,
              bool evictWeights);
 
   /// A PlaceTensor.
@@ -44,14 +45,16 @@ class DataLayout {
   bool goesOutside(const Tensor& tensor, TensorRole role) const;
   ExternalEntries keepMissing(const Tensor& tensor);
   ExternalEntries share(const Tensor& tensor, const std::string& location);
-  ExternalEntries copy(const TensorPtr& tensor);
-  void noteLocation(const std::string& location, std::vector<std::string>& list);
+  ExternalEntries copy(const TensorPtr& tensor, std::span<const PackedCopy> packedCopies = {});
+  /// Returns the tensor's offset in the new data file.
+  uint64_t append(const TensorPtr& tensor);
 
   const Model& model_;
-  ExternalData mode_;
+  const SaveOptions& options_;
   bool evictWeights_;
   bool hasExternalWeights_ = false;
   std::filesystem::path dataPath_;
+  bool isBesideInput_;
   /// The input's data files that the output may refer to, with their locations.
   absl::flat_hash_map<const DataFile*, std::string> shareable_;
 

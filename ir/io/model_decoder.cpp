@@ -79,6 +79,17 @@ Function decodeFunction(const Message& message, Model& model, ExternalFiles& fil
   return function;
 }
 
+/// Training graphs pass through unread, so their references could not follow data that moves.
+void requireInternalData(const Message& trainingInfo) {
+  for (const Tag tag : {training_tag::kInitialization, training_tag::kAlgorithm}) {
+    for (const Field& field : trainingInfo.child(tag)) {
+      if (field.tag() != graph_tag::kInitializer) continue;
+      if (!Message(field).child(tensor_tag::kExternalData).isPresent()) continue;
+      throw Error("a training graph has external data; save the model with that data inside");
+    }
+  }
+}
+
 std::unique_ptr<Model> decodeOnce(const Message& message, ExternalFiles& files) {
   auto model = std::make_unique<Model>();
   Message graph;
@@ -90,8 +101,11 @@ std::unique_ptr<Model> decodeOnce(const Message& message, ExternalFiles& files) 
       graph.merge(field);
     } else if (field.tag() == model_tag::kFunction) {
       functions.emplace_back(field);
+    } else if (field.tag() == model_tag::kTrainingInfo) {
+      requireInternalData(Message(field));
+      model->hasTrainingInfo = true;
+      model->extras += field.verbatim();
     } else if (field.tag() != model_tag::kOpset) {
-      model->hasTrainingInfo = model->hasTrainingInfo || field.tag() == model_tag::kTrainingInfo;
       model->extras += field.verbatim();
     }
   }

@@ -19,8 +19,8 @@ namespace fs = std::filesystem;
 
 /// A model as it will be written: its own file, and where its tensors go.
 struct Plan {
-  Plan(Model& model, const fs::path& path, ExternalData mode, bool evictWeights)
-      : layout(model, path, mode, evictWeights),
+  Plan(Model& model, const fs::path& path, const SaveOptions& options, bool evictWeights)
+      : layout(model, path, options, evictWeights),
         contents(io::encodeModel(model, [this](const TensorPtr& tensor, io::TensorRole role) {
           return layout.place(tensor, role);
         })) {}
@@ -51,11 +51,12 @@ void write(const Plan& plan, const fs::path& path, bool inPlace, const SaveOptio
 }
 
 SaveResult saveText(Model& model, const fs::path& path, const SaveOptions& options) {
-  const Plan plan(model, path, ExternalData::Inline, false);
+  const SaveOptions allInside{.externalData = ExternalData::Inline};
+  const Plan plan(model, path, allInside, false);
   std::string text;
   try {
-    if (options.externalData == ExternalData::External) {
-      throw Error("text holds its tensors itself; leave out --external-data=external");
+    if (options.externalData == ExternalData::External || !options.packedCopies.empty()) {
+      throw Error("a model with a data file is not written as text; save it as .onnx");
     }
     if (plan.contents.size() > io::kLargestTextModel) {
       throw Error(
@@ -80,9 +81,9 @@ SaveResult saveText(Model& model, const fs::path& path, const SaveOptions& optio
 
 SaveResult saveModel(Model& model, const fs::path& path, const SaveOptions& options) {
   if (io::isTextPath(path)) return saveText(model, path, options);
-  std::optional<Plan> plan(std::in_place, model, path, options.externalData, false);
+  std::optional<Plan> plan(std::in_place, model, path, options, false);
   const bool mustInline = options.externalData == ExternalData::Inline;
-  if (!plan->fits() && !mustInline) plan.emplace(model, path, options.externalData, true);
+  if (!plan->fits() && !mustInline) plan.emplace(model, path, options, true);
   if (!plan->fits()) {
     throw Error(fmt::format("{} would have {} bytes, and protobuf stops at 2 GiB; {}",
                             printable(path.string()), plan->contents.size(),

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -12,12 +13,20 @@ namespace onnxopt {
 
 enum class ExternalData : uint8_t { Auto, Copy, Inline, External };
 
+/// A weight in the layout that one of ONNX Runtime's kernels computes with.
+struct PackedCopy {
+  std::string key;
+  std::vector<TensorPtr> buffers;
+};
+
 struct SaveOptions {
   ExternalData externalData = ExternalData::Auto;
   /// Works out the result, and writes nothing.
   bool dryRun = false;
   /// Called now and then with the bytes written so far and their total.
   std::function<void(uint64_t, uint64_t)> progress = {};
+  /// These tensors go into the new data file in every mode, followed by their packed copies.
+  std::map<const Tensor*, std::vector<PackedCopy>> packedCopies = {};
 };
 
 struct SaveResult {
@@ -29,6 +38,9 @@ struct SaveResult {
   std::vector<std::string> sharedLocations = {};
   /// The unavailable data files that the output still refers to.
   std::vector<std::string> missingLocations = {};
+  /// Those of them whose name some file beside the output already has. Runtimes will read that
+  /// file, and it may be the data of an older output.
+  std::vector<std::string> occupiedLocations = {};
 };
 
 /// Writes the model and its data aside, then renames them into place. On failure, which throws

@@ -30,6 +30,11 @@ inline constexpr Tag kTrainingInfo = bytesTag(20);
 inline constexpr Tag kFunction = bytesTag(25);
 }  // namespace model_tag
 
+namespace training_tag {
+inline constexpr Tag kInitialization = bytesTag(1);
+inline constexpr Tag kAlgorithm = bytesTag(2);
+}  // namespace training_tag
+
 namespace opset_tag {
 inline constexpr Tag kDomain = bytesTag(1);
 inline constexpr Tag kVersion = varintTag(2);
