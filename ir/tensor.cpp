@@ -215,7 +215,8 @@ TensorPtr Tensor::reshaped(Ints dims) const {
     std::erase_if(reference->entries,
                   [](const auto& entry) { return entry.first.starts_with("prepacked"); });
   }
-  return std::make_shared<const Tensor>(dtype_, std::move(dims), storage_, std::move(reference));
+  return std::make_shared<const Tensor>(dtype_, std::move(dims), storage_, std::move(reference),
+                                        extras_);
 }
 
 std::optional<int64_t> elementCountOf(std::span<const int64_t> dims) {

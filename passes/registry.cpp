@@ -9,6 +9,7 @@
 #include "passes/inline_functions.h"
 #include "passes/merge_duplicates.h"
 #include "passes/padding/padding.h"
+#include "passes/prepack/prepack.h"
 #include "passes/prune_branches.h"
 #include "passes/simplify.h"
 #include "passes/simplify_shapes.h"
@@ -42,6 +43,9 @@ std::span<const Pass> allPasses() {
        .summary = "Compute only on real tokens, where a padding marker asks for it",
        .run = eliminatePadding,
        .isNeeded = hasPaddingMarker},
+      {.name = "prepack",
+       .summary = "Lay weights out for their operators, keeping one copy",
+       .addRules = addPrepackRules},
       {.name = "eliminate-dead-code",
        .summary = "Remove what no output depends on",
        .addRules = addDeadCodeRules,
