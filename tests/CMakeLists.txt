@@ -10,6 +10,15 @@ if(TARGET onnxopt)
   add_dependencies(onnxopt_tests onnxopt)
 endif()
 
+# Preloaded into the executable to make its saving fail.
+add_library(onnxopt_fault_shim MODULE io/fault_shim.cpp)
+set_target_properties(onnxopt_fault_shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(onnxopt_fault_shim PRIVATE ${CMAKE_DL_LIBS} -fno-sanitize=all)
+target_compile_options(onnxopt_fault_shim PRIVATE -fno-sanitize=all)
+add_dependencies(onnxopt_tests onnxopt_fault_shim)
+
+add_subdirectory(fuzz)
+
 # Tests find testdata/ through the working directory, and the executable beside themselves.
 include(Catch)
 catch_discover_tests(onnxopt_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)

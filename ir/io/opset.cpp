@@ -141,7 +141,8 @@ void imitate(const Node& specimen, Node& node, OpsetChange change) {
 std::string reasonOf(std::string_view message) {
   constexpr std::string_view kLead = "failed: ";
   const size_t lead = message.find(kLead);
-  return printable(lead == std::string_view::npos ? message : message.substr(lead + kLead.size()));
+  if (lead != std::string_view::npos) message.remove_prefix(lead + kLead.size());
+  return "libonnx's converter says " + quote(message);
 }
 
 void convertGroups(std::span<const Group> groups, OpsetChange change) {
