@@ -1,6 +1,7 @@
 #include "passes/eval/evaluator.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/hash/hash.h>
 
 #include <algorithm>
@@ -12,7 +13,7 @@
 namespace onnxopt {
 namespace {
 
-/// A result may take this much, plus kMostGrowth times the largest input.
+/// A result may take this much, plus kMostGrowth times its inputs.
 constexpr uint64_t kSpareBytes = 256U << 20U;
 constexpr uint64_t kMostGrowth = 8;
 constexpr size_t kMostSessions = 256;
@@ -120,6 +121,15 @@ bool isComplete(const Call& call) {
          });
 }
 
+uint64_t distinctBytes(std::span<const TensorPtr> tensors) {
+  absl::flat_hash_set<const Tensor*> seen;
+  uint64_t bytes = 0;
+  for (const TensorPtr& tensor : tensors) {
+    if (tensor != nullptr && seen.insert(tensor.get()).second) bytes += tensor->byteSize();
+  }
+  return bytes;
+}
+
 std::optional<Tensors> evaluateNatively(const Call& call) {
   if (auto results = evaluateMovement(call)) return results;
   if (TensorPtr result = evaluateArithmetic(call)) return Tensors{std::move(result)};
@@ -153,11 +163,7 @@ unsigned Evaluator::threads() const { return state_->threads; }
 std::optional<Tensors> Evaluator::evaluate(const Node& node, std::span<const TensorPtr> inputs) {
   Call call{.node = node, .inputs = inputs, .mostBytes = kSpareBytes, .threads = state_->threads};
   if (node.hasSubgraphs() || !isComplete(call) || isHazardous(call)) return std::nullopt;
-  uint64_t largestInput = 0;
-  for (const TensorPtr& input : inputs) {
-    if (input != nullptr) largestInput = std::max(largestInput, input->byteSize());
-  }
-  call.mostBytes += kMostGrowth * largestInput;
+  call.mostBytes += kMostGrowth * distinctBytes(inputs);
 
   if (auto results = evaluateNatively(call)) {
     return results->size() == node.outputCount() ? std::move(results) : std::nullopt;

@@ -144,7 +144,7 @@ class Verification {
     explaining("cannot run the original model", [&] { runReference(reference, trials); });
 
     constexpr std::string_view kContext = "cannot run the new model";
-    const auto session = explaining(kContext, [&] { return std::make_unique<Session>(candidate); });
+    const auto session = explaining(kContext, [&] { return loadCandidate(candidate); });
     for (Trial& trial : trials) {
       NamedTensors actual = explaining(kContext, [&] { return session->run(trial.sample.feed); });
       for (const auto& change : changes_) {
@@ -156,6 +156,16 @@ class Verification {
   }
 
  private:
+  std::unique_ptr<Session> loadCandidate(Model& candidate) const {
+    std::unique_ptr<Model> runnable;
+    for (const auto& change : changes_) {
+      if (auto copy = change->runnableCopy(runnable != nullptr ? *runnable : candidate)) {
+        runnable = std::move(copy);
+      }
+    }
+    return std::make_unique<Session>(runnable != nullptr ? *runnable : candidate);
+  }
+
   void runReference(Model& reference, std::vector<Trial>& trials) {
     const bool isRandom = anyNode(reference, drawsRandomNumbers);
     if (isRandom) note("the model draws random numbers; both runs used the same seeds");

@@ -19,6 +19,8 @@ class IntendedChange {
 
   /// Makes the original model runnable, or has it give further outputs for reconcile to use.
   virtual void prepareReference(Model& /*reference*/) const {}
+  /// What to run in place of a candidate that no runtime can, or null.
+  virtual std::unique_ptr<Model> runnableCopy(const Model& /*candidate*/) const { return nullptr; }
   /// Adjusts a generated sample, the `index`th, so that it exercises the change.
   virtual void adjustSample(NamedTensors& /*feed*/, size_t /*index*/) const {}
   /// Edits both results so that they are equal if the pass was right. May add notes for the user.
