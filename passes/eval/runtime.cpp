@@ -49,10 +49,19 @@ struct Release {
 template <typename T>
 using Owned = std::unique_ptr<T, Release>;
 
+/// Drops the source file and function that the runtime puts in front of a cause.
+std::string withoutSourceLocation(std::string message) {
+  const size_t file = message.find("/onnxruntime/core/");
+  const size_t function = message.find(") ", file);
+  if (function == std::string::npos) return message;
+  const size_t begin = message.rfind(' ', file) + 1;
+  return message.erase(begin, function + 2 - begin);
+}
+
 void check(OrtStatus* result) {
   const Owned<OrtStatus> status(result);
   if (status == nullptr) return;
-  const std::string_view message = api().GetErrorMessage(result);
+  const std::string message = withoutSourceLocation(api().GetErrorMessage(result));
   throw RuntimeRefusal(printable(message.substr(0, message.find_last_not_of("\n ") + 1)));
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <random>
+#include <utility>
 
 #include "ir/error.h"
 
@@ -16,44 +17,54 @@ constexpr int64_t kMostElements = 1 << 25;
 constexpr int64_t kLargestOverride = 1 << 12;
 constexpr size_t kMostInputsDescribed = 8;
 
-/// Sizes for the dimensions other than the batch, in each sample. The first makes them all differ,
-/// and the later ones are what models of images and sound insist on.
-constexpr auto kSizes =
-    std::to_array<std::array<int64_t, SampleGenerator::kSamples>>({{5, 8},
-                                                                   {4, 6},
-                                                                   {32, 64},
-                                                                   {224, 256},
-                                                                   {224, 224},
-                                                                   {1, 1},
-                                                                   {384, 384},
-                                                                   {512, 640},
-                                                                   {3000, 3000},
-                                                                   {16000, 24000}});
-constexpr auto kBatches =
-    std::to_array<std::array<int64_t, SampleGenerator::kSamples>>({{2, 3}, {1, 1}});
+using SizePerSample = std::array<int64_t, SampleGenerator::kSamples>;
+
+/// For the dimensions other than the batch. The first is only a start, from which they all differ.
+/// The later ones are what models of images and sound insist on.
+constexpr auto kSizes = std::to_array<SizePerSample>({{5, 8},
+                                                      {4, 6},
+                                                      {32, 64},
+                                                      {224, 256},
+                                                      {2, 3},
+                                                      {1, 1},
+                                                      {384, 512},
+                                                      {640, 3000},
+                                                      {16000, 24000}});
+/// 0 is for a first axis that turns out to be like any other.
+constexpr auto kBatches = std::to_array<SizePerSample>({{2, 3}, {1, 1}, {0, 0}});
 
 /// How freely values are chosen where nothing says what is valid.
 enum class Daring : uint8_t { Free, Modest, Positive };
-constexpr size_t kValueChoices = 3;
+constexpr size_t kDarings = 3;
 
 struct Attempt {
-  explicit Attempt(size_t number)
-      : values(static_cast<Daring>(number % kValueChoices)),
-        batch(number / kValueChoices % kBatches.size()),
-        size(number / kValueChoices / kBatches.size()) {}
+  Attempt(size_t index, size_t number) {
+    const auto take = [&](size_t choices) {
+      return std::exchange(number, number / choices) % choices;
+    };
+    daring = static_cast<Daring>(take(kDarings));
+    const SizePerSample& batches = kBatches[take(kBatches.size())];
+    const size_t row = take(kSizes.size());
+    // The sizes of another sample are the last resort.
+    const size_t column = (index + number) % SampleGenerator::kSamples;
+    size = kSizes[row][column];
+    batch = batches[column];
+    distinct = row == 0;
+  }
 
-  Daring values;
-  size_t batch;
-  size_t size;
+  Daring daring;
+  int64_t batch;
+  int64_t size;
+  bool distinct;
 };
 
 /// Fills tensors. It uses no standard distribution, as those differ between libraries.
 class Filler {
  public:
-  Filler(uint64_t seed, size_t index, Daring values, int64_t shortestAxis)
+  Filler(uint64_t seed, size_t index, Daring daring, int64_t shortestAxis)
       : random_((seed * SampleGenerator::kSamples) + index),
         flag_(index == 0),
-        values_(values),
+        daring_(daring),
         shortestAxis_(shortestAxis) {}
 
   /// Sets `description` to what the values are.
@@ -89,18 +100,18 @@ class Filler {
         numbers[i] = static_cast<double>(i % period);
       return "counting from 0";
     }
-    if (role.kind == InputRole::Kind::Lengths && values_ == Daring::Free) {
+    if (role.kind == InputRole::Kind::Lengths && daring_ == Daring::Free) {
       return fillIntegers(shortestAxis_, shortestAxis_, numbers);
     }
     if (dtype == DType::Bool && numbers.size() == 1) {
       const bool flag =
-          values_ == Daring::Free ? std::exchange(flag_, !flag_) : values_ == Daring::Positive;
+          daring_ == Daring::Free ? std::exchange(flag_, !flag_) : daring_ == Daring::Positive;
       numbers[0] = flag ? 1 : 0;
       return flag ? "true" : "false";
     }
     if (isFloat(dtype) && !role.rows) return fillReals(numbers);
-    if (values_ == Daring::Positive) return fillIntegers(1, 1, numbers);
-    if (values_ == Daring::Modest || dtype == DType::Bool) {
+    if (daring_ == Daring::Positive) return fillIntegers(1, 1, numbers);
+    if (daring_ == Daring::Modest || dtype == DType::Bool) {
       return fillIntegers(0, std::clamp<int64_t>(role.rows.value_or(2) - 1, 0, 1), numbers);
     }
     const int bits = std::clamp(bitWidth(dtype), 8, 32) - (isSignedInteger(dtype) ? 1 : 0);
@@ -123,8 +134,8 @@ class Filler {
   }
 
   std::string fillReals(std::span<double> numbers) {
-    const double least = values_ == Daring::Positive ? 0.125 : -2;
-    const double most = values_ == Daring::Positive ? 1 : 2;
+    const double least = daring_ == Daring::Positive ? 0.125 : -2;
+    const double most = daring_ == Daring::Positive ? 1 : 2;
     for (double& number : numbers) {
       number = least + ((most - least) * 0x1p-53 * static_cast<double>(random_() >> 11U));
     }
@@ -133,7 +144,7 @@ class Filler {
 
   std::mt19937_64 random_;
   bool flag_;
-  Daring values_;
+  Daring daring_;
   int64_t shortestAxis_;
 };
 
@@ -146,7 +157,7 @@ TensorPtr nudged(const Tensor& tensor) {
 
 }  // namespace
 
-size_t SampleGenerator::attempts() { return kValueChoices * kBatches.size() * kSizes.size(); }
+size_t SampleGenerator::attempts() { return kDarings * kBatches.size() * kSizes.size() * kSamples; }
 
 SampleGenerator::SampleGenerator(const Model& model, uint64_t seed) : seed_(seed) {
   for (const Value* input : model.graph().inputs()) {
@@ -188,14 +199,14 @@ void SampleGenerator::addInput(const Value& value) {
 
 std::map<std::string, int64_t> SampleGenerator::chooseSizes(size_t index, size_t number) const {
   constexpr int64_t kDistinctSizes = 8;
-  const Attempt attempt(number);
+  const Attempt attempt(index, number);
   std::map<std::string, int64_t> sizes;
   int64_t others = 0;
   for (const Dimension& dimension : dimensions_) {
-    int64_t size = kBatches[attempt.batch][index];
-    if (!dimension.isBatch) {
-      size = kSizes[attempt.size][index] + (attempt.size == 0 ? others++ % kDistinctSizes : 0);
-      if (attempt.size != 0 && mentions(dimension.name, "channel")) size = 3;
+    int64_t size = attempt.batch;
+    if (!dimension.isBatch || size == 0) {
+      size = attempt.size + (attempt.distinct ? others++ % kDistinctSizes : 0);
+      if (!attempt.distinct && mentions(dimension.name, "channel")) size = 3;
     }
     sizes[dimension.name] = dimension.required.value_or(size);
   }
@@ -230,9 +241,9 @@ void SampleGenerator::extendMasksOverCache(std::map<std::string, int64_t>& sizes
 }
 
 std::optional<Sample> SampleGenerator::generate(size_t index, size_t number) const {
-  const Attempt attempt(number);
+  const Attempt attempt(index, number);
   Sample sample{.feed = {}, .description = {}, .sizes = chooseSizes(index, number)};
-  Filler filler(seed_, index, attempt.values, kSizes[attempt.size][index]);
+  Filler filler(seed_, index, attempt.daring, attempt.size);
   std::vector<std::string> parts;
   for (const Input& input : inputs_) {
     Ints dims;
@@ -250,7 +261,7 @@ std::optional<Sample> SampleGenerator::generate(size_t index, size_t number) con
   if (parts.size() < inputs_.size()) {
     parts.push_back(fmt::format("{} more", inputs_.size() - parts.size()));
   }
-  if (index == 1 && attempt.values == Daring::Free && !defaults_.empty()) {
+  if (index == 1 && attempt.daring == Daring::Free && !defaults_.empty()) {
     for (const Value* input : defaults_) sample.feed[input->name] = nudged(*input->defaultValue());
     parts.push_back(fmt::format("{} of the defaults overridden", defaults_.size()));
   }

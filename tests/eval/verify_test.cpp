@@ -104,6 +104,7 @@ TEST_CASE("generated sizes follow what the model accepts", "[verify]") {
       {"(float[B,H,W,C] x) => (y) { y = SpaceToDepth<blocksize = 32>(x) }", "float[2,32,32,32]"},
       {"(float[B,F] x) => (y) <float[3,1] w = {1, 2, 3}> { y = MatMul(x, w) }", "float[2,3]"},
       {"(float[B,2] x) => (y) <int64[1] s = {2}> { y = Reshape(x, s) }", "float[1,2]"},
+      {"(float[N] x) => (y) <int64[1] s = {6}> { y = Reshape(x, s) }", "float[6]"},
       {"(float[40] x) => (y) { l = Log(x)  y = ReduceSum(l) }", "from 0.125 to 1"},
       {"(int64[40] x) => (y) { y = Div(x, x) }", "all 1"},
   }));
