@@ -1,1 +1,17 @@
-# The executable.
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(tomlplusplus CONFIG REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS onnxopt/*.cpp)
+add_executable(onnxopt ${sources})
+target_link_libraries(onnxopt PRIVATE onnxopt_passes absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json
+                                      tomlplusplus::tomlplusplus)
+target_include_directories(onnxopt SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+set_source_files_properties(onnxopt/version.cpp PROPERTIES COMPILE_DEFINITIONS
+                                                           ONNXOPT_VERSION="${PROJECT_VERSION}")
+# Parsing flags and printing JSON take no time, while optimizing their templates takes minutes.
+set_source_files_properties(onnxopt/command_line.cpp onnxopt/config.cpp onnxopt/json.cpp
+                            PROPERTIES COMPILE_OPTIONS -O0)
+
+add_subdirectory(package)

@@ -1,0 +1,89 @@
+#include "passes/describe.h"
+
+#include <fmt/format.h>
+
+#include "ir/error.h"
+#include "ir/shape/flops.h"
+#include "ir/shape/inference.h"
+#include "ir/suggest.h"
+#include "passes/early_exit/ramps.h"
+#include "passes/padding/marker.h"
+#include "passes/pass_manager.h"
+
+namespace onnxopt {
+namespace {
+
+void describeInterface(const Graph& graph, ModelDescription& description) {
+  for (const Value* input : graph.inputs()) {
+    const Type& type = input->declared != nullptr ? input->declared->type : input->type;
+    const bool hasDefault = input->defaultValue() != nullptr || input->sparse() != nullptr;
+    description.inputs.push_back({input->name, toString(type), hasDefault});
+  }
+  for (size_t i = 0; i < graph.outputCount(); ++i) {
+    const OutputInfo& output = graph.outputInfo(i);
+    description.outputs.push_back({output.name, toString(output.declared.type)});
+  }
+}
+
+void describeStorage(const Model& model, ModelDescription& description) {
+  description.bytes = storedBytes(model);
+  forEachTensor(model, [&](std::string_view, const Tensor& tensor) {
+    description.parameters += tensor.elementCount();
+  });
+  std::map<std::string, uint64_t> bytes = externalBytesByFile(model);
+  for (const ExternalFile& file : model.externalFiles) {
+    description.dataFiles.push_back({file.location, bytes[file.location], file.problem});
+  }
+}
+
+}  // namespace
+
+ModelDescription describeModel(Model& model) {
+  ModelDescription description{.path = model.sourcePath, .irVersion = model.irVersion};
+  for (const OpsetImport& opset : model.opsets) {
+    description.opsets[opset.domain.empty() ? "ai.onnx" : opset.domain] = opset.version;
+  }
+  description.operators = countOperators(model);
+  description.functions = model.functions.size();
+  describeInterface(model.graph(), description);
+  describeStorage(model, description);
+  for (const Node* marker : findPaddingMarkers(model)) {
+    description.paddingMarkers.push_back(marker->name);
+  }
+
+  if (!model.functions.empty()) runPasses(model, {.passes = {"inline-functions"}});
+  inferTypes(model);
+  description.flops = estimateFlops(model.graph());
+  description.exitRamps = likelyExitRamps(model);
+  return description;
+}
+
+TensorDescription describeTensor(const Model& model, const std::string& name) {
+  constexpr size_t kBins = 16;
+  const Tensor* found = nullptr;
+  std::vector<std::string> others;
+  forEachTensor(model, [&](std::string_view candidate, const Tensor& tensor) {
+    if (candidate != name) {
+      others.emplace_back(candidate);
+    } else if (found == nullptr) {
+      found = &tensor;
+    }
+  });
+  if (found == nullptr) {
+    throw UsageError(fmt::format("{}: it stores no tensor {}{}",
+                                 printable(model.sourcePath.string()), quote(name),
+                                 suggestion(name, others)));
+  }
+  const Type type{found->dtype(), Dims(found->dims().begin(), found->dims().end())};
+  const ExternalReference* reference = found->reference();
+  return {.name = name,
+          .type = toString(type),
+          .elements = static_cast<uint64_t>(found->elementCount()),
+          .bytes = found->byteSize(),
+          .location = reference != nullptr ? reference->location : "",
+          .offset = reference != nullptr ? reference->offset : 0,
+          .missing = found->isMissing(),
+          .statistics = statisticsOf(*found, kBins)};
+}
+
+}  // namespace onnxopt

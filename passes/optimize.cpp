@@ -1,0 +1,158 @@
+#include "passes/optimize.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ir/clone.h"
+#include "ir/io/load.h"
+#include "ir/io/opset.h"
+#include "ir/shape/inference.h"
+#include "passes/eval/target.h"
+#include "passes/pass_manager.h"
+#include "passes/stopwatch.h"
+
+namespace onnxopt {
+namespace {
+
+namespace fs = std::filesystem;
+
+void noteMissingData(const Model& model, bool required, Report& report) {
+  for (const ExternalFile& external : model.externalFiles) {
+    if (external.file != nullptr) continue;
+    const std::string problem =
+        fmt::format("data file {} {}", quote(external.location), external.problem);
+    if (required) throw Error(problem + "; put it beside the model, or leave out --require-data");
+    report.missingData.push_back(external.location);
+    report.passes.warnings.push_back(
+        problem + "; its tensors stay as references, so put the file beside the output");
+  }
+}
+
+/// Returns the model as it was, or null if it has that opset already.
+std::unique_ptr<Model> changeOpset(std::unique_ptr<Model>& model, int64_t opset, Report& report) {
+  if (model->opset() == opset) return nullptr;
+  inferTypes(*model);
+  std::unique_ptr<Model> original = std::exchange(model, convertOpset(*model, opset));
+  model->spillFolder = original->spillFolder;
+  report.passes.notes.push_back(fmt::format("Converted opset {} to {}", original->opset(), opset));
+  return original;
+}
+
+void runAndRecordPasses(Model& model, const PassOptions& options, Report& report) {
+  const PassReport earlier = std::exchange(report.passes, runPasses(model, options));
+  PassReport& passes = report.passes;
+  passes.notes.insert(passes.notes.begin(), earlier.notes.begin(), earlier.notes.end());
+  passes.warnings.insert(passes.warnings.begin(), earlier.warnings.begin(), earlier.warnings.end());
+  report.changed |=
+      std::ranges::any_of(passes.passes, [](const PassRecord& pass) { return pass.changes > 0; });
+  for (const char* figure : {"bytes_packed", "bytes_released"}) passes.figures.emplace(figure, 0);
+}
+
+void warnOfUnusedPaddingOptions(const PaddingOptions& padding, PassReport& report) {
+  const bool used = std::ranges::any_of(report.passes, [](const PassRecord& pass) {
+    return pass.name == "mark-padding" || (pass.name == "eliminate-padding" && pass.changes > 0);
+  });
+  if (used || (!padding.padId && padding.mask.empty())) return;
+  report.warnings.push_back(fmt::format(
+      "{} did nothing, as no pass met a padding marker; try --passes=mark-padding,default",
+      padding.padId ? "--pad-id" : "--padding-mask"));
+}
+
+void noteWeightsAmongInputs(const Graph& graph, PassReport& report) {
+  const auto count = std::ranges::count_if(graph.inputs(), [](const Value* input) {
+    constexpr uint64_t kSmallestWeight = 1024;
+    return input->defaultValue() != nullptr && input->defaultValue()->byteSize() > kSmallestWeight;
+  });
+  if (count == 0) return;
+  report.notes.push_back(
+      fmt::format("Weights that are also graph inputs: {}. Neither onnxopt nor ONNX Runtime can "
+                  "fold or prepack them without --freeze-initializers",
+                  count));
+}
+
+/// Everything between loading and saving.
+void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Report& report) {
+  noteMissingData(*model, options.requireData, report);
+  report.passes.notes = applyInterfaceEdits(*model, options.edits);
+  std::unique_ptr<Model> reference;
+  if (options.opset) reference = changeOpset(model, *options.opset, report);
+  if (options.verify && reference == nullptr) reference = cloneModel(*model);
+  report.changed = !report.passes.notes.empty();
+
+  runAndRecordPasses(*model, options.passes, report);
+  warnOfUnusedPaddingOptions(options.passes.padding, report.passes);
+  noteWeightsAmongInputs(model->graph(), report.passes);
+  if (!options.verify) return;
+  report.verdict = compareModels(*reference, *model, options.passes.sampleFiles, options.comparison,
+                                 report.passes.intendedChanges);
+}
+
+SaveResult saveWithPackedWeights(Model& model, const SaveOptions& options, Report& report) {
+  PackedSave packed = saveForOnnxRuntime(model, report.output, options);
+  report.passes.figures["bytes_packed_for_target"] = static_cast<double>(packed.bytes);
+  if (packed.weights == 0) {
+    report.passes.warnings.emplace_back(
+        "--target did nothing, as ONNX Runtime packs none of the weights");
+  } else {
+    report.passes.notes.push_back(fmt::format("Weights packed for ONNX Runtime: {}, in {} bytes",
+                                              packed.weights, fmt::group_digits(packed.bytes)));
+  }
+  return std::move(packed.saved);
+}
+
+void save(Model& model, const OptimizeOptions& options, Report& report) {
+  report.saved = options.target == Target::OnnxRuntimeCpu
+                     ? saveWithPackedWeights(model, options.save, report)
+                     : saveModel(model, report.output, options.save);
+  report.written = !options.save.dryRun;
+  for (const std::string& location : report.saved.occupiedLocations) {
+    report.passes.warnings.push_back(
+        quote(location) +
+        " beside the output may be an older output's data; make sure that it is the input's");
+  }
+}
+
+}  // namespace
+
+fs::path nearestExistingParent(const fs::path& path) {
+  fs::path folder = path.parent_path();
+  std::error_code ignored;
+  while (folder.has_relative_path() && !fs::exists(folder, ignored)) folder = folder.parent_path();
+  return folder.empty() ? "." : folder;
+}
+
+Report optimizeModel(std::unique_ptr<Model>& model, const fs::path& output,
+                     const OptimizeOptions& options) {
+  Stopwatch stopwatch;
+  Report report{.input = model->sourcePath, .output = output};
+  report.operatorsBefore = countOperators(*model);
+  report.bytesBefore = storedBytes(*model);
+  // The output's disk has to hold the weights anyway, while the temporary folder may be in memory.
+  if (!options.save.dryRun) model->spillFolder = nearestExistingParent(output);
+
+  const std::string prefix = printable(report.input.string()) + ": ";
+  try {
+    transform(model, options, report);
+  } catch (const UsageError& error) {
+    throw UsageError(prefix + error.what());
+  } catch (const Error& error) {
+    throw Error(prefix + error.what());
+  }
+  if (report.verdict && !report.verdict->passed) {
+    throw NotVerified(prefix + "not verified, so nothing was written: " + report.verdict->failure);
+  }
+
+  save(*model, options, report);
+  report.operatorsAfter = countOperators(*model);
+  report.seconds = stopwatch.lap();
+  return report;
+}
+
+Report optimizeFile(const fs::path& input, const fs::path& output, const OptimizeOptions& options) {
+  checkPassNames(options.passes);
+  std::unique_ptr<Model> model = loadModel(input);
+  return optimizeModel(model, output, options);
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/census.h"
+#include "ir/error.h"
+#include "ir/io/save.h"
+#include "passes/eval/verify.h"
+#include "passes/interface_edits.h"
+#include "passes/options.h"
+#include "passes/pass.h"
+
+// The whole job: edit the interface, run the passes, verify, save.
+
+namespace onnxopt {
+
+/// The runtime that the saved weights are laid out for.
+enum class Target : uint8_t { Any, OnnxRuntimeCpu };
+
+struct OptimizeOptions {
+  InterfaceEdits edits = {};
+  /// The version of the default domain to convert to before the passes run.
+  std::optional<int64_t> opset = {};
+  PassOptions passes = {};
+  SaveOptions save = {};
+  Target target = Target::Any;
+  /// Whether unavailable external data is an error, and not a warning.
+  bool requireData = false;
+  /// Whether to compare the result with the original before writing it, and how.
+  bool verify = false;
+  VerifyOptions comparison = {};
+};
+
+struct Report {
+  std::filesystem::path input;
+  std::filesystem::path output;
+  /// Whether an edit or a pass did anything.
+  bool changed = false;
+  /// False for a dry run.
+  bool written = false;
+  OperatorCounts operatorsBefore = {};
+  OperatorCounts operatorsAfter = {};
+  uint64_t bytesBefore = 0;
+  /// The input's unavailable data files, as it spells them.
+  std::vector<std::string> missingData = {};
+  /// With the notes and warnings of the other steps as well.
+  PassReport passes = {};
+  std::optional<Verdict> verdict = {};
+  SaveResult saved = {};
+  double seconds = 0;
+};
+
+/// The result differs from the original, or the two could not be compared.
+class NotVerified : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Turns a freshly loaded model into the result and saves that. If it throws, nothing was written.
+Report optimizeModel(std::unique_ptr<Model>& model, const std::filesystem::path& output,
+                     const OptimizeOptions& options);
+
+Report optimizeFile(const std::filesystem::path& input, const std::filesystem::path& output,
+                    const OptimizeOptions& options);
+
+/// The innermost folder above `path` that exists, or the file that stands in its place.
+std::filesystem::path nearestExistingParent(const std::filesystem::path& path);
+
+}  // namespace onnxopt

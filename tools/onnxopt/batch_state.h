@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+// What a batch remembers about each model, to tell whether its output is up to date. Each model has
+// a file of its own, so shards and interrupted runs share a folder without locks.
+
+namespace onnxopt::cli {
+
+struct Fingerprint {
+  /// Relative to the folder that the file belongs to, so that the folders may move.
+  std::string path;
+  /// Of the contents, because a checkout or a restored cache resets times. Empty for no file.
+  std::string hash = {};
+  /// Size, inode and times. While these stay the same, the file need not be read. May be empty.
+  std::string signature = {};
+
+  bool operator==(const Fingerprint&) const = default;
+};
+
+struct ModelState {
+  /// Raise it when a field changes its meaning. A state of any other format counts as absent.
+  static constexpr int kFormat = 1;
+
+  std::string version;
+  std::vector<std::string> flags;
+  /// The model and its data files, in the input folder.
+  std::vector<Fingerprint> inputs = {};
+  /// The files that flags name, as they name them.
+  std::vector<Fingerprint> optionFiles = {};
+  /// In the output folder.
+  std::vector<Fingerprint> outputs = {};
+  /// That run's report, as JSON.
+  std::string report = {};
+
+  bool operator==(const ModelState&) const = default;
+};
+
+/// Reads the whole file. Throws Error.
+Fingerprint fingerprintOf(const std::filesystem::path& folder, const std::filesystem::path& path);
+
+/// Whether all the files still have their contents. Brings their signatures up to date.
+bool stillMatch(const std::filesystem::path& folder, std::vector<Fingerprint>& files);
+
+/// Where the state of `model`, which is relative to the folder, is kept.
+std::filesystem::path statePath(const std::filesystem::path& outputFolder,
+                                const std::filesystem::path& model);
+
+}  // namespace onnxopt::cli

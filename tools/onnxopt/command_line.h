@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+// How commands and flags are described. One table of these drives parsing, configuration files,
+// help, the man page and shell completion.
+
+namespace onnxopt::cli {
+
+struct Request;
+
+enum class Repeat : uint8_t {
+  Never,
+  Allowed,
+  /// It may be repeated, and each value may be a list with commas.
+  AsList,
+};
+
+struct Flag {
+  /// Without dashes.
+  std::string name;
+  /// What stands for its value in help: "FILE", "N", or choices such as "a|b". Empty for a switch.
+  std::string value = {};
+  std::string help;
+  /// Gets each value in turn. Throws UsageError with a phrase on what is wrong with it.
+  void (*apply)(Request&, const std::string&) = nullptr;
+  Repeat repeat = Repeat::Never;
+  /// Its one-letter form, or empty.
+  std::string letter = {};
+  /// The pass, or the "--flag", without which it would do nothing.
+  std::string needs = {};
+};
+
+struct FlagGroup {
+  std::string title;
+  std::vector<Flag> flags;
+  /// Whether these decide what a run writes, so that a batch redoes its work when they change.
+  bool affectsResult = true;
+};
+
+struct Command {
+  /// Empty for the main command.
+  std::string name;
+  /// As in help: "IN.onnx OUT.onnx".
+  std::vector<std::string> operands;
+  std::string summary;
+  std::vector<FlagGroup> groups;
+  /// Returns the exit status.
+  int (*run)(const Request&) = nullptr;
+};
+
+/// The values of each flag that was given, by its name. A switch is "true" or "false".
+using Settings = std::map<std::string, std::vector<std::string>>;
+
+struct Arguments {
+  std::vector<std::string> operands;
+  Settings settings;
+};
+
+/// Sorts `words` into operands and settings, without judging the values. Throws UsageError.
+Arguments parseArguments(const Command& command, std::span<const std::string> words);
+
+/// Null if `command` has no such flag.
+const Flag* findFlag(const Command& command, const std::string& name);
+
+/// The names of the flags of `command`, each after `prefix`.
+std::vector<std::string> flagNames(const Command& command, const std::string& prefix);
+
+}  // namespace onnxopt::cli

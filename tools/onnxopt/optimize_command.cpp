@@ -1,0 +1,70 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ir/clone.h"
+#include "tools/onnxopt/commands.h"
+#include "tools/onnxopt/comparison.h"
+#include "tools/onnxopt/files.h"
+#include "tools/onnxopt/json.h"
+#include "tools/onnxopt/loading.h"
+#include "tools/onnxopt/request.h"
+#include "tools/onnxopt/summary.h"
+#include "tools/onnxopt/terminal.h"
+
+namespace onnxopt::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+Report optimizeWithProgress(std::unique_ptr<Model>& model, const Request& request) {
+  ProgressBar bar(!request.quiet);
+  OptimizeOptions options = request.options;
+  options.save.progress = [&](uint64_t done, uint64_t total) {
+    bar.update(done, total, formatBytes(done) + " of " + formatBytes(total));
+  };
+  return optimizeModel(model, request.operands[1], options);
+}
+
+std::string markdownReport(const ModelDescription& before, Model& result, const Report& report) {
+  ModelDescription after = describeModel(result);
+  after.path = report.output;
+  after.bytes = report.saved.totalBytes;
+  Table remarks{{"Notes"}, "l"};
+  for (const std::string& line : report.passes.warnings) remarks.rows.push_back({line});
+  for (const std::string& line : remarksOn(report)) remarks.rows.push_back({line});
+  if (report.verdict) remarks.rows.push_back({"Verified"});
+  return comparisonAsMarkdown(before, after) + (remarks.rows.empty() ? "" : "\n") +
+         toMarkdown({remarks});
+}
+
+}  // namespace
+
+int runOptimize(const Request& request) {
+  const fs::path& output = request.operands[1];
+  if (!request.options.save.dryRun) checkWritable(output);
+  std::unique_ptr<Model>& model = loadUntilExit(request.operands[0]);
+
+  // Whatever could go wrong with the side files must go wrong before the model is written.
+  std::vector<fs::path> inUse = withOptionFiles(filesOf(*model), request);
+  const std::string rule = request.depfile.empty() ? "" : dependencyRule(output, inUse);
+  inUse.insert(inUse.end(), {output, output.string() + ".data", output.string() + ".1.data"});
+  checkTargets(sideFiles(request), inUse);
+
+  std::optional<ModelDescription> before;
+  if (std::ranges::any_of(request.reports, isMarkdown)) before = describeModel(*cloneModel(*model));
+  const Report report = optimizeWithProgress(model, request);
+
+  for (const std::string& warning : report.passes.warnings) {
+    printWarning(fmt::format("{}: {}", printable(report.input.string()), warning));
+  }
+  if (!request.quiet) print(summaryOf(report, request.verbose));
+  const std::string markdown = before ? markdownReport(*before, *model, report) : "";
+  for (const fs::path& path : request.reports) {
+    writeSmallFile(path, isMarkdown(path) ? markdown : toJson(report));
+  }
+  if (!request.depfile.empty()) writeSmallFile(request.depfile, rule);
+  return request.check && report.changed ? kWouldChange : kDone;
+}
+
+}  // namespace onnxopt::cli

@@ -1,0 +1,31 @@
+#include <fmt/format.h>
+
+#include "passes/padding/marker.h"
+#include "tools/onnxopt/commands.h"
+#include "tools/onnxopt/json.h"
+#include "tools/onnxopt/loading.h"
+#include "tools/onnxopt/request.h"
+#include "tools/onnxopt/summary.h"
+#include "tools/onnxopt/terminal.h"
+
+namespace onnxopt::cli {
+
+int runVerify(const Request& request) {
+  Model& reference = *loadUntilExit(request.operands[0]);
+  Model& candidate = *loadUntilExit(request.operands[1]);
+  // No runtime runs a marker, and it changes no value.
+  removePaddingMarkers(reference);
+  removePaddingMarkers(candidate);
+  const Verdict verdict = compareModels(reference, candidate, request.options.passes.sampleFiles,
+                                        request.options.comparison);
+  if (request.json) {
+    print(toJson(verdict));
+  } else if (!request.quiet) {
+    print(summaryOf(verdict));
+  }
+  if (verdict.passed) return kDone;
+  throw NotVerified(fmt::format("{}: not verified: {}", printable(request.operands[1].string()),
+                                verdict.failure));
+}
+
+}  // namespace onnxopt::cli

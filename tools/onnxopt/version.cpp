@@ -1,0 +1,7 @@
+#include "tools/onnxopt/version.h"
+
+namespace onnxopt::cli {
+
+std::string version() { return ONNXOPT_VERSION; }
+
+}  // namespace onnxopt::cli
