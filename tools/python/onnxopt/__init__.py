@@ -1,0 +1,23 @@
+"""An offline ONNX graph optimizer.
+
+The work happens in a separate process, so this module goes with any version of onnx and
+onnxruntime, or with none.
+"""
+
+from onnxopt._api import inspect, optimize, verify
+from onnxopt._process import Error, ModelWarning, NotVerifiedError, UsageError, executable
+from onnxopt._types import Options, Report, Verdict
+
+__all__ = [
+    "Error",
+    "ModelWarning",
+    "NotVerifiedError",
+    "Options",
+    "Report",
+    "UsageError",
+    "Verdict",
+    "executable",
+    "inspect",
+    "optimize",
+    "verify",
+]

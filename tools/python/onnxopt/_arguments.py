@@ -1,0 +1,99 @@
+"""Turns Python values into command-line words, and into files where they need one."""
+
+import importlib
+import os
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from onnxopt._process import Error, UsageError
+from onnxopt._types import Message, Sample, StrPath
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str)
+
+
+def _text(value: object) -> str:
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+class Arguments:
+    """Keeps its files in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._files = 0
+
+    def model(self, model: StrPath | Message) -> str:
+        if isinstance(model, str | os.PathLike):
+            return os.fspath(model)
+        if not hasattr(model, "SerializeToString"):
+            raise TypeError(f"expected a path or an onnx.ModelProto, not {type(model).__name__}")
+        try:
+            serialized = model.SerializeToString()
+        except Exception as error:
+            raise Error(
+                f"cannot serialize the model ({error}); "
+                "save one of 2 GiB or more with external data, and pass its path"
+            ) from error
+        path = self._new_file("model", ".onnx")
+        path.write_bytes(serialized)
+        return str(path)
+
+    def flags(self, options: Mapping[str, object]) -> list[str]:
+        words = []
+        for name, value in options.items():
+            flag = "--" + name.replace("_", "-")
+            words += [f"{flag}={text}" for text in self._values(name, value)]
+        return words
+
+    def _values(self, name: str, value: Any) -> list[str]:
+        if value is None:
+            return []
+        if isinstance(value, bool):
+            return [str(value).lower()]
+        if name == "inputs":
+            return [self._sample(sample) for sample in (value if _is_list(value) else [value])]
+        if isinstance(value, Mapping):
+            return [f"{key}={self._assigned(name, item)}" for key, item in value.items()]
+        if not _is_list(value):
+            return [_text(value)]
+        if not value and name in ("passes", "keep_outputs"):
+            raise UsageError(f"{name} is empty")
+        return [str(item).replace(",", "\\,") for item in value]
+
+    def _assigned(self, name: str, value: Any) -> str:
+        if name == "input_shape" and not isinstance(value, str):
+            return "x".join("?" if size is None else str(size) for size in value)
+        if name == "set_input" and getattr(value, "ndim", 0) > 0:
+            path = self._new_file("value", ".npy")
+            importlib.import_module("numpy").save(path, value, allow_pickle=False)
+            value = path
+        if isinstance(value, os.PathLike):
+            return f"@{os.fspath(value)}"
+        return ",".join(map(str, value)) if _is_list(value) else str(value)
+
+    def _sample(self, sample: Sample) -> str:
+        if not isinstance(sample, Mapping):
+            return os.fspath(sample)
+        path = self._new_file("sample", ".npz")
+        # numpy.savez would take an input called "file" for its own parameter.
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, array in sample.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    importlib.import_module("numpy").save(member, array, allow_pickle=False)
+        return str(path)
+
+    def _new_file(self, stem: str, suffix: str) -> Path:
+        self._files += 1
+        return self.folder / f"{stem}-{self._files}{suffix}"
+
+
+@contextmanager
+def temporary_arguments() -> Iterator[Arguments]:
+    with TemporaryDirectory(prefix="onnxopt-") as folder:
+        yield Arguments(Path(folder))

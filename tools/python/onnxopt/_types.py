@@ -1,0 +1,100 @@
+"""The types of options and reports."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Names: TypeAlias = str | Sequence[str]
+# A file, or NumPy arrays by input name.
+Sample: TypeAlias = StrPath | Mapping[str, Any]
+
+
+class Message(Protocol):
+    """An onnx.ModelProto, of whichever version of onnx."""
+
+    def SerializeToString(self) -> bytes: ...
+    def ParseFromString(self, serialized: bytes, /) -> int: ...
+
+
+class ComparisonOptions(TypedDict, total=False):
+    inputs: Sample | Sequence[Sample]
+    rtol: float
+    atol: float
+    seed: int
+
+
+class Options(ComparisonOptions, total=False):
+    """The flags of the command line, with underscores for dashes."""
+
+    passes: Names
+    skip_passes: Names
+    enable_rules: Names
+    keep_nodes: Names
+    fold_limit: int | str
+    opset: int
+    target: str
+    keep_outputs: Names
+    set_input: Mapping[str, Any]
+    input_shape: Mapping[str, Sequence[int | None]]
+    set_dim: Mapping[str, int]
+    freeze_initializers: bool
+    external_data: Literal["auto", "copy", "inline", "external"]
+    require_data: bool
+    verify: bool
+    exit_ramps: Names
+    exit_rule: Literal["entropy", "max-prob"]
+    exit_threshold: float | Sequence[float]
+    exit_agreement: float
+    pad_id: int
+    padding_mask: str
+    padding_density: float
+    embedding: str
+    config: StrPath
+    threads: int
+
+
+class OutputComparison(TypedDict):
+    name: str
+    largest_error: float | None
+    mismatch: str | None
+
+
+class Verdict(TypedDict):
+    passed: bool
+    failure: str | None
+    samples: list[str]
+    outputs: list[OutputComparison]
+    notes: list[str]
+
+
+class PassRecord(TypedDict):
+    name: str
+    changes: int
+    seconds: float
+    rules: dict[str, int]
+
+
+class Report(TypedDict):
+    """What --report writes. Some passes add figures of their own."""
+
+    version: str
+    input: str
+    output: str
+    changed: bool
+    written: bool
+    nodes_before: int
+    nodes_after: int
+    operators_before: dict[str, int]
+    operators_after: dict[str, int]
+    bytes_before: int
+    bytes_after: int
+    data_file: str | None
+    shared_data: list[str]
+    missing_data: list[str]
+    passes: list[PassRecord]
+    skipped: dict[str, int]
+    notes: list[str]
+    warnings: list[str]
+    verification: Verdict | None
+    seconds: float
