@@ -1,0 +1,138 @@
+#include "passes/padding/embedding.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ir/error.h"
+#include "ir/shape/operands.h"
+#include "ir/suggest.h"
+#include "passes/padding/marker.h"
+
+namespace onnxopt {
+namespace {
+
+constexpr std::string_view kAtenDomain = "org.pytorch.aten";
+/// How many conversions may follow a table, or an embedding in front of its marker.
+constexpr int kMostConversions = 4;
+
+bool isAtenEmbedding(const Node& node) {
+  return node.opName().domain == kAtenDomain && node.opName().type == "ATen" && !node.isPinned() &&
+         node.stringAttribute("operator", "") == "embedding" && node.input(0) != nullptr &&
+         node.input(kIdsOperand) != nullptr && node.outputCount() == 1 && node.output() != nullptr;
+}
+
+bool isLookup(const Node& node) {
+  return isAtenEmbedding(node) ||
+         (node.is(op::Gather) && node.input(0)->rank() == 2 && axisOf(node, 0) == 0);
+}
+
+/// What `value` is a converted, scaled or transposed form of.
+const Value* unconverted(const Value* value) {
+  for (int step = 0; step < kMostConversions && value->producer() != nullptr; ++step) {
+    const Node& node = *value->producer();
+    const bool converts = isUnaryElementwise(node.op()) || node.is(op::DequantizeLinear) ||
+                          node.is(op::Mul) || node.is(op::Transpose);
+    if (!converts) break;
+    const bool scaleComesFirst = node.is(op::Mul) && scalarOf(node.input(0));
+    value = node.input(scaleComesFirst ? 1 : 0);
+  }
+  return value;
+}
+
+/// Looking up computed values, as a loss does with its labels, makes no embedding.
+bool isEmbedding(const Node& node) {
+  if (!isLookup(node) || node.input(kIdsOperand)->isConstant()) return false;
+  return isAtenEmbedding(node) || unconverted(node.input(0))->producer() == nullptr;
+}
+
+bool keepsIds(const Node& node) {
+  using enum Op;
+  return node.is(Cast) || node.is(Identity) || node.is(Reshape) || node.is(Flatten) ||
+         node.is(Squeeze) || node.is(Unsqueeze);
+}
+
+void keepLarger(Node*& largest, Node& embedding) {
+  if (largest == nullptr || tableSizeOf(embedding) > tableSizeOf(*largest)) largest = &embedding;
+}
+
+Node* largestEmbeddingOf(const Value* ids) {
+  Node* largest = nullptr;
+  for (std::vector<const Value*> pending = {ids}; !pending.empty();) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (value == nullptr) continue;
+    for (const Use& use : value->uses()) {
+      Node& user = use.user();
+      if (use.index() == kIdsOperand && isEmbedding(user)) keepLarger(largest, user);
+      if (use.index() == 0 && keepsIds(user)) pending.push_back(user.output());
+    }
+  }
+  return largest;
+}
+
+}  // namespace
+
+Node* embeddingMarkedBy(const Node& marker) {
+  if (!followsEmbedding(marker)) return largestEmbeddingOf(marker.output(1));
+  Node* producer = unconverted(marker.input(0))->producer();
+  return producer != nullptr && isLookup(*producer) ? producer : nullptr;
+}
+
+Node& findTokenEmbedding(const Model& model, std::string_view name) {
+  Node* largest = nullptr;
+  std::vector<std::string> known;
+  for (Node& node : model.graph().nodes()) {
+    if (name.empty() ? !isEmbedding(node) : !isLookup(node)) continue;
+    const std::vector<std::string> names = {node.name, node.input(0)->name, node.output()->name};
+    if (name.empty() || std::ranges::count(names, name) > 0) keepLarger(largest, node);
+    known.insert(known.end(), names.begin(), names.end());
+  }
+  if (largest != nullptr) return *largest;
+  if (name.empty()) {
+    throw UsageError(
+        "mark-padding found no embedding, which is a Gather from a table of weights; "
+        "name one with --embedding");
+  }
+  throw UsageError(fmt::format("--embedding: no embedding has a node, table or result called {}{}",
+                               quote(name), suggestion(name, known)));
+}
+
+int64_t tableSizeOf(const Node& embedding) {
+  const std::optional<Ints> shape = staticShapeOf(embedding.input(0));
+  return shape ? elementCountOf(*shape).value_or(0) : 0;
+}
+
+std::optional<int64_t> padIdOf(const Node& embedding) {
+  const auto id = isAtenEmbedding(embedding) ? intOf(embedding.input(2)) : std::nullopt;
+  // PyTorch writes -1 for none.
+  return id >= 0 ? id : std::nullopt;
+}
+
+std::string describeEmbedding(const Node& embedding) {
+  return "embedding " + quote(embedding.name.empty() ? embedding.output()->name : embedding.name);
+}
+
+size_t lowerEmbeddings(Model& model) {
+  if (model.opset() == 0) return 0;
+  size_t lowered = 0;
+  forEachNode(model.graph(), [&](Node& node) {
+    if (!isAtenEmbedding(node)) return;
+    const Values operands = node.inputs();
+    Node& gather = node.graph().addNode(op::Gather, {operands[0], operands[1]}, {}, 1, &node);
+    gather.name = node.name;
+    gather.extras = node.extras;
+    gather.output()->name = node.output()->name;
+    node.output()->replaceAllUsesWith(gather.output());
+    node.graph().eraseNode(node);
+    for (Value* operand : operands) {
+      const bool orphan = operand != nullptr && operand->isConstant() && operand->isUnused();
+      if (orphan) model.eraseConstant(*operand);
+    }
+    ++lowered;
+  });
+  if (lowered > 0) dropUnusedImports(model, kAtenDomain);
+  return lowered;
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "ir/model.h"
+
+// An embedding is a Gather of a table's rows, or the ATen node that training exports have in its
+// place. Both take the table first and the ids second.
+
+namespace onnxopt {
+
+inline constexpr size_t kIdsOperand = 1;
+
+/// The embedding that `marker` stands before or after, or null, as for a marker on labels.
+/// Types must have been inferred.
+Node* embeddingMarkedBy(const Node& marker);
+
+/// The embedding of the main graph whose node, table or result is called `name`, or, for an empty
+/// name, the one with the largest table. Throws UsageError if there is none.
+Node& findTokenEmbedding(const Model& model, std::string_view name);
+
+/// The number of elements in the table, or 0 if that is not known.
+int64_t tableSizeOf(const Node& embedding);
+
+/// The pad id that an ATen embedding states.
+std::optional<int64_t> padIdOf(const Node& embedding);
+
+/// "embedding 'name'", for messages. Safe to print.
+std::string describeEmbedding(const Node& embedding);
+
+/// Turns ATen embeddings into Gather, whose result is the same, and returns how many there were.
+size_t lowerEmbeddings(Model& model);
+
+}  // namespace onnxopt

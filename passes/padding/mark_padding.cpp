@@ -1,0 +1,85 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ir/error.h"
+#include "ir/shape/inference.h"
+#include "passes/padding/embedding.h"
+#include "passes/padding/padding.h"
+#include "passes/padding/padding_check.h"
+#include "passes/padding/real_tokens.h"
+
+namespace onnxopt {
+namespace {
+
+bool isMarked(const Node& embedding) {
+  return std::ranges::any_of(findPaddingMarkers(embedding.model()), [&](const Node* marker) {
+    return embeddingMarkedBy(*marker) == &embedding;
+  });
+}
+
+/// The share of real tokens among the ids of all samples.
+double measureDensity(const Node& embedding, const PaddingSource& source,
+                      std::span<const std::filesystem::path> sampleFiles) {
+  const PaddingProbe probe(embedding, source);
+  int64_t real = 0;
+  int64_t total = 0;
+  for (const std::filesystem::path& file : sampleFiles) {
+    const NamedTensors feed = loadSample(file, embedding.model());
+    try {
+      const Ints flags = *probe.run(feed)->toInts();
+      real += std::ssize(flags) - std::ranges::count(flags, 0);
+      total += std::ssize(flags);
+    } catch (const Error& error) {
+      throw Error(
+          fmt::format("cannot measure the padding of {}: {}", quote(file.string()), error.what()));
+    }
+  }
+  if (total == 0) throw UsageError("the samples hold no ids, so their density cannot be measured");
+  return static_cast<double>(real) / static_cast<double>(total);
+}
+
+/// Decides whether to mark, and says why.
+bool isWorthMarking(const Node& embedding, const PaddingSource& source, PassContext& context) {
+  const double limit = context.options.padding.density;
+  const std::string subject = describeEmbedding(embedding);
+  if (context.options.sampleFiles.empty()) {
+    if (limit < 1) {
+      throw UsageError(
+          "mark-padding needs samples to measure; give --inputs, or --padding-density 1 to mark "
+          "without measuring");
+    }
+    context.report.notes.push_back(fmt::format("Padding: marked {} without measuring", subject));
+    return true;
+  }
+  const double density = measureDensity(embedding, source, context.options.sampleFiles);
+  context.report.figures["padding_density"] = density;
+  context.report.notes.push_back(fmt::format(
+      "Padding: the density at {} is {:.1f}%, {}below {:g}%, so it is {}marked", subject,
+      100 * density, density < limit ? "" : "not ", 100 * limit, density < limit ? "" : "not "));
+  return density < limit;
+}
+
+}  // namespace
+
+size_t markPadding(PassContext& context) {
+  const PaddingOptions& options = context.options.padding;
+  inferTypes(context.model);
+  Node& embedding = findTokenEmbedding(context.model, options.embedding);
+  context.report.intendedChanges.push_back(ignoringMarkers());
+  if (isMarked(embedding)) {
+    context.report.notes.push_back(
+        fmt::format("Padding: {} is marked already", describeEmbedding(embedding)));
+    return 0;
+  }
+  const PaddingSource source = resolveSource(embedding, {}, options, context.report);
+  if (!source.isKnown()) {
+    throw UsageError(
+        "mark-padding does not guess what padding is; give --pad-id or --padding-mask");
+  }
+  if (!isWorthMarking(embedding, source, context)) return 0;
+  insertPaddingMarker(embedding, kIdsOperand, source);
+  return 1;
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/model.h"
+
+namespace onnxopt {
+
+/// While it lives, types are inferred as if the inputs that go with `ids` had its dimensions.
+///
+/// Some exporters name the batch and the sequence anew for the mask and the token types, or not at
+/// all. Each sum with those then has a size of its own, and no longer provably one row per token.
+/// An input's dimension that is broadcast against one of `ids` can only be equal to it or 1, unless
+/// a single id stands for many tokens, which the marker rules out.
+class MatchingInputs {
+ public:
+  /// Infers the types of `model`, which must be sorted.
+  MatchingInputs(Model& model, const Value& ids);
+  MatchingInputs(const MatchingInputs&) = delete;
+  MatchingInputs& operator=(const MatchingInputs&) = delete;
+  /// Restores the inputs' types. All others must then be inferred again.
+  ~MatchingInputs();
+
+ private:
+  struct Original {
+    Value* input;
+    Type type;
+    Type declared;
+  };
+  bool matchOnce(const Model& model, const Dims& ids);
+
+  std::vector<Original> originals_;
+};
+
+}  // namespace onnxopt

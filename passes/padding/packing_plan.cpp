@@ -1,0 +1,125 @@
+#include "passes/padding/packing_plan.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/model.h"
+#include "ir/shape/operands.h"
+
+namespace onnxopt {
+namespace {
+
+/// Disjoint sets of the numbers below a limit.
+class Regions {
+ public:
+  explicit Regions(size_t count) : parents_(count) {
+    std::iota(parents_.begin(), parents_.end(), 0);
+  }
+
+  size_t find(size_t member) {
+    while (parents_[member] != member) member = parents_[member] = parents_[parents_[member]];
+    return member;
+  }
+  void join(size_t a, size_t b) { parents_[find(a)] = find(b); }
+
+ private:
+  std::vector<size_t> parents_;
+};
+
+bool isLeading(int64_t axis, TokenRows rows) {
+  return axis != kNoAxis && axis < static_cast<int64_t>(rows.leadingAxes);
+}
+
+bool differsBetweenTokens(const Dims& shape, const AxisMap& axes, TokenRows result) {
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (isLeading(axes[i], result) && shape[i] != 1) return true;
+  }
+  return false;
+}
+
+/// Whether each row of `operand` goes into the same token's row of the result, and only there.
+bool matchesRowForRow(const Node& node, const Value& operand, TokenRows own, const AxisMap& axes,
+                      TokenRows result) {
+  if (own.leadingAxes != result.leadingAxes) return false;
+  if (node.is(op::Transpose)) {
+    return std::ranges::all_of(std::span(axes).first(own.leadingAxes),
+                               [&](int64_t axis) { return isLeading(axis, result); });
+  }
+  for (int64_t i = 0; i < static_cast<int64_t>(own.leadingAxes); ++i) {
+    if (axes[i] != i || dimensionOf(&operand, i) != dimensionOf(node.output(), i)) return false;
+  }
+  return own == result;
+}
+
+bool canSpread(const Use& use, TokenRows result) {
+  const Node& node = use.user();
+  const bool alignsFromTheRight =
+      isBroadcasting(node.op()) || node.is(op::Concat) || (node.is(op::Gemm) && use.index() == 2);
+  const std::span<const Dim> shape = *use.value()->shape();
+  const size_t trailing = std::min(shape.size(), *node.output()->rank() - result.leadingAxes);
+  return alignsFromTheRight && areFixed(shape.last(trailing));
+}
+
+std::optional<OperandUse> useOf(const Use& use, TokenRows result, const TokenLayouts& layouts) {
+  const Node& node = use.user();
+  const Value* operand = use.value();
+  if (operand == nullptr) return OperandUse::Whole;
+  const std::optional<TokenRows> own = layouts.rowsOf(operand);
+  if (isReshaping(node)) return use.index() == 0 && own ? OperandUse::Rows : OperandUse::Whole;
+  const std::optional<AxisMap> axes = independentAxes(node, use.index());
+  if (!axes) return std::nullopt;
+  if (!differsBetweenTokens(*operand->shape(), *axes, result)) return OperandUse::Whole;
+  if (own && matchesRowForRow(node, *operand, *own, *axes, result)) return OperandUse::Rows;
+  return canSpread(use, result) ? std::optional(OperandUse::Spread) : std::nullopt;
+}
+
+std::optional<PackedNode> asPackedNode(Node& node, const TokenLayouts& layouts) {
+  const std::optional<TokenRows> rows = layouts.rowsOf(node.output());
+  const auto agrees = [&](const Value* result) {
+    return result == nullptr || layouts.rowsOf(result) == rows;
+  };
+  if (!rows || !std::ranges::all_of(node.outputs(), agrees)) return std::nullopt;
+  PackedNode packed{&node, *rows, {}};
+  for (const Use& operand : node.operands()) {
+    const std::optional<OperandUse> use = useOf(operand, *rows, layouts);
+    if (!use) return std::nullopt;
+    packed.operands.push_back(*use);
+  }
+  if (std::ranges::count(packed.operands, OperandUse::Rows) == 0) return std::nullopt;
+  return packed;
+}
+
+void dropCheapRegions(std::vector<PackedNode>& plan) {
+  absl::flat_hash_map<const Node*, size_t> positions;
+  Regions regions(plan.size());
+  for (size_t i = 0; i < plan.size(); ++i) {
+    positions[plan[i].node] = i;
+    for (const Use& use : plan[i].node->operands()) {
+      if (plan[i].operands[use.index()] != OperandUse::Rows) continue;
+      const auto producer = positions.find(use.value()->producer());
+      if (producer != positions.end()) regions.join(i, producer->second);
+    }
+  }
+  std::vector<bool> worthwhile(plan.size());
+  for (size_t i = 0; i < plan.size(); ++i) {
+    if (i == 0 || isProduct(*plan[i].node)) worthwhile[regions.find(i)] = true;
+  }
+  std::erase_if(plan, [&](const PackedNode& packed) {
+    return !worthwhile[regions.find(positions.at(packed.node))];
+  });
+}
+
+}  // namespace
+
+std::vector<PackedNode> planPacking(Node& embedding, const TokenLayouts& layouts) {
+  const std::optional<TokenRows> rows = layouts.rowsOf(embedding.output());
+  if (!rows) return {};
+  std::vector<PackedNode> plan = {{&embedding, *rows, {OperandUse::Whole, OperandUse::Rows}}};
+  for (Node* node = embedding.next(); node != nullptr; node = node->next()) {
+    if (auto packed = asPackedNode(*node, layouts)) plan.push_back(std::move(*packed));
+  }
+  dropCheapRegions(plan);
+  return plan;
+}
+
+}  // namespace onnxopt

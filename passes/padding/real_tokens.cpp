@@ -1,0 +1,136 @@
+#include "passes/padding/real_tokens.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "ir/clone.h"
+#include "ir/error.h"
+#include "ir/shape/inference.h"
+#include "ir/shape/operands.h"
+#include "ir/structure.h"
+#include "ir/suggest.h"
+#include "passes/eval/session.h"
+#include "passes/padding/embedding.h"
+#include "passes/padding/token_layout.h"
+#include "passes/pass.h"
+
+namespace onnxopt {
+namespace {
+
+constexpr std::string_view kProbeOutput = "onnxopt.real_tokens";
+
+Value* findInput(const Model& model, const std::string& name) {
+  const auto inputs = model.graph().inputs();
+  const auto found = std::ranges::find(inputs, name, &Value::name);
+  return found != inputs.end() ? *found : nullptr;
+}
+
+Value* castIfNeeded(Builder& builder, Value* x, DType to) {
+  return x->dtype() == to ? x : builder.cast(x, to);
+}
+
+/// A decoder's mask covers its cache first, and then the tokens that are embedded.
+Value* lastColumns(Builder& builder, Value* mask, Value* ids) {
+  Value* start = builder.create(op::Neg, {builder.dimensions(ids, 1, 2)});
+  return builder.create(
+      op::Slice,
+      {mask, start, builder.list({std::numeric_limits<int64_t>::max()}), builder.list({1})});
+}
+
+/// Erases all that the outputs do not need, pinned nodes and inputs included.
+void eraseUnneeded(Model& model) {
+  Graph& graph = model.graph();
+  for (Node* next = graph.lastNode(); next != nullptr;) {
+    Node& node = *std::exchange(next, next->previous());
+    if (node.isUnused()) graph.eraseNode(node);
+  }
+  eraseDeadCode(model);
+  std::vector<Value*> unread;
+  std::ranges::copy_if(graph.inputs(), std::back_inserter(unread), &Value::isUnused);
+  graph.eraseInputs(unread);
+}
+
+}  // namespace
+
+PaddingSource resolveSource(const Node& embedding, PaddingSource stated,
+                            const PaddingOptions& options, PassReport& report) {
+  if (!options.mask.empty()) {
+    const std::string problem = problemWithMask(embedding, options.mask);
+    if (!problem.empty()) throw UsageError("--padding-mask: " + problem);
+    stated.mask = options.mask;
+  }
+  if (!stated.padId) stated.padId = padIdOf(embedding);
+  if (!options.padId || stated.padId == options.padId) return stated;
+  if (stated.padId) {
+    report.warnings.push_back(
+        fmt::format("the model gives {} the pad id {}, so --pad-id {} is ignored",
+                    describeEmbedding(embedding), *stated.padId, *options.padId));
+    return stated;
+  }
+  const std::optional<int64_t> rows = dimensionOf(embedding.input(0), 0).constant();
+  if (rows && !normalizeAxis(*options.padId, *rows)) {
+    throw UsageError(fmt::format("--pad-id {} is not among the {} rows of {}", *options.padId,
+                                 *rows, describeEmbedding(embedding)));
+  }
+  stated.padId = options.padId;
+  return stated;
+}
+
+std::string problemWithMask(const Node& embedding, const std::string& mask) {
+  const Value* input = findInput(embedding.model(), mask);
+  if (input == nullptr) {
+    std::vector<std::string> names;
+    for (const Value* other : embedding.model().graph().inputs()) names.push_back(other->name);
+    return fmt::format("the model has no input {}{}", quote(mask), suggestion(mask, names));
+  }
+  const Dims* own = input->shape();
+  const Dims* ids = embedding.input(kIdsOperand)->shape();
+  const bool mayFit = own == nullptr || ids == nullptr || own->size() == ids->size() ||
+                      product(*own) == product(*ids);
+  if (isNumeric(input->dtype()) && mayFit) return {};
+  return fmt::format("input {} is {}, but a mask has one number for each id", quote(mask),
+                     printable(toString(input->type)));
+}
+
+Value* buildRealTokens(Builder& builder, Value* ids, const PaddingSource& source) {
+  if (source.mask.empty()) {
+    Value* padId = builder.constant(Tensor::fromInts(DType::Int64, {}, Ints{*source.padId}));
+    Value* isPad = builder.create(op::Equal, {castIfNeeded(builder, ids, DType::Int64), padId});
+    return builder.create(op::Not, {isPad});
+  }
+  Value* mask = castIfNeeded(builder, findInput(builder.model(), source.mask), DType::Bool);
+  if (sameShape(mask, ids)) return mask;
+  if (mask->rank() == 2 && ids->rank() == 2 && builder.opset() >= 10) {
+    mask = lastColumns(builder, mask, ids);
+  }
+  return builder.create(op::Reshape, {mask, builder.create(op::Shape, {ids})});
+}
+
+PaddingProbe::PaddingProbe(const Node& embedding, const PaddingSource& source) {
+  // An output is the one handle on a value that survives copying.
+  Graph& original = embedding.graph();
+  original.addOutput(embedding.input(kIdsOperand), {});
+  model_ = cloneModel(original.model());
+  original.eraseOutput(original.outputCount() - 1);
+
+  Graph& graph = model_->graph();
+  removePaddingMarkers(*model_);
+  lowerEmbeddings(*model_);
+  inferTypes(*model_);
+  Builder builder(graph);
+  Value* real = buildRealTokens(builder, graph.output(graph.outputCount() - 1), source);
+  while (graph.outputCount() > 0) graph.eraseOutput(graph.outputCount() - 1);
+  graph.addOutput(real, {std::string(kProbeOutput), {.type = {DType::Bool}}});
+  eraseUnneeded(*model_);
+}
+
+PaddingProbe::~PaddingProbe() = default;
+
+TensorPtr PaddingProbe::run(const NamedTensors& feed) const {
+  if (session_ == nullptr) session_ = std::make_unique<Session>(*model_);
+  return session_->run(feed).at(std::string(kProbeOutput));
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+
+#include "ir/io/samples.h"
+#include "passes/builder.h"
+#include "passes/options.h"
+#include "passes/padding/marker.h"
+
+namespace onnxopt {
+
+class Session;
+struct PassReport;
+
+/// What the model says about the padding of `embedding`, completed by `options`: their mask goes
+/// first, and their pad id last. Throws UsageError if what it takes from them does not fit.
+PaddingSource resolveSource(const Node& embedding, PaddingSource stated,
+                            const PaddingOptions& options, PassReport& report);
+
+/// Why the input called `mask` cannot tell where `embedding` has padding, or empty if it can.
+std::string problemWithMask(const Node& embedding, const std::string& mask);
+
+/// A bool tensor in the shape of `ids` that is true at real tokens. `source` must be usable.
+Value* buildRealTokens(Builder& builder, Value* ids, const PaddingSource& source);
+
+/// The part of a model that decides which of an embedding's tokens are real. It needs neither the
+/// weights nor the inputs that only the rest reads.
+class PaddingProbe {
+ public:
+  /// Takes a snapshot of the model, which must be sorted.
+  PaddingProbe(const Node& embedding, const PaddingSource& source);
+  PaddingProbe(const PaddingProbe&) = delete;
+  PaddingProbe& operator=(const PaddingProbe&) = delete;
+  ~PaddingProbe();
+
+  std::span<Value* const> inputs() const { return model_->graph().inputs(); }
+
+  /// What buildRealTokens gives for `feed`. Starts the runtime on first need. Throws Error.
+  TensorPtr run(const NamedTensors& feed) const;
+
+ private:
+  std::unique_ptr<Model> model_;
+  mutable std::unique_ptr<Session> session_;
+};
+
+}  // namespace onnxopt

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <optional>
+
+#include "passes/padding/axis_flow.h"
+
+namespace onnxopt {
+
+/// Where a token's row in the batch, or its position in that row, is found in a tensor: it is the
+/// index along `axis`, divided by `step`, modulo the number of rows or positions.
+struct TokenAxis {
+  size_t axis = 0;
+  Dim step = 1;
+};
+
+struct TokenLayout {
+  /// Absent if the batch always has one row.
+  std::optional<TokenAxis> batch;
+  TokenAxis position;
+
+  bool isSequenceMajor() const;
+};
+
+/// A layout in which the leading axes count the tokens and nothing else, and the rest are constant:
+/// [batch, sequence, hidden], [batch * sequence, hidden], [sequence, batch, heads, size].
+struct TokenRows {
+  size_t leadingAxes = 0;
+  bool isSequenceMajor = false;
+
+  bool operator==(const TokenRows&) const = default;
+};
+
+/// Whether `dims` could follow the leading axes: all are constant, and none is 0.
+bool areFixed(std::span<const Dim> dims);
+
+/// Whether tensors of `dtype` can be packed, compared with zero and filled with it.
+bool isNumeric(DType dtype);
+
+/// Follows the tokens of an embedding through the main graph.
+///
+/// Equal dimensions do not prove that an axis counts tokens: there may be as many heads as
+/// positions, or the sequence may have been reversed. So a value has a layout only if each operator
+/// on some path from the embedding is known to keep tokens in their places.
+class TokenLayouts {
+ public:
+  /// The ids must have rank 1 or 2, and types must have been inferred. Linear.
+  explicit TokenLayouts(const Node& embedding);
+
+  Dim batch() const { return batch_; }
+  Dim sequence() const { return sequence_; }
+
+  /// Null for a value that is not known to have a part for each token.
+  const TokenLayout* layoutOf(const Value* value) const;
+  std::optional<TokenRows> rowsOf(const Value* value) const;
+
+ private:
+  void follow(const Node& node);
+  void followReshape(const Value& from, const Value& to);
+  bool followAxes(const Value& from, const AxisMap& axes, const Value& to);
+
+  Dim batch_;
+  Dim sequence_;
+  absl::flat_hash_map<const Value*, TokenLayout> layouts_;
+};
+
+}  // namespace onnxopt

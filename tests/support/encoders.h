@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/io/samples.h"
+#include "passes/options.h"
+#include "passes/pass.h"
+
+// Small text encoders for the padding tests. Their weights are graph inputs, which `feedFor` fills.
+
+namespace onnxopt::testing {
+
+/// Rows of ids, in which 0 is padding.
+using Batch = std::vector<Ints>;
+
+struct Encoder {
+  /// Reads `h`, the embedded ids of width 4, and `mask`. May read the weights `w` and `v` [4, 4],
+  /// `bias` [4] and `places` [16, 4], and the constants that encoders.cpp lists.
+  std::string body;
+  std::string outputs = "float[B, S, 4] y";
+  int opset = 17;
+  std::string inputs = "int64[B, S] ids, int64[B, S] mask";
+  std::string embedding = "[words] h = Gather(table, ids)";
+
+  std::unique_ptr<Model> parse() const;
+};
+
+/// Masked attention with two heads and a residual, from `h` to `y`. Padded scores get `fill`.
+std::string attentionLayer(const std::string& fill = "low");
+
+/// Marks without measuring, and then runs `passes`.
+PassOptions markingOptions(std::vector<std::string> passes = {"default"});
+
+NamedTensors feedFor(const Model& model, const Batch& batch);
+
+/// Writes `ids` and `mask` as a test_data_set folder.
+void writeSample(const std::filesystem::path& folder, const Batch& batch);
+
+/// Whether the node called `name` works on a number of rows that depends on the data.
+bool isPacked(const Model& model, std::string_view name);
+
+size_t countNodes(const Model& model, std::string_view type);
+
+bool anyContains(const std::vector<std::string>& lines, std::string_view part);
+
+}  // namespace onnxopt::testing
