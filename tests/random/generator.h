@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/model.h"
+#include "tests/random/dice.h"
+
+namespace onnxopt::testing {
+
+/// Makes models that rules match or nearly match. Half start as a case of the rule tests and are
+/// mutated, and half are grown from nothing. Many are invalid, so the caller has to sift them.
+class Generator {
+ public:
+  /// Reads testdata/rules.
+  Generator();
+
+  std::unique_ptr<Model> generate(Dice& dice) const;
+
+ private:
+  /// Serialized models, by the rule that they test, so that each rule gets its share.
+  std::vector<std::vector<std::string>> seeds_;
+};
+
+/// Makes `value` an output of the main graph, declared by its element type and rank.
+void exposeAsOutput(Model& model, Value* value);
+
+}  // namespace onnxopt::testing

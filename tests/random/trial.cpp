@@ -1,0 +1,236 @@
+#include "tests/random/trial.h"
+
+#include <onnx/checker.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/dump.h"
+#include "ir/error.h"
+#include "ir/io/load.h"
+#include "ir/io/save.h"
+#include "ir/shape/inference.h"
+#include "ir/structure.h"
+#include "ir/verifier.h"
+#include "passes/eval/comparison.h"
+#include "passes/eval/session.h"
+#include "passes/pass_manager.h"
+#include "tests/random/dice.h"
+#include "tests/random/generator.h"
+
+namespace onnxopt::testing {
+namespace {
+
+struct Run {
+  NamedTensors feed;
+  NamedTensors outputs;
+};
+
+void checkWithOnnx(const std::string& bytes) {
+  onnx::ModelProto proto;
+  if (!proto.ParseFromString(bytes)) throw Error("protobuf cannot parse the model");
+  onnx::checker::check_model(proto, /*full_check=*/true);
+}
+
+/// Sample 0 gives all dynamic dimensions one size, 1 has empty ones, and 2 has NaN and infinity.
+NamedTensors makeFeed(const Model& model, uint64_t seed, int sample) {
+  Dice dice((seed * 4) + sample);
+  const int64_t common = dice.between(2, 4);
+  const auto chooseSize = [&] {
+    return sample == 0 ? common : dice.between(sample == 1 ? 0 : 1, sample == 1 ? 2 : 4);
+  };
+  std::map<std::string_view, int64_t> sizes;
+  NamedTensors feed;
+  for (const Value* input : model.graph().inputs()) {
+    Ints dims;
+    for (const Dim dim : input->declared->type.shape.value_or(Dims{2, 3})) {
+      const int64_t size = dim.constant().value_or(chooseSize());
+      dims.push_back(dim.name().empty() ? size : sizes.try_emplace(dim.name(), size).first->second);
+    }
+    if (TensorPtr tensor = dice.tensor(input->dtype(), dims, sample == 2))
+      feed[input->name] = tensor;
+  }
+  return feed;
+}
+
+std::vector<Run> runOriginal(const std::string& bytes, uint64_t seed) {
+  std::vector<Run> runs;
+  try {
+    checkWithOnnx(bytes);
+    const std::unique_ptr<Model> model = parseModel(bytes);
+    Session session(*model);
+    for (int sample = 0; sample < 4; ++sample) {
+      NamedTensors feed = makeFeed(*model, seed, sample);
+      try {
+        runs.push_back({feed, session.run(feed)});
+      } catch (const Error&) {
+        continue;  // Nothing is promised for inputs that the original refuses.
+      }
+    }
+  } catch (const std::exception&) {
+    return {};
+  }
+  return runs;
+}
+
+/// Takes the data of some float constants away for the time of the passes.
+class Hideout {
+ public:
+  void hideSome(Model& model, Dice& dice) {
+    for (Value* constant : model.constants()) {
+      const TensorPtr& tensor = constant->constant();
+      if (!isFloat(constant->dtype()) || dice.oneIn(2)) continue;
+      auto reference = std::make_shared<ExternalReference>(
+          ExternalReference{.location = "absent", .offset = hidden_.size()});
+      hidden_.push_back(tensor);
+      swap(model, *constant,
+           std::make_shared<const Tensor>(tensor->dtype(), tensor->dims(), Tensor::Missing(),
+                                          reference));
+    }
+  }
+
+  void restore(Model& model) const {
+    for (Value* constant : model.constants()) {
+      const TensorPtr& tensor = constant->constant();
+      if (tensor == nullptr || !tensor->isMissing()) continue;
+      swap(model, *constant, hidden_.at(tensor->reference()->offset)->reshaped(tensor->dims()));
+    }
+  }
+
+ private:
+  static void swap(Model& model, Value& constant, TensorPtr tensor) {
+    constant.replaceAllUsesWith(model.addConstant(std::move(tensor), constant.name));
+    model.eraseConstant(constant);
+  }
+
+  std::vector<TensorPtr> hidden_;
+};
+
+/// Rounding errors follow the largest number in a tensor and the narrowest float in the model.
+Tolerance toleranceOf(const Tensor& expected, bool hasHalves) {
+  double largest = 1;
+  for (const double value : expected.toDoubles().value_or(std::vector<double>())) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  const double relative = hasHalves ? 2e-2 : 1e-3;
+  return {.relative = relative, .absolute = relative * largest / (hasHalves ? 1 : 10)};
+}
+
+void compareResults(Model& model, const std::vector<Run>& runs, bool hasHalves) {
+  Session session(model);
+  for (const Run& run : runs) {
+    const NamedTensors outputs = session.run(run.feed);
+    for (const auto& [name, expected] : run.outputs) {
+      const std::string mismatch =
+          compareTensors(*expected, *outputs.at(name), toleranceOf(*expected, hasHalves)).mismatch;
+      if (!mismatch.empty())
+        throw Error(name + " on run " + std::to_string(&run - runs.data()) + ": " + mismatch);
+    }
+  }
+}
+
+PassOptions chooseOptions(Dice& dice) {
+  PassOptions options;
+  options.threads = 1;
+  const bool skipsSome = dice.oneIn(4);
+  const bool enablesAll = dice.oneIn(2);
+  for (const CatalogueEntry& pass : passCatalogue()) {
+    for (const CatalogueEntry& rule : pass.rules) {
+      // Leaving rules out lets the others see what they would have hidden.
+      if (skipsSome && dice.oneIn(4)) options.skip.push_back(rule.name);
+      if (enablesAll) options.enableRules.push_back(rule.name);
+    }
+  }
+  if (dice.oneIn(10)) options.foldLimit = 16;
+  return options;
+}
+
+bool hasChanges(const PassReport& report) {
+  return std::ranges::any_of(report.passes,
+                             [](const PassRecord& pass) { return pass.changes > 0; });
+}
+
+/// Makes edit number `index` of those that remove something. Returns false when there are no more.
+bool removeSomething(Model& model, size_t index) {
+  Graph& graph = model.graph();
+  inferTypes(model);
+  std::vector<std::function<void()>> edits;
+  for (size_t i = 0; i < graph.outputCount() && graph.outputCount() > 1; ++i) {
+    edits.emplace_back([&graph, i] { graph.eraseOutput(i); });
+  }
+  forEachNode(graph, [&](const Node& node) {
+    Value* output = node.output();
+    if (output == nullptr) return;
+    if (&node.graph() == &graph && !output->isGraphOutput()) {
+      edits.emplace_back([&, output] {
+        while (graph.outputCount() > 0) graph.eraseOutput(0);
+        exposeAsOutput(model, output);
+      });
+    }
+    for (Value* input : node.inputs()) {
+      if (input != nullptr)
+        edits.emplace_back([output, input] { output->replaceAllUsesWith(input); });
+    }
+  });
+  if (index >= edits.size()) return false;
+  edits[index]();
+  eraseDeadCode(model);
+  return true;
+}
+
+}  // namespace
+
+std::string serializeBare(Model& model) {
+  separateOutputs(model.graph());
+  forEachNode(model.graph(), [](const Node& node) {
+    for (Value* output : node.outputs()) {
+      if (output != nullptr) output->type = {};
+    }
+  });
+  return serializeModel(model);
+}
+
+std::optional<Outcome> runTrial(const std::string& model, uint64_t seed,
+                                const std::function<void()>& accepted) {
+  const std::vector<Run> runs = runOriginal(model, seed);
+  if (runs.empty()) return std::nullopt;
+  accepted();
+  Dice dice(seed);
+  Outcome outcome;
+  const std::unique_ptr<Model> result = parseModel(model);
+  try {
+    inferTypes(*result);
+    const bool hasHalves = dump(*result).find("float16") != std::string::npos;
+    const PassOptions options = chooseOptions(dice);
+    const bool hides = dice.oneIn(6);
+    Hideout hideout;
+    if (hides) hideout.hideSome(*result, dice);
+    outcome.report = runPasses(*result, options);
+    if (!outcome.report.warnings.empty()) throw Error(outcome.report.warnings.front());
+    hideout.restore(*result);
+    verify(*result);
+    const std::string bytes = serializeModel(*result);
+    checkWithOnnx(bytes);
+    compareResults(*result, runs, hasHalves);
+    if (!hides && hasChanges(runPasses(*parseModel(bytes), options)))
+      throw Error("a second run finds more to do");
+  } catch (const std::exception& error) {
+    outcome.fault = error.what() + ("\n" + dump(*result));
+  }
+  return outcome;
+}
+
+std::string shrink(std::string model, uint64_t seed) {
+  for (size_t edit = 0;; ++edit) {
+    const std::unique_ptr<Model> smaller = parseModel(model);
+    if (!removeSomething(*smaller, edit)) return model;
+    std::string bytes = serializeBare(*smaller);
+    if (bytes.size() >= model.size()) continue;
+    if (const auto outcome = runTrial(bytes, seed); outcome && !outcome->fault.empty()) {
+      model = std::move(bytes);
+      edit = static_cast<size_t>(-1);
+    }
+  }
+}
+
+}  // namespace onnxopt::testing

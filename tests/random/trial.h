@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "passes/pass.h"
+
+namespace onnxopt::testing {
+
+/// A model as bytes, without the annotations that our own inference would add.
+std::string serializeBare(Model& model);
+
+struct Outcome {
+  /// What went wrong, or empty.
+  std::string fault;
+  PassReport report;
+};
+
+/// Optimizes a serialized model and checks the result. `seed` decides the inputs, the options and
+/// which tensors are missing. Absent if onnx's checker or ONNX Runtime refuses the original.
+/// `accepted` is called once the original has run, from when on any crash is our fault.
+std::optional<Outcome> runTrial(
+    const std::string& model, uint64_t seed, const std::function<void()>& accepted = [] {});
+
+/// A model with as few outputs and nodes as still give a fault under `seed`.
+std::string shrink(std::string model, uint64_t seed);
+
+}  // namespace onnxopt::testing
