@@ -1,0 +1,105 @@
+#include "ir/shape/inference.h"
+
+#include <catch2/catch_test_macros.hpp>
+
+#include "ir/io/load.h"
+#include "ir/structure.h"
+
+namespace onnxopt {
+namespace {
+
+/// The derived type of `y`, then its contents if it has any. Unnamed symbols print as "?".
+std::string derive(const std::string& inputs, const std::string& body, int opset = 17) {
+  const auto model =
+      parseModelText("<ir_version: 8, opset_import: [\"\" : " + std::to_string(opset) + "]> g (" +
+                     inputs + ") => (y) {" + body + "}");
+  liftConstantNodes(model->graph());
+  inferTypes(*model);
+  const Value& y = *model->graph().output(0);
+  std::string text;
+  for (const char letter :
+       toString(y.type) + (y.contents != nullptr ? toString(*y.contents) : "")) {
+    if (!text.ends_with('?') || letter < '0' || letter > '9') text += letter;
+  }
+  return text;
+}
+
+std::string list(const std::string& name, const std::string& values) {
+  return name + " = Constant<value_ints = [" + values + "]>() ";
+}
+
+TEST_CASE("products survive Reshape with -1", "[inference]") {
+  CHECK(derive("float[B,S,8] x", list("t", "-1, 4") + "y = Reshape(x, t)") == "float[2*B*S, 4]");
+  CHECK(derive("float[B,S,8] x", list("t", "0, -1, 2") + "y = Reshape(x, t)") ==
+        "float[B, 4*S, 2]");
+}
+
+TEST_CASE("a computed Reshape target counts only if its zeros are harmless", "[inference]") {
+  const std::string body = "t = Shape(v)  y = Reshape(x, t)";
+  CHECK(derive("float[R,8] x, float[B,S,8] v", body) == "float[?, ?, 8]");
+  CHECK(derive("float[B,S,8] x, float[B,S,2,4] v", body) == "float[B, S, 2, 4]");
+  CHECK(derive("float[R,8] x, float[B,S,8] v", "t = Shape(v)  y = Reshape<allowzero = 1>(x, t)") ==
+        "float[B, S, 8]");
+}
+
+TEST_CASE("slices are clamped symbolically", "[inference]") {
+  CHECK(derive("float[N] x", list("a", "1") + list("b", "9223372036854775807") +
+                                 "y = Slice(x, a, b)") == "float[N - min(1, N)]");
+  CHECK(derive("float[N] x", list("a", "-1") + list("b", "-9223372036854775807") + list("z", "0") +
+                                 "y = Slice(x, a, b, z, a)") == "float[N]");
+  CHECK(derive("float[512] table, float[S] x",
+               list("z", "0") + "n = Shape(x)  p = Slice(table, z, n)  y = Add(x, p)") ==
+        "float[S]");
+}
+
+TEST_CASE("contents flow through arithmetic and movement", "[inference]") {
+  CHECK(derive("float[A,B] x", "s = Shape(x)  p = Mul(s, s)  y = Concat<axis = 0>(p, s)") ==
+        "int64[4][A*A, B*B, A, B]");
+  CHECK(derive("float[A,B,C,D] x",
+               list("t", "2, 2") + "s = Shape(x)  r = Reshape(s, t)  y = Transpose(r)") ==
+        "int64[2, 2][A, C, B, D]");
+  CHECK(derive("float[A,3] x", "s = Shape(x)  a, y = Split(s)") == "int64[1][3]");
+  CHECK(derive("float[A,3] x", list("k", "0, 3") + "s = Shape(x)  y = Equal(s, k)") ==
+        "bool[2][?, 1]");
+}
+
+TEST_CASE("windows over dynamic sizes", "[inference]") {
+  CHECK(derive("float[B,3,H,8] x, float[5,3,3,3] w",
+               "y = Conv<pads = [1, 1, 1, 1], strides = [1, 2]>(x, w)") == "float[B, 5, H, 4]");
+  CHECK(derive("float[B,4,H] x, float[4,3,2] w",
+               "y = ConvTranspose<strides = [2], group = 2>(x, w)") == "float[B, 6, 2*H]");
+  // The last window would start outside the input, where versions of the specification differ.
+  CHECK(derive("float[1,1,2] x",
+               "y = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x)") ==
+        "float[1, 1, ?]");
+}
+
+TEST_CASE("other operators keep their symbols through libonnx", "[inference]") {
+  CHECK(derive("float[B,S,8] x", list("k", "3") + "v, y = TopK(x, k)") == "int64[B, S, 3]");
+  CHECK(derive("float[B,S] x", "y = NonZero(x)") == "int64[2, ?]");
+  CHECK(derive("float[1,I,J] a, float[B,J,K] b",
+               "y = Einsum<equation = \"...ij, ...jk -> ...ki\">(a, b)") == "float[B, K, I]");
+}
+
+TEST_CASE("branches keep the dimensions that they agree on", "[inference]") {
+  CHECK(derive("float[N,3] x, bool c", R"(y = If(c) <then_branch = a () => (p) { p = Neg(x) },
+                                           else_branch = b () => (q) { q = Concat<axis = 1>(x, x) }>)") ==
+        "float[N, ?]");
+}
+
+TEST_CASE("a Scan's body sees one slice", "[inference]") {
+  CHECK(derive("float[4] s, float[T,4] x", R"(last, y = Scan<num_scan_inputs = 1,
+      body = b (sum, row) => (next, out) { next = Add(sum, row)  out = Neg(next) }>(s, x))") ==
+        "float[T, 4]");
+}
+
+TEST_CASE("malformed attributes give no shape", "[inference]") {
+  CHECK(derive("float[2,3] x", "y = Transpose<perm = [0, 7]>(x)") == "float[...]");
+  CHECK(derive("float[2,3] x", "y = Concat<axis = 5>(x, x)") == "float[...]");
+  CHECK(derive("float[1,1,4] x", "y = MaxPool<kernel_shape = [2], strides = [0]>(x)") ==
+        "float[1, 1, ?]");
+  CHECK(derive("float[2,3] x", "y = Relu(x)", 99) == "unknown[...]");
+}
+
+}  // namespace
+}  // namespace onnxopt
