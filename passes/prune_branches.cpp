@@ -5,6 +5,7 @@
 #include "ir/shape/operands.h"
 #include "passes/input_dimensions.h"
 #include "passes/rewriter.h"
+#include "passes/rules/neighborhood.h"
 #include "passes/rules/value_ranges.h"
 
 namespace onnxopt {
@@ -105,16 +106,6 @@ bool dropIdleLoop(Node& loop, Rewriter& rewriter) {
   return true;
 }
 
-/// The truth that fills `condition`, whatever its shape.
-std::optional<bool> uniformTruthOf(const Value* condition) {
-  if (const Node* expand = condition->producerIf(op::Expand)) condition = expand->input(0);
-  std::optional<double> value = uniformValueOf(condition);
-  if (const Node* fill = condition->producerIf(op::ConstantOfShape)) {
-    if (const auto* tensor = fill->attribute<TensorPtr>("value")) value = (*tensor)->uniformValue();
-  }
-  return value ? std::optional(*value != 0) : std::nullopt;
-}
-
 /// The target with which Expand takes `value` to `shape`: 1 wherever it is there already.
 Dims expansionOf(const Value* value, Dims shape) {
   for (int64_t fromEnd = 1; fromEnd <= std::ssize(shape); ++fromEnd) {
@@ -131,11 +122,11 @@ Dims expansionOf(const Value* value, Dims shape) {
 class WherePruner {
  public:
   bool operator()(Node& where, Rewriter& rewriter) {
-    const std::optional<bool> truth =
-        where.input(1) == where.input(2) ? true : uniformTruthOf(where.input(0));
+    const std::optional<double> truth =
+        where.input(1) == where.input(2) ? 1 : fillOf(where.input(0));
     if (!truth) return false;
-    Value* kept = where.input(*truth ? 1 : 2);
-    const Value* dropped = where.input(*truth ? 2 : 1);
+    Value* kept = where.input(*truth != 0 ? 1 : 2);
+    const Value* dropped = where.input(*truth != 0 ? 2 : 1);
     const auto leavesShape = [&](const Value* other) {
       return other == kept || other->rank() == 0 ||
              (kept->shape() != nullptr && broadcastsInto(other, *kept->shape()));

@@ -6,6 +6,7 @@
 #include "ir/shape/operands.h"
 #include "ir/shape/reshape.h"
 #include "passes/rewriter.h"
+#include "passes/rules/reshaping.h"
 
 namespace onnxopt {
 namespace {
@@ -43,30 +44,6 @@ bool makeReshapeTargetConstant(Node& reshape, Rewriter& rewriter) {
   return true;
 }
 
-/// The axes of `longer` whose removal leaves `shorter`, if they all have size 1.
-std::optional<Ints> unitAxesBetween(const Dims& longer, const Dims& shorter) {
-  Ints axes;
-  size_t matched = 0;
-  for (size_t i = 0; i < longer.size(); ++i) {
-    if (matched < shorter.size() && longer[i] == shorter[matched]) {
-      ++matched;
-    } else if (longer[i] == 1) {
-      axes.push_back(static_cast<int64_t>(i));
-    } else {
-      return std::nullopt;
-    }
-  }
-  return matched == shorter.size() ? std::optional(axes) : std::nullopt;
-}
-
-std::optional<int64_t> flattenAxisBetween(std::span<const Dim> input, const Dims& output) {
-  for (size_t axis = 0; output.size() == 2 && axis <= input.size(); ++axis) {
-    if (product(input.first(axis)) == output[0] && product(input.subspan(axis)) == output[1])
-      return axis;
-  }
-  return std::nullopt;
-}
-
 // Reshape(x, computed) -> Unsqueeze, Squeeze or Flatten
 //
 // These need no target, so they serve where 0 and -1 cannot express the shape.
@@ -74,18 +51,9 @@ bool replaceComputedReshape(Node& reshape, Rewriter& rewriter) {
   Value* x = reshape.input(0);
   const Dims* output = reshape.output()->shape();
   if (!isComputed(reshape.input(1)) || x->shape() == nullptr || output == nullptr) return false;
-  Value* result = nullptr;
-  if (const auto added = unitAxesBetween(*output, *x->shape())) {
-    result = rewriter.unsqueeze(x, *added);
-  } else if (const auto removed = unitAxesBetween(*x->shape(), *output)) {
-    result = rewriter.squeeze(x, *removed);
-  } else if (const auto axis = flattenAxisBetween(*x->shape(), *output);
-             axis && rewriter.opset() >= 9) {
-    result = rewriter.create(op::Flatten, {x}, {{"axis", *axis}});
-  } else {
-    return false;
-  }
-  rewriter.replaceNode(reshape, {result});
+  const std::optional<Reshaping> plan = planReshape(rewriter, *x->shape(), *output);
+  if (!plan) return false;
+  rewriter.replaceNode(reshape, {plan->apply(rewriter, x)});
   return true;
 }
 

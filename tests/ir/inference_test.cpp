@@ -44,7 +44,7 @@ TEST_CASE("a computed Reshape target counts only if its zeros are harmless", "[i
 
 TEST_CASE("slices are clamped symbolically", "[inference]") {
   CHECK(derive("float[N] x", list("a", "1") + list("b", "9223372036854775807") +
-                                 "y = Slice(x, a, b)") == "float[N - min(1, N)]");
+                                 "y = Slice(x, a, b)") == "float[N - min(N, 1)]");
   CHECK(derive("float[N] x", list("a", "-1") + list("b", "-9223372036854775807") + list("z", "0") +
                                  "y = Slice(x, a, b, z, a)") == "float[N]");
   CHECK(derive("float[512] table, float[S] x",

@@ -30,9 +30,7 @@ def write_model(folder: Path, side: int, count: int) -> None:
     with (folder / DATA).open("wb") as data:
         for i in range(count):
             generator.random((side, side), np.float32).tofile(data)
-            weight = TensorProto(
-                name=f"w{i}", data_type=TensorProto.FLOAT, dims=[side, side]
-            )
+            weight = TensorProto(name=f"w{i}", data_type=TensorProto.FLOAT, dims=[side, side])
             weight.data_location = TensorProto.EXTERNAL
             for key, value in (
                 ("location", DATA),
@@ -45,15 +43,11 @@ def write_model(folder: Path, side: int, count: int) -> None:
             nodes.append(helper.make_node("MatMul", [f"x{i}", f"t{i}"], [f"x{i + 1}"]))
         os.fsync(data.fileno())
     first, last = (
-        helper.make_tensor_value_info(
-            f"x{i}", TensorProto.FLOAT, ["batch", "rows", side]
-        )
+        helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, ["batch", "rows", side])
         for i in (0, count)
     )
     graph = helper.make_graph(nodes, "transposes", [first], [last], weights)
-    model = helper.make_model(
-        graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)]
-    )
+    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
     onnx.save(model, folder / "model.onnx")
 
 
@@ -76,9 +70,7 @@ def first_matrix(folder: Path, side: int) -> np.ndarray:
     return np.fromfile(folder / DATA, np.float32, side * side).reshape(side, side)
 
 
-def measure(
-    contender: Callable[[Path, Path], None], source: Path, target: Path
-) -> list[float]:
+def measure(contender: Callable[[Path, Path], None], source: Path, target: Path) -> list[float]:
     """Seconds on the clock, and of processor time."""
     shutil.rmtree(target, ignore_errors=True)
     target.mkdir()
@@ -101,18 +93,14 @@ def main() -> None:
         "NumPy": partial(with_numpy, args.side),
     }
     for threads in sorted({1, os.cpu_count() or 1}):
-        contenders[f"onnxopt --threads={threads}"] = partial(
-            with_onnxopt, args.onnxopt, threads
-        )
+        contenders[f"onnxopt --threads={threads}"] = partial(with_onnxopt, args.onnxopt, threads)
 
     with tempfile.TemporaryDirectory() as work:
         source, target = Path(work) / "in", Path(work) / "out"
         source.mkdir()
         write_model(source, args.side, args.count)
         gigabytes = (source / DATA).stat().st_size / 1e9
-        print(
-            f"{gigabytes:.2f} GB in {args.count} matrices of {args.side} x {args.side}\n"
-        )
+        print(f"{gigabytes:.2f} GB in {args.count} matrices of {args.side} x {args.side}\n")
         print("| | GB/s | GB per CPU second |\n|---|---|---|")
         for name, contender in contenders.items():
             rounds = [measure(contender, source, target) for _ in range(args.rounds)]
