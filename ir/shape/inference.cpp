@@ -327,9 +327,16 @@ Type declarable(Type type) {
   return type;
 }
 
+bool contradicts(const Type& declared, const Type& derived) {
+  const auto compatible = [](Dim a, Dim b) { return !a.isConstant() || !b.isConstant() || a == b; };
+  return declared.shape && derived.shape &&
+         !std::ranges::equal(*declared.shape, *derived.shape, compatible);
+}
+
 void refineDeclaration(Type& declared, const Type& derived) {
-  if (!declared.shape) declared.shape = declarable(derived).shape;
-  if (!declared.shape || !derived.shape || declared.shape->size() != derived.shape->size()) return;
+  if (!derived.shape) return;
+  if (!declared.shape || declared.shape->size() != derived.shape->size())
+    declared.shape = declarable(derived).shape;
   for (size_t i = 0; i < derived.shape->size(); ++i) {
     if ((*derived.shape)[i].isConstant()) (*declared.shape)[i] = (*derived.shape)[i];
   }
@@ -358,8 +365,10 @@ void refineDeclaredOutputs(Model& model) {
       const Type& derived = graph.output(i)->type;
       if (!declared.isKnown()) {
         declared = declarable(derived);
-      } else if (&graph == &model.graph() && declared.isTensor()) {
-        // A subgraph's declarations stay: they decide the shape of a Loop's result after no trips.
+      } else if (declared.isTensor() &&
+                 (&graph == &model.graph() || contradicts(declared, derived))) {
+        // A subgraph's declarations are only corrected: they decide what a Loop gives after no
+        // trips.
         refineDeclaration(declared, derived);
       }
     }

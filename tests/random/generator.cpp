@@ -82,8 +82,10 @@ class Mutator {
     Attributes attributes = node.attributes();
     if (attributes.empty() || node.hasSubgraphs()) return;
     const auto chosen = attributes.begin() + dice_.below(attributes.size());
-    if (auto* integer = std::get_if<int64_t>(&chosen->value))
-      *integer += dice_.among({-2, -1, 1, 2});
+    if (auto* integer = std::get_if<int64_t>(&chosen->value)) {
+      const bool isFlag = (*integer == 0 || *integer == 1) && chosen->name != "axis";
+      *integer = isFlag ? 1 - *integer : *integer + dice_.among({-2, -1, 1, 2});
+    }
     if (auto* number = std::get_if<float>(&chosen->value))
       *number = dice_.among({0.0F, 1.0F, -1.0F, *number * 2});
     if (auto* list = std::get_if<Ints>(&chosen->value)) changeList(*list);

@@ -10,6 +10,7 @@
 #include "ir/io/load.h"
 #include "ir/io/save.h"
 #include "ir/shape/inference.h"
+#include "ir/shape/operands.h"
 #include "ir/structure.h"
 #include "ir/verifier.h"
 #include "passes/eval/comparison.h"
@@ -53,6 +54,36 @@ NamedTensors makeFeed(const Model& model, uint64_t seed, int sample) {
   return feed;
 }
 
+/// With empty tensors ONNX Runtime departs from the specification: it concatenates shapes that do
+/// not fit, and overlooks the negative axes of a reduction.
+bool departsFromSpecification(const Node& node) {
+  if (isReduction(node.op())) {
+    const Ints axes = listOperand(node, "axes", 1).value_or(Ints{-1});
+    const bool mayBeEmpty =
+        node.input(0)->shape() == nullptr || !product(*node.input(0)->shape()).isPositive();
+    return mayBeEmpty && std::ranges::any_of(axes, [](int64_t axis) { return axis < 0; });
+  }
+  const auto axis = node.is(Op::Concat) ? axisOf(node, 0) : std::nullopt;
+  return axis && std::ranges::any_of(node.operands(), [&](const Use& use) {
+           Dims shape = use.value()->type.shape.value_or(Dims());
+           if (*axis < shape.size()) shape[*axis] = dimensionOf(node.input(0), *axis);
+           return shape != *node.input(0)->shape();
+         });
+}
+
+bool departsFromSpecification(const std::string& bytes, const NamedTensors& feed) {
+  const std::unique_ptr<Model> model = parseModel(bytes);
+  for (Value* input : model->graph().inputs()) {
+    if (!feed.contains(input->name)) continue;
+    const Ints& dims = feed.at(input->name)->dims();
+    input->declared->type.shape.emplace(dims.begin(), dims.end());
+  }
+  inferTypes(*model);
+  bool departs = false;
+  forEachNode(model->graph(), [&](const Node& node) { departs |= departsFromSpecification(node); });
+  return departs;
+}
+
 std::vector<Run> runOriginal(const std::string& bytes, uint64_t seed) {
   std::vector<Run> runs;
   try {
@@ -61,6 +92,7 @@ std::vector<Run> runOriginal(const std::string& bytes, uint64_t seed) {
     Session session(*model);
     for (int sample = 0; sample < 4; ++sample) {
       NamedTensors feed = makeFeed(*model, seed, sample);
+      if (departsFromSpecification(bytes, feed)) continue;
       try {
         runs.push_back({feed, session.run(feed)});
       } catch (const Error&) {
