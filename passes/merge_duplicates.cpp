@@ -46,6 +46,12 @@ size_t hashOfWhole(const Tensor& tensor) {
   return hash;
 }
 
+/// ONNX Runtime updates the running statistics of a training BatchNormalization in place.
+bool isOverwritten(const Use& use) {
+  const Node& user = use.user();
+  return user.opName().op == op::BatchNormalization && user.outputCount() > 1 && use.index() >= 3;
+}
+
 // Equal bytes under an equal type and shape are one constant. Each constant is looked up once, when
 // its first reader is visited.
 class ConstantMerger {
@@ -59,6 +65,7 @@ class ConstantMerger {
       if (seen_.size() <= value->id()) seen_.resize(2 * (size_t{value->id()} + 1));
       if (seen_[value->id()]) continue;
       seen_[value->id()] = true;
+      if (std::ranges::any_of(value->uses(), isOverwritten)) continue;
       if (Value* twin = findTwin(*value)) {
         rewriter.replace(value, twin);
         merged = true;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/shape/failures.h"
 #include "ir/shape/operands.h"
 #include "passes/input_dimensions.h"
 #include "passes/rewriter.h"
@@ -39,6 +40,21 @@ bool inlineTakenBranch(Node& node, Rewriter& rewriter) {
     rewriter.changed(inner);
   }
   rewriter.replaceNode(node, taken.returnNode().inputs());
+  return true;
+}
+
+// If(c) { A that cannot run } else { B } -> If(false) { A } else { B }
+//
+// No input that the model accepts takes such a branch. It must not stay either: once its shapes are
+// plain to see, a runtime refuses to load the model.
+bool avoidFailingBranch(Node& node, Rewriter& rewriter) {
+  const auto fails = [&](std::string_view branch) {
+    return std::ranges::any_of(node.subgraph(branch)->nodes(), mustFail);
+  };
+  if (intOf(node.input(0))) return false;
+  const bool elseFails = fails("else_branch");
+  if (elseFails == fails("then_branch")) return false;
+  rewriter.setInput(node, 0, rewriter.scalar(DType::Bool, elseFails ? 1 : 0));
   return true;
 }
 
@@ -157,6 +173,10 @@ void addPruningRules(RuleSet& rules) {
              .summary = "Replace an If whose condition is known by one branch",
              .roots = {op::If},
              .apply = inlineTakenBranch});
+  rules.add({.name = "avoid-failing-branch",
+             .summary = "Never take a branch whose shapes cannot fit",
+             .roots = {op::If},
+             .apply = avoidFailingBranch});
   rules.add({.name = "forward-common-outputs",
              .summary = "Bypass an If where both branches return the same value",
              .roots = {op::If},

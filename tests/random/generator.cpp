@@ -218,7 +218,8 @@ class Mutator {
 
   /// Moves the last nodes into a branch, or into the body of a Loop, which then capture the rest.
   void wrapInSubgraph() {
-    if (graph_.lastNode() == nullptr || graph_.inputs().size() > 4) return;
+    // Before opset 11, both branches must give the same shapes.
+    if (model_.opset() < 11 || graph_.lastNode() == nullptr || graph_.inputs().size() > 4) return;
     Graph& body = model_.newGraph();
     for (int64_t count = dice_.between(1, 8); count > 0 && graph_.lastNode() != nullptr; --count) {
       body.moveNode(*graph_.lastNode(), body.firstNode());

@@ -55,13 +55,13 @@ NamedTensors makeFeed(const Model& model, uint64_t seed, int sample) {
 }
 
 /// With empty tensors ONNX Runtime departs from the specification: it concatenates shapes that do
-/// not fit, and overlooks the negative axes of a reduction.
+/// not fit, and overlooks the negative or absent axes of a reduction.
 bool departsFromSpecification(const Node& node) {
   if (isReduction(node.op())) {
     const Ints axes = listOperand(node, "axes", 1).value_or(Ints{-1});
     const bool mayBeEmpty =
         node.input(0)->shape() == nullptr || !product(*node.input(0)->shape()).isPositive();
-    return mayBeEmpty && std::ranges::any_of(axes, [](int64_t axis) { return axis < 0; });
+    return mayBeEmpty && (axes.empty() || std::ranges::min(axes) < 0);
   }
   const auto axis = node.is(Op::Concat) ? axisOf(node, 0) : std::nullopt;
   return axis && std::ranges::any_of(node.operands(), [&](const Use& use) {

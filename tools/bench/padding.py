@@ -23,11 +23,7 @@ Feed = dict[str, np.ndarray]
 
 def read_sentences(path: Path) -> list[str]:
     text = " ".join(path.read_text().split())
-    return [
-        sentence
-        for sentence in re.split(r"(?<=[.;:!?]) ", text)
-        if len(sentence.split()) > 2
-    ]
+    return [sentence for sentence in re.split(r"(?<=[.;:!?]) ", text) if len(sentence.split()) > 2]
 
 
 def tokenize(tokenizer: Tokenizer, sentences: list[str], inputs: set[str]) -> Feed:
@@ -37,11 +33,7 @@ def tokenize(tokenizer: Tokenizer, sentences: list[str], inputs: set[str]) -> Fe
         "attention_mask": [row.attention_mask for row in rows],
         "token_type_ids": [row.type_ids for row in rows],
     }
-    return {
-        name: np.array(values, np.int64)
-        for name, values in feed.items()
-        if name in inputs
-    }
+    return {name: np.array(values, np.int64) for name, values in feed.items() if name in inputs}
 
 
 def load(path: Path) -> ort.InferenceSession:
@@ -76,9 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("tokenizer", type=Path, help="the model's tokenizer.json")
-    parser.add_argument(
-        "--text", type=Path, default=ROOT / "LICENSE", help="the sentences"
-    )
+    parser.add_argument("--text", type=Path, default=ROOT / "LICENSE", help="the sentences")
     parser.add_argument("--onnxopt", type=Path, default=ROOT / "build" / "onnxopt")
     parser.add_argument("--pad-id", type=int, default=0)
     parser.add_argument("--batch", type=int, default=16, help="sentences in a batch")
@@ -103,9 +93,7 @@ def main() -> None:
             f"--pad-id={args.pad_id}",
             "--padding-density=1",
         ]
-        subprocess.run(
-            [args.onnxopt, args.model, result, *flags, "--verify"], check=True
-        )
+        subprocess.run([args.onnxopt, args.model, result, *flags, "--verify"], check=True)
         packed = load(result)
 
     print(f"\n{len(sentences)} sentences in batches of {args.batch}\n")
@@ -113,9 +101,7 @@ def main() -> None:
     orders = {"as they come": sentences, "sorted by length": sorted(sentences, key=len)}
     for order, texts in orders.items():
         feeds = batches(texts)
-        density = np.concatenate(
-            [feed["attention_mask"].ravel() for feed in feeds]
-        ).mean()
+        density = np.concatenate([feed["attention_mask"].ravel() for feed in feeds]).mean()
         speedup, error = compare([original, packed], feeds, args.rounds)
         print(f"| {order} | {density:.0%} | {speedup:.2f}x | {error:.1e} |", flush=True)
         if not error <= TOLERANCE:
