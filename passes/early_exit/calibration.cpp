@@ -1,0 +1,145 @@
+#include "passes/early_exit/calibration.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/error.h"
+#include "passes/early_exit/data_flow.h"
+#include "passes/early_exit/threshold_search.h"
+#include "passes/eval/session.h"
+
+namespace onnxopt::early_exit {
+namespace {
+
+Scores scoreSamples(PassContext& context, const Ramps& ramps) {
+  Session session(context.model);
+  Scores scores(ramps.names.size());
+  for (const std::filesystem::path& file : context.options.sampleFiles) {
+    const NamedTensors feed = loadSample(file, context.model);
+    try {
+      const NamedTensors outputs = session.run(feed);
+      for (size_t i = 0; i < scores.size(); ++i) {
+        const Tensor& logits = *outputs.at(ramps.names[i]);
+        if (logits.dims() != outputs.at(ramps.names[0])->dims()) {
+          throw Error(fmt::format("the ramps {} and {} have different shapes",
+                                  quote(ramps.names[0]), quote(ramps.names[i])));
+        }
+        appendScores(logits, *context.options.earlyExit.rule, scores[i]);
+      }
+    } catch (const Error& error) {
+      throw Error(fmt::format("{}: {}", printable(file.string()), error.what()));
+    }
+  }
+  if (scores[0].empty()) throw Error("the samples hold no rows");
+  return scores;
+}
+
+/// The work of leaving at each ramp. The other outputs are computed in any case.
+std::vector<double> costsOf(Graph& graph, const Ramps& ramps) {
+  std::vector<std::string> sorted = ramps.names;
+  std::ranges::sort(sorted);
+  std::vector<Value*> values;
+  for (size_t i = 0; i < graph.outputCount(); ++i) {
+    if (!std::ranges::binary_search(sorted, graph.outputInfo(i).name)) {
+      values.push_back(graph.output(i));
+    }
+  }
+  values.insert(values.end(), ramps.values.begin(), ramps.values.end());
+  const std::vector<double> totals = DataFlow(graph).cumulativeFlops(values);
+  return {totals.end() - std::ssize(ramps.values), totals.end()};
+}
+
+std::string percent(double part, double whole) {
+  return whole > 0 ? fmt::format("{:.1f}%", 100 * part / whole) : "-";
+}
+
+void reportExits(PassReport& report, const Ramps& ramps, const Scores& scores,
+                 const std::vector<double>& costs, const std::vector<double>& bars) {
+  const auto rows = static_cast<double>(scores[0].size());
+  std::vector<double> leaving(scores.size());
+  std::vector<double> agreeing(scores.size());
+  for (size_t row = 0; row < scores[0].size(); ++row) {
+    const size_t ramp = exitOf(scores, row, bars);
+    ++leaving[ramp];
+    if (scores[ramp][row].label == scores.back()[row].label) ++agreeing[ramp];
+  }
+  const double whole = costs.back();
+  double agreed = 0;
+  double saved = 0;
+  report.notes.push_back(fmt::format("early-exit: where the {} sample rows leave", rows));
+  report.notes.emplace_back("    rows   share  agreement  FLOPs saved  ramp");
+  for (size_t ramp = 0; ramp < scores.size(); ++ramp) {
+    report.notes.push_back(
+        fmt::format("{:>8} {:>7} {:>10} {:>12}  {}", leaving[ramp], percent(leaving[ramp], rows),
+                    percent(agreeing[ramp], leaving[ramp]), percent(whole - costs[ramp], whole),
+                    printable(ramps.names[ramp])));
+    agreed += agreeing[ramp];
+    saved += leaving[ramp] * (whole - costs[ramp]);
+  }
+  report.notes.push_back(fmt::format("{:>8} {:>7} {:>10} {:>12}  all", rows, percent(rows, rows),
+                                     percent(agreed, rows), percent(saved, rows * whole)));
+  report.figures["exit_agreement"] = agreed / rows;
+  report.figures["exit_flops_saved"] = whole > 0 ? saved / (rows * whole) : 0;
+}
+
+/// Rounds to float, as the model does, and turns thresholds into bars or bars into thresholds.
+std::vector<double> mirrorAll(ExitRule rule, std::vector<double> values) {
+  for (double& value : values) value = mirrored(rule, static_cast<float>(value));
+  return values;
+}
+
+}  // namespace
+
+void checkRampOptions(const PassOptions& options) {
+  const EarlyExitOptions& exit = options.earlyExit;
+  const auto require = [](bool holds, const std::string& complaint) {
+    if (!holds) throw UsageError(complaint);
+  };
+  if (exit.ramps.empty()) {
+    return require(!exit.rule && exit.thresholds.empty() && !exit.agreement,
+                   "--exit-rule, --exit-threshold and --exit-agreement need --exit-ramps");
+  }
+  require(exit.rule.has_value(), "--exit-ramps needs --exit-rule entropy or --exit-rule max-prob");
+  require(exit.thresholds.empty() == exit.agreement.has_value(),
+          "--exit-ramps needs either --exit-threshold or --exit-agreement");
+  require(exit.thresholds.size() <= 1 || exit.thresholds.size() == exit.ramps.size(),
+          fmt::format("--exit-threshold has {} values for {} ramps; give one, or one for each",
+                      exit.thresholds.size(), exit.ramps.size()));
+  require(std::ranges::none_of(exit.thresholds, [](double t) { return std::isnan(t); }),
+          "--exit-threshold must not be NaN");
+  if (!exit.agreement) return;
+  require(*exit.agreement >= 0 && *exit.agreement <= 1,
+          "--exit-agreement is a share between 0 and 1, such as 0.99");
+  require(!options.sampleFiles.empty(), "--exit-agreement needs samples; give some with --inputs");
+}
+
+std::vector<double> chooseThresholds(PassContext& context, const Ramps& ramps) {
+  const EarlyExitOptions& options = context.options.earlyExit;
+  std::vector<double> thresholds = options.thresholds;
+  if (thresholds.size() == 1) thresholds.assign(ramps.names.size(), options.thresholds[0]);
+  if (context.options.sampleFiles.empty()) return thresholds;
+
+  Scores scores;
+  try {
+    scores = scoreSamples(context, ramps);
+  } catch (const Error& error) {
+    const std::string cause = fmt::format("cannot measure the ramps: {}", error.what());
+    if (options.agreement) throw Error(cause);
+    context.report.warnings.push_back(cause);
+    return thresholds;
+  }
+  const std::vector<double> costs = costsOf(context.model.graph(), ramps);
+  if (options.agreement) {
+    thresholds = mirrorAll(*options.rule, searchBars(scores, costs, *options.agreement));
+    context.report.notes.push_back(
+        fmt::format("early-exit: chose --exit-threshold={}",
+                    fmt::join(std::vector<float>(thresholds.begin(), thresholds.end()), ",")));
+  }
+  reportExits(context.report, ramps, scores, costs, mirrorAll(*options.rule, thresholds));
+  return thresholds;
+}
+
+}  // namespace onnxopt::early_exit

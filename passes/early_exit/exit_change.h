@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "passes/options.h"
+#include "passes/pass.h"
+
+namespace onnxopt::early_exit {
+
+/// Has verification apply the exit rule to the original's ramps, and expect the outcome as
+/// exit_logits and exit_index.
+std::shared_ptr<const IntendedChange> exitChange(std::vector<std::string> ramps, ExitRule rule,
+                                                 std::vector<double> thresholds);
+
+}  // namespace onnxopt::early_exit

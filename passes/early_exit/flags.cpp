@@ -1,0 +1,99 @@
+#include "passes/early_exit/flags.h"
+
+#include "ir/model.h"
+#include "ir/shape/operands.h"
+
+namespace onnxopt::early_exit {
+namespace {
+
+bool isNumber(DType dtype) { return isFloat(dtype) || isInteger(dtype); }
+
+Flag negationOf(Flag flag) {
+  flag.negated = !flag.negated;
+  return flag;
+}
+
+}  // namespace
+
+bool rearranges(Op op) {
+  using enum Op;
+  return op == Expand || op == Flatten || op == Identity || op == Reshape || op == Squeeze ||
+         op == Tile || op == Transpose || op == Unsqueeze;
+}
+
+bool Flag::isFixed() const {
+  return root->isConstant() || root->producerIf(op::ConstantOfShape) != nullptr;
+}
+
+bool Flag::isAlwaysZero() const {
+  std::optional<double> value = uniformValueOf(root);
+  if (const Node* fill = root->producerIf(op::ConstantOfShape)) {
+    const auto* tensor = fill->attribute<TensorPtr>("value");
+    value = tensor != nullptr ? (*tensor)->uniformValue() : 0;
+  }
+  return value && (*value != 0) == negated;
+}
+
+Flags::Flags(const DataFlow& flow) {
+  for (Step step = 0; step < flow.size(); ++step) {
+    const Node& node = flow.node(step);
+    if (const std::optional<Flag> view = asView(node)) {
+      flags_[node.output()] = *view;
+    } else if (const Flag::Kind kind = kindOfResult(node); kind != Flag::Kind::Data) {
+      for (Value* output : node.outputs()) flags_[output] = {.kind = kind, .root = output};
+    }
+  }
+}
+
+Flag Flags::of(Value* value) const {
+  if (const auto found = flags_.find(value); found != flags_.end()) return found->second;
+  Flag flag{.root = value};
+  const bool isFed = value->isInput() && value->graph()->owner() == nullptr;
+  if (isNumber(value->dtype()) && (isFed || flag.isFixed())) flag.kind = Flag::Kind::Setting;
+  if (value->dtype() == DType::Bool) flag.kind = Flag::Kind::Binary;
+  return flag;
+}
+
+std::optional<bool> Flags::decidingTruthOf(const Node& node) const {
+  const bool isOr = node.is(op::Or) || node.is(op::Max);
+  const bool isAnd = node.is(op::And) || node.is(op::Min) || node.is(op::Mul);
+  if (!(isOr || isAnd) || node.inputCount() != 2) return std::nullopt;
+  if (!of(node.input(0)).isBinary() || !of(node.input(1)).isBinary()) return std::nullopt;
+  return isOr;
+}
+
+std::optional<Flag> Flags::asView(const Node& node) const {
+  if (node.input(0) == nullptr) return std::nullopt;
+  const Flag first = of(node.input(0));
+  if (rearranges(node.op()) && first.kind != Flag::Kind::Data) return first;
+  if (node.is(op::Sub) && scalarOf(node.input(0)) == 1 && of(node.input(1)).isBinary()) {
+    return negationOf(of(node.input(1)));
+  }
+  if (!first.isBinary()) return std::nullopt;
+  if (node.is(op::Not)) return negationOf(first);
+  if (node.is(op::Cast) || node.is(op::CastLike)) {
+    const DType to = node.output()->dtype();
+    if (isNumber(to) || to == DType::Bool) return first;
+  }
+  if (node.is(op::Where)) {
+    const std::optional<double> yes = scalarOf(node.input(1));
+    const std::optional<double> no = scalarOf(node.input(2));
+    if (yes == 1 && no == 0) return first;
+    if (yes == 0 && no == 1) return negationOf(first);
+  }
+  return std::nullopt;
+}
+
+Flag::Kind Flags::kindOfResult(const Node& node) const {
+  using enum Op;
+  if (node.output() == nullptr || !isNumber(node.output()->dtype())) return Flag::Kind::Data;
+  if (decidingTruthOf(node)) return Flag::Kind::Binary;
+  if (node.is(Gather) || node.is(Slice) || node.is(Split) || node.is(Cast)) {
+    // A lookup in a table of weights is no setting.
+    const Flag source = of(node.input(0));
+    return source.isFixed() ? Flag::Kind::Data : source.kind;
+  }
+  return node.is(Sub) && scalarOf(node.input(0)) == 1 ? of(node.input(1)).kind : Flag::Kind::Data;
+}
+
+}  // namespace onnxopt::early_exit

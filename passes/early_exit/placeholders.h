@@ -1,0 +1,38 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include "passes/builder.h"
+#include "passes/early_exit/data_flow.h"
+
+namespace onnxopt::early_exit {
+
+/// Builds zeros in the shape of a value without computing that value.
+class Placeholders {
+ public:
+  explicit Placeholders(const DataFlow& flow);
+
+  /// Whether the value's type has zeros in this model's opset.
+  bool canStandFor(const Value& value) const;
+  /// The nodes that must have run before `dim`, a dimension in this graph, can be computed. There
+  /// are none if it follows from the shapes of the inputs.
+  std::vector<Step> prerequisitesOf(Dim dim) const;
+  /// A dimension that has prerequisites becomes 1, unless the shape must be `exact`.
+  Value* build(Builder& builder, const Value& value, bool exact) const;
+
+ private:
+  /// Where a dimension first appears.
+  struct Origin {
+    Value* value;
+    int64_t axis;
+    size_t order;
+  };
+  void noteOrigins(Value* value);
+  /// The dimensions to read from shapes for `dim`: its symbols if they come no later, else itself.
+  Dims ingredientsOf(Dim dim) const;
+
+  const DataFlow& flow_;
+  absl::flat_hash_map<Dim, Origin> origins_;
+};
+
+}  // namespace onnxopt::early_exit
