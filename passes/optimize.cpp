@@ -74,9 +74,15 @@ void noteWeightsAmongInputs(const Graph& graph, PassReport& report) {
 /// Everything between loading and saving.
 void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Report& report) {
   noteMissingData(*model, options.requireData, report);
-  report.passes.notes = applyInterfaceEdits(*model, options.edits);
+  // Even a kept node has to be converted, so with a new opset it is pinned only afterwards.
+  InterfaceEdits edits = options.edits;
+  if (options.opset) edits.keepNodes.clear();
+  report.passes.notes = applyInterfaceEdits(*model, edits);
   std::unique_ptr<Model> reference;
-  if (options.opset) reference = changeOpset(model, *options.opset, report);
+  if (options.opset) {
+    reference = changeOpset(model, *options.opset, report);
+    applyInterfaceEdits(*model, {.keepNodes = options.edits.keepNodes});
+  }
   if (options.verify && reference == nullptr) reference = cloneModel(*model);
   report.changed = !report.passes.notes.empty();
 
@@ -140,7 +146,8 @@ Report optimizeModel(std::unique_ptr<Model>& model, const fs::path& output,
     throw Error(prefix + error.what());
   }
   if (report.verdict && !report.verdict->passed) {
-    throw NotVerified(prefix + "not verified, so nothing was written: " + report.verdict->failure);
+    throw NotVerified(prefix + "not verified, so nothing was written: " + report.verdict->failure,
+                      *report.verdict);
   }
 
   save(*model, options, report);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -56,7 +57,13 @@ struct Report {
 /// The result differs from the original, or the two could not be compared.
 class NotVerified : public Error {
  public:
-  using Error::Error;
+  NotVerified(const std::string& message, const Verdict& verdict)
+      : Error(message), verdict_(std::make_shared<const Verdict>(verdict)) {}
+  const Verdict& verdict() const { return *verdict_; }
+
+ private:
+  // Copying an exception must not throw.
+  std::shared_ptr<const Verdict> verdict_;
 };
 
 /// Turns a freshly loaded model into the result and saves that. If it throws, nothing was written.

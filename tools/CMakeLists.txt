@@ -10,8 +10,9 @@ target_link_libraries(onnxopt PRIVATE onnxopt_passes absl::strings CLI11::CLI11 
 target_include_directories(onnxopt SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 set_source_files_properties(onnxopt/version.cpp PROPERTIES COMPILE_DEFINITIONS
                                                            ONNXOPT_VERSION="${PROJECT_VERSION}")
-# Parsing flags and printing JSON take no time, while optimizing their templates takes minutes.
+# These run for microseconds and take long to optimize. -O0 would go too far: the linker may give
+# their copies of standard templates to the library.
 set_source_files_properties(onnxopt/command_line.cpp onnxopt/config.cpp onnxopt/json.cpp
-                            PROPERTIES COMPILE_OPTIONS -O0)
+                            PROPERTIES COMPILE_OPTIONS -O1)
 
 add_subdirectory(package)

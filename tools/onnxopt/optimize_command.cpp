@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -17,13 +18,28 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// From `folder` upwards, and short of `limit`.
+void removeEmptyFolders(fs::path folder, const fs::path& limit) {
+  while (folder != limit && rmdir(folder.c_str()) == 0) folder = folder.parent_path();
+}
+
 Report optimizeWithProgress(std::unique_ptr<Model>& model, const Request& request) {
   ProgressBar bar(!request.quiet);
   OptimizeOptions options = request.options;
   options.save.progress = [&](uint64_t done, uint64_t total) {
     bar.update(done, total, formatBytes(done) + " of " + formatBytes(total));
   };
-  return optimizeModel(model, request.operands[1], options);
+  const fs::path& output = request.operands[1];
+  const fs::path existing = nearestExistingParent(output);
+  try {
+    return optimizeModel(model, output, options);
+  } catch (const NotVerified& error) {
+    if (!request.quiet) print(summaryOf(error.verdict()));
+    throw;
+  } catch (...) {
+    removeEmptyFolders(output.parent_path(), existing);
+    throw;
+  }
 }
 
 std::string markdownReport(const ModelDescription& before, Model& result, const Report& report) {

@@ -24,8 +24,9 @@ int runVerify(const Request& request) {
     print(summaryOf(verdict));
   }
   if (verdict.passed) return kDone;
-  throw NotVerified(fmt::format("{}: not verified: {}", printable(request.operands[1].string()),
-                                verdict.failure));
+  throw NotVerified(
+      fmt::format("{}: not verified: {}", printable(request.operands[1].string()), verdict.failure),
+      verdict);
 }
 
 }  // namespace onnxopt::cli
