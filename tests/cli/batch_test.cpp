@@ -1,0 +1,137 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "tests/support/tool.h"
+
+namespace onnxopt::testing {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+const std::string kSmall = "g (float[2] x) => (float[2] y) { a = Identity(x) y = Neg(a) }";
+
+/// Runs a batch from in/ to out/, and returns the models' statuses with spaces between.
+std::string statuses(const Shell& shell, const std::string& flags = "", int status = 0) {
+  shell.fails(status, "onnxopt batch in out --report r.json " + flags);
+  return shell.ok(
+      R"(grep '^      "status"' r.json | cut -d '"' -f 4 | paste -sd ' ' | tr -d '\n')");
+}
+
+TEST_CASE("A batch mirrors the tree, and a bad model stops no other", "[cli][batch]") {
+  const Shell shell;
+  shell.write("in/a.onnx", "<html>");
+  shell.write("in/notes.txt", "");
+  shell.model("in/deep/er/B.ONNX", kSmall);
+  shell.ok("ln -s nowhere in/z.onnx; ln -s .. in/deep/loop");
+  CHECK(statuses(shell, "-j 2 --report r.md", 1) == "failed optimized failed");
+  const std::string report = shell.read("r.json");
+  CHECK_THAT(jsonAt(report, "/models/0/error"),
+             ContainsSubstring("in/a.onnx") && ContainsSubstring("HTML"));
+  CHECK(jsonAt(report, "/models/1/path") == "deep/er/B.ONNX");
+  CHECK(jsonAt(report, "/models/1/report/nodes_after") == "1");
+  CHECK_THAT(shell.read("r.md"), ContainsSubstring("| `deep/er/B.ONNX` | optimized | 2 | 1 |"));
+  CHECK(shell.ok("find out -iname '*.onnx'") == "out/deep/er/B.ONNX\n");
+}
+
+TEST_CASE("A job that is killed stops no other", "[cli][batch]") {
+  const Shell shell;
+  shell.model("in/a-endless.onnx",
+              R"(g (float[2] x) => (float[2] y) <int64 n = {4000000000000000000}, bool go = {1}> {
+    y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Identity(c) w = Sin(v) }>
+  })");
+  shell.model("in/b.onnx", kSmall);
+  const std::string error = shell.fails(1, R"(
+    onnxopt batch in out -j 1 --verify &
+    until job=$(cat /proc/$!/task/$!/children); [[ $job ]]; do sleep 0.01; done
+    kill -KILL $job
+    wait $!)");
+  CHECK_THAT(error, ContainsSubstring("a-endless.onnx: its process was ended by signal 9"));
+  CHECK(shell.ok("ls out") == "b.onnx\n");
+}
+
+TEST_CASE("A batch redoes exactly what changed", "[cli][batch]") {
+  const Shell shell;
+  shell.modelWithData("in/a.onnx");
+  shell.model("in/b.onnx", kSmall);
+  REQUIRE(statuses(shell) == "optimized optimized");
+  const std::pair<std::string, std::string> steps[] = {
+      {"touch in/*", "up-to-date up-to-date"},
+      {"cp -r in in2; cp -r out out2; rm -r in out; mv in2 in; mv out2 out",
+       "up-to-date up-to-date"},
+      {"touch -r in/a.onnx.data t; printf x | dd of=in/a.onnx.data conv=notrunc; touch -r t "
+       "in/a.onnx.data",
+       "optimized up-to-date"},
+      {"rm out/a.onnx.data", "optimized up-to-date"},
+      {"echo >>out/b.onnx", "up-to-date optimized"},
+      {"cp out/b.onnx in/b.onnx", "up-to-date optimized"},
+      {"echo '{' >out/.onnxopt/a.onnx.json", "optimized up-to-date"},
+      {R"(sed -i 's/"format": 1/"format": 2/' out/.onnxopt/a.onnx.json)", "optimized up-to-date"},
+      {R"(sed -i 's/"version": "/&old/' out/.onnxopt/b.onnx.json)", "up-to-date optimized"},
+      {"mv in/a.onnx.data aside", "optimized up-to-date"},
+      {"mv aside in/a.onnx.data", "optimized up-to-date"},
+  };
+  for (const auto& [change, expected] : steps) {
+    INFO(change);
+    shell.ok(change);
+    CHECK(statuses(shell) == expected);
+  }
+  CHECK(jsonAt(shell.read("r.json"), "/models/1/report/nodes_after") == "1");
+  CHECK(statuses(shell, "--threads 1 --verbose -j 1") == "up-to-date up-to-date");
+  CHECK(statuses(shell, "--force") == "optimized optimized");
+  CHECK(statuses(shell, "--passes=none") == "optimized optimized");
+  shell.write("c.toml", "passes = ['none']");
+  CHECK(statuses(shell, "--config c.toml") == "up-to-date up-to-date");
+}
+
+TEST_CASE("Models of a batch may share data, or name it alike", "[cli][batch]") {
+  const Shell shell;
+  shell.modelWithData("in/a/m.onnx", 2);
+  shell.modelWithData("in/b/m.onnx", 3);
+  shell.ok("cp in/a/m.onnx in/a/twin.onnx");
+  CHECK(statuses(shell, "-j 3") == "optimized optimized optimized");
+  shell.ok("for m in a/m a/twin b/m; do onnxopt verify in/$m.onnx out/$m.onnx; done");
+}
+
+TEST_CASE("An output never finds another model's weights under the name of its missing data",
+          "[cli][batch]") {
+  const Shell shell;
+  shell.modelWithData("in/b.onnx", 2);
+  shell.modelWithData("in/c.onnx", 3);
+  shell.ok("cd in; mv b.onnx a.onnx; rm b.onnx.data; mv c.onnx b.onnx");
+  CHECK(statuses(shell, "", 1) == "failed optimized");
+  CHECK(shell.ok("ls out") == "b.onnx\nb.onnx.data\n");
+}
+
+TEST_CASE("Shards cover the models once, and may share a folder inside the input", "[cli][batch]") {
+  const Shell shell;
+  shell.model("in/a.onnx", kSmall);
+  shell.ok("for m in b c d e; do cp in/a.onnx in/$m.onnx; done");
+  shell.ok("onnxopt batch in in/out --shard 2/2");
+  CHECK(shell.ok("ls in/out") == "b.onnx\nd.onnx\n");
+  CHECK_THAT(shell.ok("onnxopt batch in in/out --shard 1/2"), !ContainsSubstring("up-to-date"));
+  CHECK(shell.ok("onnxopt batch in in/out | grep -c 'onnx .*up-to-date'") == "5\n");
+  CHECK(shell.ok("onnxopt batch in in/out --shard 9/9").empty());
+  shell.fails(2, "onnxopt batch in out --shard 0/2");
+  shell.fails(2, "onnxopt batch in out --shard 3/2");
+}
+
+TEST_CASE("A batch never writes among its inputs", "[cli][batch]") {
+  const Shell shell;
+  shell.model("in/a.onnx", kSmall);
+  shell.model("in/in/a.onnx", kSmall);
+  shell.ok("ln -s in link; mkdir empty");
+  const std::string before = shell.list();
+  for (const std::string folder : {"in", "in/", "link", "."}) {
+    CHECK_THAT(shell.fails(2, "onnxopt batch in " + folder), ContainsSubstring("among the inputs"));
+  }
+  CHECK_THAT(shell.fails(1, "onnxopt batch empty out"), ContainsSubstring("no .onnx file"));
+  CHECK_THAT(shell.fails(1, "onnxopt batch nowhere out"), ContainsSubstring("nowhere"));
+  CHECK_THAT(shell.fails(1, "onnxopt batch in in/a.onnx"), ContainsSubstring("not a folder"));
+  shell.ok("onnxopt batch in out --dry-run");
+  shell.fails(4, "onnxopt batch in --check");
+  CHECK(shell.list() == before);
+  shell.ok("onnxopt batch in out; onnxopt batch out --check");
+}
+
+}  // namespace
+}  // namespace onnxopt::testing

@@ -1,0 +1,107 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "tests/support/tool.h"
+
+namespace onnxopt::testing {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+/// The first code block of docs/ci.md after the heading `title`.
+std::string example(const std::string& title) {
+  const std::string page = readFile("docs/ci.md");
+  const size_t heading = page.find("# " + title + "\n");
+  REQUIRE(heading != std::string::npos);
+  const size_t start = page.find('\n', page.find("```", heading)) + 1;
+  return page.substr(start, page.find("```", start) - start);
+}
+
+TEST_CASE("The documented Makefile follows data files", "[cli][docs]") {
+  const Shell shell;
+  shell.modelWithData("models/a.onnx");
+  shell.modelWithData("models/b.onnx");
+  shell.write("Makefile", example("Make and Ninja"));
+  shell.ok(
+      "touch -d '1 hour ago' models/*; make; make --question; touch -d '1 minute ago' optimized/*");
+  CHECK_THAT(shell.ok("touch models/b.onnx.data; make"),
+             ContainsSubstring("b.onnx") && !ContainsSubstring("a.onnx"));
+  CHECK_THAT(shell.ok("rm models/a.onnx.data; make"), ContainsSubstring("a.onnx"));
+}
+
+TEST_CASE("Make and Ninja both read awkward names in a depfile", "[cli][docs]") {
+  const Shell shell;
+  shell.modelWithData("a b#c$d:e (1).onnx");
+  const std::string command = "onnxopt -q a*.onnx new/out.onnx --depfile new/out.d";
+  shell.write("Makefile", "new/out.onnx:\n\t" + command + "\n-include new/out.d\n");
+  shell.write("build.ninja", "rule run\n  command = " + command +
+                                 "\n  depfile = new/out.d\nbuild new/out.onnx: run\n");
+  shell.ok("touch -d '1 hour ago' a*; ninja; make --question");
+  CHECK_THAT(shell.ok("ninja"), ContainsSubstring("no work"));
+  shell.ok("touch -d tomorrow a*.data");
+  shell.fails(1, "make --question");
+  CHECK_THAT(shell.ok("ninja"), !ContainsSubstring("no work"));
+
+  shell.modelWithData("x;y.onnx");
+  CHECK_THAT(shell.fails(1, "onnxopt 'x;y.onnx' other.onnx --depfile d"),
+             ContainsSubstring("x;y.onnx"));
+  CHECK_THAT(shell.list(), !ContainsSubstring("other.onnx"));
+}
+
+TEST_CASE("A batch's depfile has a rule per model", "[cli][batch]") {
+  const Shell shell;
+  shell.modelWithData("in/a.onnx");
+  shell.ok("onnxopt batch in out; onnxopt batch in out --depfile d");
+  CHECK(shell.read("d") ==
+        "out/a.onnx: \\\n  in/a.onnx \\\n  in/a.onnx.data\nin/a.onnx:\nin/a.onnx.data:\n");
+}
+
+TEST_CASE("The documented GNU parallel line does every model", "[cli][docs]") {
+  const Shell shell;
+  shell.modelWithData("models/a.onnx");
+  shell.modelWithData("models/with space/b.onnx");
+  shell.ok("export PARALLEL_HOME=$PWD\n" + example("GNU parallel"));
+  CHECK(shell.ok("onnxopt batch models optimized | grep -c 'onnx .*up-to-date'") == "2\n");
+}
+
+TEST_CASE("The documented workflow passes actionlint", "[cli][docs]") {
+  const Shell shell;
+  shell.write("workflow.yml", example("GitHub Actions"));
+  CHECK(shell.ok("actionlint workflow.yml").empty());
+}
+
+TEST_CASE("The documented configuration file is accepted", "[cli][docs]") {
+  const Shell shell;
+  shell.write("onnxopt.toml", example("A configuration file"));
+  CHECK_THAT(shell.ok("onnxopt $REPO/testdata/models/bert.onnx --dry-run --config onnxopt.toml"),
+             ContainsSubstring("Verified"));
+}
+
+TEST_CASE("Every flag is in the man page and in the manual", "[cli][docs]") {
+  CHECK(Shell().ok(R"(
+    onnxopt --man-page | sed 's/\\-/-/g' >man
+    for command in '' batch verify inspect diff; do onnxopt $command --help; done |
+      grep -Eo '^  (-., )?--[a-z-]+' | grep -o -e '--.*' | sort -u >flags
+    grep -qx -e --shard flags
+    while read -r flag; do
+      grep -qw -e "$flag" man || echo "$flag is not in the man page"
+      grep -qw -e "$flag" "$REPO/docs/usage.md" || echo "$flag is not in usage.md"
+    done <flags)") == "");
+}
+
+TEST_CASE("Bash completes commands, flags and their values", "[cli]") {
+  const Shell shell;
+  const auto complete = [&](const std::string& words) {
+    return shell.ok(
+        "set +e; source <(onnxopt --bash-completion); COMP_WORDS=(onnxopt " + words +
+        R"(); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _onnxopt; echo -n "${COMPREPLY[*]}")");
+  };
+  CHECK(complete("ins") == "inspect");
+  CHECK(complete("batch --sh") == "--shard");
+  CHECK(complete("in.onnx --sh").empty());
+  CHECK(complete("--external-data i") == "inline");
+  CHECK(complete("--passes = default,early") == "default,early-exit");
+}
+
+}  // namespace
+}  // namespace onnxopt::testing

@@ -1,0 +1,147 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "tests/support/tool.h"
+
+namespace onnxopt::testing {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+/// "name: type" for each input or output of out.onnx.
+std::string ports(const Shell& shell, const std::string& side) {
+  const std::string list = jsonAt(shell.ok("onnxopt inspect out.onnx --json"), "/" + side);
+  std::string text;
+  for (size_t i = 0, at = 0; (at = list.find('{', at + 1)) != std::string::npos; ++i) {
+    const std::string item = "/" + std::to_string(i);
+    text +=
+        (i > 0 ? "; " : "") + jsonAt(list, item + "/name") + ": " + jsonAt(list, item + "/type");
+  }
+  return text;
+}
+
+std::string operators(const Shell& shell) {
+  return jsonAt(shell.ok("onnxopt inspect out.onnx --json"), "/operators");
+}
+
+std::string npy(const std::string& type, const std::string& shape, const std::string& bytes) {
+  const std::string header =
+      "{'descr': '" + type + "', 'fortran_order': False, 'shape': " + shape + ", }\n";
+  return std::string("\x93NUMPY\x01\0", 8) + static_cast<char>(header.size()) + '\0' + header +
+         bytes;
+}
+
+const std::string kTwoLayers = R"(
+g (float[N,2] x, float[2] late, bool c) => (float[N,2] first, float[N,2] last) <float[2] late = {1, 2}> {
+  ["negate"] hidden = Neg(x)
+  first = Exp(hidden)
+  deep = Add(hidden, late)
+  last = If(c) <then_branch = a () => (float[N,2] p) { inner = Identity(deep) p = Sin(inner) },
+                else_branch = b () => (float[N,2] q) { q = Cos(deep) }>
+})";
+
+TEST_CASE("--keep-outputs cuts a model at any value", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kTwoLayers);
+  shell.ok("onnxopt in.onnx out.onnx --keep-outputs hidden,first,hidden --passes=none --verify");
+  CHECK(ports(shell, "outputs") == "hidden: float[N, 2]; first: float[N, 2]");
+  CHECK(ports(shell, "inputs") == "x: float[N, 2]; c: bool[]");
+  CHECK(operators(shell) == R"({"Exp":1,"Neg":1})");
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --keep-outputs hiden"),
+             ContainsSubstring("'hidden'"));
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --keep-outputs inner"),
+             ContainsSubstring("only inside the If"));
+}
+
+TEST_CASE("A list flag can name a value that has a comma", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", R"(g (float[2] x) => (float[2] y) { "a,b" = Neg(x) y = Exp("a,b") })");
+  shell.ok(R"(onnxopt in.onnx out.onnx --keep-outputs 'a\,b,y')");
+  CHECK(ports(shell, "outputs") == "a,b: float[2]; y: float[2]");
+}
+
+TEST_CASE("--keep-nodes protects nodes, also in subgraphs and dead ones", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kTwoLayers);
+  shell.ok("onnxopt in.onnx out.onnx --keep-nodes inner --verify");
+  CHECK_THAT(operators(shell), ContainsSubstring("Identity"));
+  shell.ok("onnxopt in.onnx out.onnx --keep-nodes negate --keep-outputs late");
+  CHECK(operators(shell) == R"({"Neg":1})");
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --keep-nodes negat"),
+             ContainsSubstring("'negate'"));
+}
+
+TEST_CASE("--set-input and --freeze-initializers turn inputs into constants", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kTwoLayers);
+  shell.ok("onnxopt in.onnx out.onnx --set-input c=False --freeze-initializers --verify");
+  CHECK(ports(shell, "inputs") == "x: float[N, 2]");
+  CHECK(operators(shell) == R"({"Add":1,"Cos":1,"Exp":1,"Neg":1})");
+  shell.ok("onnxopt in.onnx out.onnx --set-input late=7 --freeze-initializers");
+  CHECK(jsonAt(shell.ok("onnxopt inspect out.onnx --tensor late --json"), "/statistics/min") ==
+        "7.0");
+}
+
+TEST_CASE("--set-input gives each form of value its type and shape", "[cli]") {
+  const Shell shell;
+  shell.write("v.npy", npy("|u1", "(1, 2)", "\x03\xC8"));
+  const auto command = [&](const std::string& type, const std::string& value) {
+    shell.model("in.onnx", "g (" + type + " v) => (" + type + " y) { y = Identity(v) }");
+    return "onnxopt in.onnx out.onnx --passes=none --set-input 'v=" + value + "'";
+  };
+  const auto constantFor = [&](const std::string& type, const std::string& value) {
+    const std::string json =
+        shell.ok(command(type, value) + " -q; onnxopt inspect out.onnx --tensor v --json");
+    return jsonAt(json, "/type") + " " + jsonAt(json, "/statistics/min") + " " +
+           jsonAt(json, "/statistics/max");
+  };
+  CHECK(constantFor("float", "-1e-0") == "float[] -1.0 -1.0");
+  CHECK(constantFor("float16[2,3]", "0.5") == "float16[2, 3] 0.5 0.5");
+  CHECK(constantFor("int8[N,2]", "-128, 2, 3, +127") == "int8[2, 2] -128.0 127.0");
+  CHECK(constantFor("int64[N,M]", "@v.npy") == "int64[1, 2] 3.0 200.0");
+  CHECK(ports(shell, "outputs") == "y: int64[1, 2]");
+
+  const std::string refused[][3] = {
+      {"int8", "128", "cannot hold 128"},         {"uint32", "-1", "cannot hold -1"},
+      {"float16", "1e6", "cannot hold"},          {"int64", "1.5", "'1.5' is no such value"},
+      {"bool", "yes", "'yes' is no such value"},  {"float[3]", "1,2", "2 values do not fill"},
+      {"float[N]", "1", "shape is open"},         {"float[N,M]", "1,2", "shape is open"},
+      {"int8[1,2]", "@v.npy", "cannot hold 200"}, {"uint8[2]", "@v.npy", "not of rank 2"},
+  };
+  for (const auto& [type, value, words] : refused) {
+    CHECK_THAT(shell.fails(2, command(type, value)), ContainsSubstring(words));
+  }
+}
+
+TEST_CASE("Fixing a named dimension fixes it wherever it appears", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx",
+              "g (float[batch,seq] a, float[batch,1] b) => (float[batch,seq] y) { y = Add(a, b) }");
+  shell.ok("onnxopt in.onnx out.onnx --passes=none --input-shape 'a=4x?' --verify");
+  CHECK(ports(shell, "inputs") == "a: float[4, seq]; b: float[4, 1]");
+  CHECK(ports(shell, "outputs") == "y: float[4, seq]");
+  shell.ok("onnxopt in.onnx out.onnx --set-dim batch=2,seq=3 --set-input b=1.5 --verify");
+  CHECK(ports(shell, "inputs") == "a: float[2, 3]");
+
+  const std::pair<std::string, std::string> refused[] = {
+      {"--set-dim btach=1", "'batch'"},
+      {"--input-shape c=1", "no input 'c'"},
+      {"--input-shape a=1", "not of rank 1"},
+      {"--input-shape b=1x2", "already fixed at 1"},
+      {"--input-shape a=2x3 --input-shape b=4x1", "already fixed at 2"},
+      {"--set-dim batch=1 --input-shape a=2x3", "already fixed at 1"},
+  };
+  for (const auto& [flags, words] : refused) {
+    CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx " + flags), ContainsSubstring(words));
+  }
+}
+
+TEST_CASE("A shape must still fit the input's default", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", "g (float[N] x) => (float[N] y) <float[2] x = {1, 2}> { y = Neg(x) }");
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --set-dim N=3"), ContainsSubstring("default"));
+  shell.ok("onnxopt in.onnx o.onnx --set-dim N=2");
+}
+
+}  // namespace
+}  // namespace onnxopt::testing

@@ -1,0 +1,209 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "tests/support/tool.h"
+
+namespace onnxopt::testing {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+const std::string kSmall = R"(g (float[N] x) => (float[N] y) {
+  one = Constant<value_float = 1.5>()
+  ["copy"] a = Identity(x)
+  y = Add(a, one)
+})";
+
+TEST_CASE("A real export is optimized, verified and reported", "[cli]") {
+  const Shell shell;
+  const Outcome run = shell.run(
+      "onnxopt $REPO/testdata/models/bert.onnx new/out.onnx --verify --report r.json --report "
+      "r.md");
+  REQUIRE(run.status == 0);
+  CHECK(run.err.empty());
+  CHECK_THAT(run.out, ContainsSubstring("Unsqueeze") && ContainsSubstring("Verified") &&
+                          !ContainsSubstring("\x1b"));
+  const std::string report = shell.read("r.json");
+  CHECK(std::stoi(jsonAt(report, "/nodes_after")) < std::stoi(jsonAt(report, "/nodes_before")));
+  CHECK(jsonAt(report, "/nodes_after") ==
+        jsonAt(shell.ok("onnxopt inspect new/out.onnx --json"), "/nodes"));
+  CHECK(jsonAt(report, "/bytes_after") == std::to_string(shell.read("new/out.onnx").size()));
+  CHECK(jsonAt(report, "/verification/passed") == "true");
+  CHECK_THAT(shell.read("r.md"), ContainsSubstring("| Nodes | " + jsonAt(report, "/nodes_before")));
+  CHECK(shell.ok("onnxopt --check --quiet new/out.onnx").empty());
+}
+
+TEST_CASE("Bad usage is named, and writes nothing", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kSmall);
+  const std::pair<std::string, std::string> cases[] = {
+      {"third.onnx", "batch"},
+      {"--verfy", "'--verify'"},
+      {"--passes=fold-constant", "'fold-constants'"},
+      {"--passes=default,", "empty"},
+      {"--fold-limit=8Q", "expected a size"},
+      {"--fold-limit=1 --fold-limit=2", "more than once"},
+      {"--threads=-1", "at least 0"},
+      {"--external-data=link", "auto or copy"},
+      {"--set-dim N", "NAME=VALUE"},
+      {"--set-dim N=1,N=2", "twice"},
+      {"--verify --rtol=nan", "a number"},
+      {"--rtol=0.1", "without --verify"},
+      {"--inputs a.npz", "without --verify"},
+      {"--exit-rule entropy", "--passes=default,early-exit"},
+      {"--passes=early-exit --skip-passes=early-exit --exit-rule entropy", "does nothing"},
+      {"--padding-density 1", "--passes=mark-padding,default"},
+      {"--quiet --verbose", "not both"},
+      {"--check --depfile d", "--depfile"},
+      {"--report in.onnx", "another name"},
+      {"--report new/../new/out.onnx", "another name"},
+      {"--report r --depfile r", "another name"},
+  };
+  for (const auto& [flags, words] : cases) {
+    CHECK_THAT(shell.fails(2, "onnxopt in.onnx new/out.onnx " + flags), ContainsSubstring(words));
+  }
+  CHECK_THAT(shell.fails(2, "onnxopt"), ContainsSubstring("--help"));
+  CHECK_THAT(shell.fails(2, "onnxopt inspct in.onnx"), ContainsSubstring("'inspect'"));
+  CHECK(shell.list() == "in.onnx");
+}
+
+TEST_CASE("A failed run leaves nothing new, and the older files whole", "[cli]") {
+  const Shell shell;
+  shell.modelWithData("in.onnx");
+  shell.ok("echo old >r.json; echo '<html>' >bad.onnx");
+  const std::string before = shell.list();
+  CHECK_THAT(shell.fails(1, "onnxopt bad.onnx new/out.onnx --report r.json"),
+             ContainsSubstring("bad.onnx"));
+  CHECK_THAT(shell.fails(1, "onnxopt in.onnx new/out.onnx --report r.json/r.json"),
+             ContainsSubstring("not a folder"));
+  CHECK_THAT(shell.fails(1, "onnxopt in.onnx ."), ContainsSubstring("is a folder"));
+  CHECK_THAT(shell.fails(1, "ulimit -f 8; onnxopt in.onnx new/out.onnx"),
+             ContainsSubstring("too large"));
+  CHECK(shell.list() == before);
+  CHECK(shell.read("r.json") == "old\n");
+}
+
+TEST_CASE("Missing data is one warning, unless it is needed", "[cli]") {
+  const Shell shell;
+  shell.modelWithData("in.onnx");
+  shell.ok("rm in.onnx.data");
+  CHECK_THAT(shell.fails(1, "onnxopt in.onnx out.onnx --require-data"),
+             ContainsSubstring("in.onnx.data"));
+  CHECK_THAT(shell.fails(3, "onnxopt in.onnx out.onnx --verify"),
+             ContainsSubstring("not verified"));
+  CHECK(shell.list() == "in.onnx");
+  CHECK(shell.ok(
+            "onnxopt in.onnx out.onnx -q --report r.json 2>&1 | grep -c 'warning.*in.onnx.data'") ==
+        "1\n");
+  CHECK(jsonAt(shell.read("r.json"), "/missing_data") == R"(["in.onnx.data"])");
+  CHECK(std::stoi(jsonAt(shell.read("r.json"), "/bytes_before")) > 65536);
+}
+
+TEST_CASE("The summary says where the weights are", "[cli]") {
+  const Shell shell;
+  shell.modelWithData("in.onnx");
+  CHECK_THAT(shell.ok("onnxopt in.onnx out.onnx"),
+             ContainsSubstring("shares the input's data file 'in.onnx.data'"));
+  CHECK_THAT(shell.ok("onnxopt in.onnx new/out.onnx"), ContainsSubstring("new/out.onnx.data"));
+}
+
+TEST_CASE("--dry-run and --check write no model", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kSmall);
+  CHECK_THAT(shell.ok("onnxopt in.onnx new/out.onnx --dry-run"), ContainsSubstring("would change"));
+  shell.fails(4, "onnxopt in.onnx --check");
+  shell.fails(4, "onnxopt in.onnx --check --passes=none --set-dim N=2");
+  CHECK_THAT(shell.ok("onnxopt in.onnx --check --keep-nodes copy"),
+             ContainsSubstring("would not change"));
+  CHECK(shell.list() == "in.onnx");
+}
+
+TEST_CASE("--fold-limit takes sizes", "[cli]") {
+  const Shell shell;
+  shell.model(
+      "in.onnx",
+      R"(g () => (int64[1010] y) <int64 a = {0}, int64 b = {1010}, int64 c = {1}> { y = Range(a, b, c) })");
+  const auto nodesWith = [&](const std::string& limit) {
+    return jsonAt(
+        shell.ok("onnxopt in.onnx -q --dry-run --report /dev/stdout --fold-limit " + limit),
+        "/nodes_after");
+  };
+  CHECK(nodesWith("8kB") == "1");
+  CHECK(nodesWith("8KiB") == "0");
+  CHECK(nodesWith("0.5M") == "0");
+}
+
+TEST_CASE("--opset converts, and the result is verified against the original", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", "g (float[N,3] x) => (float[N,1] y) { y = ReduceMean<axes = [1]>(x) }");
+  shell.ok("onnxopt in.onnx out.onnx --opset 18 --verify");
+  CHECK(jsonAt(shell.ok("onnxopt inspect out.onnx --json"), "/opsets/ai.onnx") == "18");
+  shell.ok("onnxopt out.onnx --opset 18 --check");
+  shell.ok("onnxopt in.onnx out.onnx --opset 18 --keep-nodes y --verify");
+}
+
+TEST_CASE("A padding flag that meets no marker is not ignored silently", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kSmall);
+  CHECK_THAT(shell.fails(0, "onnxopt in.onnx out.onnx --pad-id 0"),
+             ContainsSubstring("mark-padding"));
+}
+
+TEST_CASE("Losing standard output loses no model", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kSmall);
+  shell.ok("exec 3> >(true); wait $!; onnxopt in.onnx a.onnx --report r.json >&3");
+  CHECK_THAT(shell.fails(1, "onnxopt in.onnx b.onnx >/dev/full"),
+             ContainsSubstring("standard output"));
+  CHECK(shell.list() == "a.onnx b.onnx in.onnx r.json");
+}
+
+TEST_CASE("A configuration file gives options, and the command line overrides it", "[cli]") {
+  const Shell shell;
+  shell.model(
+      "in.onnx",
+      "g (float[N,M] x, float[2] k) => (float[N,M] y, float[2] z) { y = Neg(x) z = Neg(k) }");
+  shell.write("etc/c.toml",
+              "\xEF\xBB\xBF# From Windows\r\npasses = [\"none\"]\r\nverify = true\r\njobs = 2\r\n"
+              "report = 'r.json'\r\nset_input = { k = [1, 2.5] }\r\n[set-dim]\r\nN = 3\r\n");
+  shell.ok("onnxopt in.onnx out.onnx --config etc/c.toml");
+  CHECK(jsonAt(shell.read("etc/r.json"), "/nodes_after") == "2");
+  CHECK(jsonAt(shell.read("etc/r.json"), "/verification/passed") == "true");
+  CHECK(jsonAt(shell.ok("onnxopt inspect out.onnx --json"), "/inputs") ==
+        R"([{"has_default":false,"name":"x","type":"float[3, M]"}])");
+  shell.ok("onnxopt in.onnx out.onnx --config etc/c.toml --passes=default --verify=false");
+  CHECK(jsonAt(shell.read("etc/r.json"), "/nodes_after") == "1");
+  CHECK(jsonAt(shell.read("etc/r.json"), "/verification") == "null");
+}
+
+TEST_CASE("A bad configuration file is named with its line", "[cli]") {
+  const Shell shell;
+  const std::pair<std::string, std::string> cases[] = {
+      {"\nverfy = true", "c.toml:2: there is no option 'verfy'; did you mean 'verify'?"},
+      {"verify = 'no'", "c.toml:1: verify takes true or false"},
+      {"threads = [1, 2]", "c.toml:1: threads takes N"},
+      {"config = 'c.toml'", "command line only"},
+      {"fold-limit = 1\nfold_limit = 2", "set twice"},
+      {"\n\npasses = [", "c.toml:3:"},
+  };
+  for (const auto& [text, words] : cases) {
+    shell.write("c.toml", text);
+    CHECK_THAT(shell.fails(2, "onnxopt a.onnx b.onnx --config c.toml"), ContainsSubstring(words));
+  }
+  CHECK_THAT(shell.fails(1, "onnxopt a.onnx b.onnx --config none.toml"),
+             ContainsSubstring("none.toml"));
+}
+
+TEST_CASE("verify tells equal models from different ones", "[cli]") {
+  const Shell shell;
+  shell.modelWithData("a.onnx", 2);
+  shell.modelWithData("b.onnx", 3);
+  CHECK(jsonAt(shell.ok("onnxopt verify a.onnx a.onnx --json"), "/outputs/0/largest_error") ==
+        "0.0");
+  CHECK_THAT(shell.fails(3, "onnxopt verify a.onnx b.onnx"),
+             ContainsSubstring("b.onnx: not verified"));
+  shell.ok("onnxopt verify a.onnx b.onnx --rtol 0.6");
+}
+
+}  // namespace
+}  // namespace onnxopt::testing
