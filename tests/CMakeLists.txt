@@ -1,9 +1,10 @@
 find_package(Catch2 3 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 add_executable(onnxopt_tests ${sources})
 target_link_libraries(onnxopt_tests PRIVATE onnxopt_passes ONNX::onnx protobuf::libprotobuf
-                                            Catch2::Catch2WithMain)
+                                            nlohmann_json::nlohmann_json Catch2::Catch2WithMain)
 # Tests spend their time in the product, and compile much faster unoptimized.
 target_compile_options(onnxopt_tests PRIVATE -O0)
 if(TARGET onnxopt)

@@ -10,12 +10,19 @@
 namespace onnxopt::io {
 namespace {
 
+/// ONNX Runtime refuses an integer division by an initializer of the same graph that holds a zero,
+/// even in a branch that is never taken. It does not look at those of an enclosing graph.
+bool isIntegerDivisor(const Use& use) {
+  const Op op = use.user().opName().op;
+  return (op == Op::Div || op == Op::Mod) && use.index() == 1 && isInteger(use.value()->dtype());
+}
+
 /// The innermost graph that encloses all readers of `constant`.
 const Graph& homeOf(const Value& constant, const Model& model) {
   const Graph* home = nullptr;
   if (model.irVersion < 4) return model.graph();
   for (const Use& use : constant.uses()) {
-    const Graph& reader = use.user().graph();
+    const Graph& reader = isIntegerDivisor(use) ? model.graph() : use.user().graph();
     if (home == nullptr) home = &reader;
     while (home != nullptr && !home->encloses(reader)) home = home->parent();
     if (home == nullptr || home == &model.graph()) break;

@@ -246,6 +246,17 @@ TEST_CASE("a constant goes into the innermost graph that encloses its readers", 
   CHECK(savedAndChecked(*model).graph().initializer_size() == 3);
 }
 
+TEST_CASE("an integer divisor stays out of the branch that divides by it", "[io]") {
+  const auto model = modelOf(protoOf(R"(
+    g (bool c, int64 x) => (int64 y) <int64 zero = {0}, int64 nought = {0}> {
+      y = If <then_branch = t () => (int64 a) { a = Div(x, zero) },
+              else_branch = e () => (int64 b) { b = Div(nought, x) }> (c)
+    })"));
+  const onnx::ModelProto saved = savedAndChecked(*model);
+  REQUIRE(saved.graph().initializer_size() == 1);
+  CHECK(saved.graph().initializer(0).name() == "zero");
+}
+
 TEST_CASE("an inner name shadows an outer one, and is changed on saving", "[io]") {
   const auto model = modelOf(protoOf(R"(
     g (bool c, float x) => (float y) {
