@@ -4,9 +4,11 @@
 #include "passes/rules/clamps.h"
 #include "passes/rules/normalizations.h"
 #include "passes/rules/products.h"
+#include "passes/rules/rotary.h"
 #include "passes/rules/scaling.h"
 #include "passes/rules/sibling_products.h"
 #include "passes/rules/split_hoisting.h"
+#include "passes/rules/split_layouts.h"
 #include "passes/rules/window_padding.h"
 
 namespace onnxopt {
@@ -21,6 +23,8 @@ void addFuseRules(RuleSet& rules) {
   addScalingRules(rules);
   addSiblingProductRules(rules);
   addSplitHoistingRules(rules);
+  addSplitLayoutRules(rules);
+  addRotaryRules(rules);
 }
 
 }  // namespace onnxopt

@@ -13,6 +13,7 @@ namespace onnxopt {
 namespace {
 
 constexpr size_t kMostReaders = 64;
+constexpr int kOrderHorizon = 64;
 /// Larger products gain nothing from being merged, and joining their weights takes much memory.
 constexpr uint64_t kMostMergedBytes = uint64_t{128} << 20;
 /// The zero point of MatMulInteger's weights.
@@ -53,13 +54,22 @@ bool areSiblings(const Node& a, const Node& b) {
          dimensionOf(a.input(1), rowAxis) == dimensionOf(b.input(1), rowAxis);
 }
 
-/// The products that share the input of `product`, itself included, oldest first.
+/// The products that share the input of `product`, itself included. Those near the input are in
+/// the graph's order, which keeps Q next to K.
 Siblings siblingsOf(const Node& product) {
+  const Value* x = product.input(0);
   Siblings siblings;
-  for (const Use& use : product.input(0)->uses()) {
+  for (const Use& use : x->uses()) {
     if (use.index() == 0 && areSiblings(product, use.user())) siblings.push_back(&use.user());
   }
-  std::ranges::reverse(siblings);
+  std::ranges::sort(siblings, {}, &Node::id);
+  auto unplaced = siblings.begin();
+  Node* node = x->producer() != nullptr ? x->producer() : product.graph().firstNode();
+  for (int i = 0; i < kOrderHorizon && node != nullptr && siblings.end() - unplaced > 1; ++i) {
+    const auto found = std::find(unplaced, siblings.end(), node);
+    if (found != siblings.end()) std::rotate(unplaced++, found, found + 1);
+    node = node->next();
+  }
   return siblings;
 }
 

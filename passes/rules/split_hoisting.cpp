@@ -3,52 +3,14 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/shape/operands.h"
 #include "passes/eval/movement.h"
 #include "passes/rewriter.h"
 #include "passes/rules/affine.h"
 #include "passes/rules/patterns.h"
-#include "passes/rules/reshaping.h"
+#include "passes/rules/split_parts.h"
 
 namespace onnxopt {
 namespace {
-
-constexpr size_t kMostParts = 64;
-
-/// A Split into parts of known sizes, and the only reader of each part, or null.
-struct Parts {
-  Node& split;
-  size_t axis;
-  Ints sizes = {};
-  std::vector<Node*> readers = {};
-
-  Value* whole() const { return split.input(0); }
-  size_t axesAfter() const { return *whole()->rank() - 1 - axis; }
-  /// What the reader of part `i` combines it with.
-  Value* operand(size_t i) const { return otherOperand(*readers[i], split.output(i)); }
-};
-
-std::optional<Parts> partsOf(Node& split) {
-  if (split.outputCount() < 2 || split.outputCount() > kMostParts) return std::nullopt;
-  const auto axis = axisOf(split, 0);
-  if (!axis || isQuantized(split)) return std::nullopt;
-  Parts parts{split, *axis};
-  for (const Value* output : split.outputs()) {
-    parts.sizes.push_back(dimensionOf(output, *axis).constant().value_or(0));
-    if (parts.sizes.back() <= 0) return std::nullopt;
-    parts.readers.push_back(soleReader(output));
-  }
-  return parts;
-}
-
-/// Splits `whole` under the old Split's name.
-Node& splitAgain(const Parts& parts, Value* whole, size_t axis, const Ints& sizes,
-                 Rewriter& rewriter) {
-  Node& split = rewriter.split(whole, axis, sizes);
-  split.name = parts.split.name;
-  split.extras = parts.split.extras;
-  return split;
-}
 
 /// Makes the outputs of `split` stand for the readers' results, or for the parts without a reader.
 void replaceReaders(const Parts& parts, const Node& split, Rewriter& rewriter) {
@@ -172,171 +134,6 @@ bool hoistElementwise(Node& split, Rewriter& rewriter) {
           hoistConstantOperand(*parts, op::Mul, rewriter) || hoistDequantization(*parts, rewriter));
 }
 
-/// The sizes of the readers' results along `axis`, if they agree along all others.
-std::optional<Ints> sizesAlong(const Parts& parts, size_t axis) {
-  const Dims& first = *parts.readers[0]->output()->shape();
-  Ints sizes;
-  for (const Node* reader : parts.readers) {
-    Dims shape = *reader->output()->shape();
-    sizes.push_back(shape[axis].constant().value_or(0));
-    shape[axis] = first[axis];
-    if (sizes.back() <= 0 || !std::ranges::equal(shape, first)) return std::nullopt;
-  }
-  return sizes;
-}
-
-// Reshape(a), Reshape(b), ... of Split(x) -> Split(Reshape(x))
-//
-// The axes before the split one form rows, each of which holds the parts end to end. So they do
-// after reshaping, for an axis that as many rows precede.
-bool hoistReshapes(Node& split, Rewriter& rewriter) {
-  const auto parts = partsOf(split);
-  if (!parts) return false;
-  for (size_t i = 0; i < parts->readers.size(); ++i) {
-    const Node* reader = parts->readers[i];
-    if (reader == nullptr || !isReshaping(reader->op()) || reader->input(0) != split.output(i) ||
-        !reader->output()->rank() ||
-        reader->output()->rank() != parts->readers[0]->output()->rank()) {
-      return false;
-    }
-  }
-  const Dims& from = *parts->whole()->shape();
-  const Dim rows = product(std::span(from).first(parts->axis));
-  Dims shape = *parts->readers[0]->output()->shape();
-  Dim before = 1;
-  for (size_t axis = 0; axis < shape.size(); before = before * shape[axis++]) {
-    const auto sizes = before == rows ? sizesAlong(*parts, axis) : std::nullopt;
-    if (!sizes) continue;
-    shape[axis] = std::reduce(sizes->begin(), sizes->end());
-    const auto reshaping = planReshape(rewriter, from, shape);
-    if (!reshaping) return false;
-    Value* whole = reshaping->apply(rewriter, parts->whole());
-    replaceReaders(*parts, splitAgain(*parts, whole, axis, *sizes, rewriter), rewriter);
-    return true;
-  }
-  return false;
-}
-
-int64_t positionOf(const Ints& permutation, int64_t axis) {
-  return std::ranges::find(permutation, axis) - permutation.begin();
-}
-
-// Transpose(a), Transpose(b), ... of Split(x) -> Split(Transpose(x))
-//
-// The commonest permutation is hoisted, and a part that had another gets the difference.
-bool hoistTransposes(Node& split, Rewriter& rewriter) {
-  const auto parts = partsOf(split);
-  if (!parts || !haveLikeReaders(*parts) || !parts->readers[0]->is(op::Transpose)) return false;
-  std::vector<Ints> permutations;
-  for (const Node* reader : parts->readers) {
-    auto permutation = permutationOf(*reader);
-    if (!permutation || permutation->size() != parts->whole()->rank()) return false;
-    permutations.push_back(std::move(*permutation));
-  }
-  const auto frequency = [&](const Ints& p) { return std::ranges::count(permutations, p); };
-  const Ints common = std::ranges::max(permutations, {}, frequency);
-  if (frequency(common) < 2) return false;
-
-  Value* whole = rewriter.transpose(parts->whole(), common);
-  const Node& hoisted =
-      splitAgain(*parts, whole, positionOf(common, parts->axis), parts->sizes, rewriter);
-  for (size_t i = 0; i < permutations.size(); ++i) {
-    Value* part = hoisted.output(i);
-    if (permutations[i] != common) {
-      for (int64_t& axis : permutations[i]) axis = positionOf(common, axis);
-      part = rewriter.createLike(*parts->readers[i], {part}, {{"perm", permutations[i]}}).output();
-    }
-    rewriter.replaceNode(*parts->readers[i], {part});
-  }
-  return true;
-}
-
-/// Values that are each index of one axis of a tensor, in order and without that axis.
-struct Unbinding {
-  size_t axis;
-  Values slices;
-};
-
-std::optional<Unbinding> unbindingByGathers(const Value* x) {
-  const auto count = static_cast<int64_t>(x->useCount());
-  if (count < 2 || x->useCount() > kMostParts) return std::nullopt;
-  const Node& first = x->uses().first->user();
-  const auto axis = first.is(op::Gather) ? axisOf(first, 0) : std::nullopt;
-  if (!axis || dimensionOf(x, *axis) != Dim(count)) return std::nullopt;
-  Unbinding unbinding{*axis, Values(count)};
-  for (const Use& use : x->uses()) {
-    const Node& gather = use.user();
-    if (!gather.is(op::Gather) || use.index() != 0 || &gather.graph() != x->graph() ||
-        axisOf(gather, 0) != axis || gather.input(1)->rank() != 0U) {
-      return std::nullopt;
-    }
-    const auto index = normalizeAxis(intOf(gather.input(1)).value_or(count), count);
-    if (!index || unbinding.slices[*index] != nullptr) return std::nullopt;
-    unbinding.slices[*index] = gather.output();
-  }
-  return unbinding;
-}
-
-std::optional<Unbinding> unbindingBySqueezes(Node& split, const Value* x) {
-  const auto parts = split.input(0) == x ? partsOf(split) : std::nullopt;
-  if (!parts) return std::nullopt;
-  Dims squeezed = *x->shape();
-  squeezed.erase(squeezed.begin() + parts->axis);
-  Unbinding unbinding{parts->axis, {}};
-  for (size_t i = 0; i < parts->readers.size(); ++i) {
-    const Node* reader = parts->readers[i];
-    if (parts->sizes[i] != 1 || reader == nullptr || !isReshaping(reader->op()) ||
-        reader->input(0) != split.output(i) || !reader->output()->rank() ||
-        !std::ranges::equal(*reader->output()->shape(), squeezed)) {
-      return std::nullopt;
-    }
-    unbinding.slices.push_back(reader->output());
-  }
-  return unbinding;
-}
-
-// Gather(t, 0), Gather(t, 1), ... of t = Transpose(Reshape(x)) -> Split(Transpose(Reshape(x)))
-//
-// This is how one projection is taken apart into Q, K and V. Where the Reshape leaves the gathered
-// axis merged with the next, each index is a range of that axis.
-bool unbindBySplit(Node& node, Rewriter& rewriter) {
-  const Value* stacked = node.output();
-  Node* oldSplit = soleReader(stacked, op::Split);
-  const auto unbinding =
-      oldSplit != nullptr ? unbindingBySqueezes(*oldSplit, stacked) : unbindingByGathers(stacked);
-  if (!unbinding) return false;
-  const bool transposes = node.is(op::Transpose);
-  const Node* reshaping = transposes ? soleProducer(node.input(0)) : &node;
-  if (reshaping == nullptr || !isReshaping(reshaping->op()) ||
-      reshaping->output()->rank() != stacked->rank()) {
-    return false;
-  }
-  Dims shape = *reshaping->output()->shape();
-  Ints permutation(shape.size());
-  std::iota(permutation.begin(), permutation.end(), 0);
-  if (transposes) permutation = permutationOf(node).value_or(Ints{});
-  if (permutation.size() != shape.size()) return false;
-  const int64_t merged = permutation[unbinding->axis];
-  const int64_t size = dimensionOf(reshaping->output(), merged + 1).constant().value_or(0);
-  if (size <= 0) return false;
-  shape[merged + 1] = shape[merged] * size;
-  shape.erase(shape.begin() + merged);
-  Value* x = reshaping->input(0);
-  const auto merging = x->rank() ? planReshape(rewriter, *x->shape(), shape) : std::nullopt;
-  if (!merging) return false;
-
-  std::erase(permutation, merged);
-  for (int64_t& axis : permutation) axis -= axis > merged ? 1 : 0;
-  Value* whole = merging->apply(rewriter, x);
-  if (transposes) whole = rewriter.createLike(node, {whole}, {{"perm", permutation}}).output();
-  const Node& split =
-      rewriter.split(whole, positionOf(permutation, merged), Ints(unbinding->slices.size(), size));
-  for (size_t i = 0; i < unbinding->slices.size(); ++i) {
-    rewriter.replace(unbinding->slices[i], split.output(i));
-  }
-  return true;
-}
-
 }  // namespace
 
 void addSplitHoistingRules(RuleSet& rules) {
@@ -344,18 +141,6 @@ void addSplitHoistingRules(RuleSet& rules) {
              .summary = "Add, multiply or cast ahead of a Split instead of in each part",
              .roots = {op::Split},
              .apply = hoistElementwise});
-  rules.add({.name = "hoist-reshapes",
-             .summary = "Reshape ahead of a Split instead of in each part",
-             .roots = {op::Split},
-             .apply = hoistReshapes});
-  rules.add({.name = "hoist-transposes",
-             .summary = "Transpose ahead of a Split instead of in each part",
-             .roots = {op::Split},
-             .apply = hoistTransposes});
-  rules.add({.name = "unbind-by-split",
-             .summary = "Turn Gathers of each index of a reshaped axis into one Split",
-             .roots = {op::Transpose, op::Reshape},
-             .apply = unbindBySplit});
 }
 
 }  // namespace onnxopt

@@ -4,7 +4,7 @@
 
 namespace onnxopt {
 
-/// Rules that do once, ahead of a Split, what is done to each of its parts.
+/// Rules that compute once, ahead of a Split, what is computed for each of its parts.
 void addSplitHoistingRules(RuleSet& rules);
 
 }  // namespace onnxopt
