@@ -19,14 +19,15 @@ constexpr uint64_t kMostGrowth = 8;
 constexpr size_t kMostSessions = 256;
 constexpr int64_t kIrVersion = 10;
 
-/// All that a one-node model depends on. Its inputs have no declared shapes.
+/// All that a one-node model depends on. Its inputs declare their ranks, so that the runtime's
+/// inference refuses a wrong one; its kernels would abort.
 struct Signature {
   std::string domain;
   std::string type;
   int64_t opset;
   Attributes attributes;
-  /// Undefined for an input that is left out.
-  std::vector<DType> inputs = {};
+  /// Element types and ranks. Undefined for an input that is left out.
+  std::vector<std::pair<DType, size_t>> inputs = {};
   std::vector<bool> outputs = {};
 
   bool operator==(const Signature& other) const {
@@ -47,7 +48,8 @@ Signature signatureOf(const Call& call) {
   Signature signature{name.domain, name.type, call.node.model().opset(name.domain).value_or(0),
                       call.node.attributes()};
   for (const TensorPtr& input : call.inputs) {
-    signature.inputs.push_back(input != nullptr ? input->dtype() : DType::Undefined);
+    signature.inputs.emplace_back(input != nullptr ? input->dtype() : DType::Undefined,
+                                  input != nullptr ? input->rank() : 0);
   }
   for (const Value* output : call.node.outputs()) signature.outputs.push_back(output != nullptr);
   return signature;
@@ -65,9 +67,10 @@ std::unique_ptr<RuntimeSession> prepare(const Signature& signature) {
   graph.name = "fold";
   Values inputs(signature.inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (signature.inputs[i] == DType::Undefined) continue;
+    const auto [dtype, rank] = signature.inputs[i];
+    if (dtype == DType::Undefined) continue;
     inputs[i] = graph.addInput(inputName(i));
-    inputs[i]->type.dtype = signature.inputs[i];
+    inputs[i]->type = {.dtype = dtype, .shape = Dims(rank)};
     inputs[i]->declared = std::make_unique<Annotation>(Annotation{.type = inputs[i]->type});
   }
   Node& node = graph.addNode(model.opName(signature.domain, signature.type), inputs,

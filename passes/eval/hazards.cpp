@@ -89,7 +89,11 @@ bool hasWildOperand(const Call& call) {
     case op::Mod:
       return divisionTraps(*inputs[0], *inputs[1]);
     case op::STFT:
-      return !allWithin(inputs[1], 1, kLargestCount);
+      return !allWithin(inputs[1], 1, kLargestCount) ||
+             (call.input(2) == nullptr && call.input(3) == nullptr) ||
+             (call.input(3) != nullptr && !allWithin(inputs[3], 1, kLargestCount));
+    case op::Trilu:
+      return call.input(1) != nullptr && !allWithin(inputs[1], -kLargestCount, kLargestCount);
     case op::Col2Im:
       return !allWithin(inputs[1], 1, kLargestCount) || !allWithin(inputs[2], 1, kLargestCount);
     case op::DFT:
@@ -113,10 +117,65 @@ bool hasWildOperand(const Call& call) {
   }
 }
 
+/// Shapes that the runtime's inference lets pass, and its kernels do not survive.
+bool hasWildShape(const Call& call) {
+  const auto isNoList = [&](size_t index) {
+    return call.input(index) != nullptr && call.inputs[index]->rank() != 1;
+  };
+  if (isReduction(call.node.op())) return isNoList(1);
+  switch (call.node.op()) {
+    case op::AffineGrid:
+      return isNoList(1);
+    case op::Resize:
+    case op::Upsample:
+      return isNoList(1) || isNoList(2) || isNoList(3);
+    case op::Col2Im:
+      return isNoList(1) || call.inputs[1]->dims() != call.inputs[2]->dims();
+    case op::GRU:
+    case op::LSTM:
+    case op::RNN:
+      return std::ranges::any_of(call.inputs.first(3),
+                                 [](const TensorPtr& x) { return x->rank() != 3; });
+    case op::GatherND: {
+      const Ints& data = call.inputs[0]->dims();
+      const Ints& indices = call.inputs[1]->dims();
+      const int64_t batch = call.node.intAttribute("batch_dims", 0);
+      return batch < 0 || batch >= std::ssize(data) || batch >= std::ssize(indices) ||
+             !std::equal(data.begin(), data.begin() + batch, indices.begin());
+    }
+    default:
+      return false;
+  }
+}
+
+/// TreeEnsemble names nodes and leaves by their positions in its attributes, which nothing checks.
+bool hasWildTree(const Node& node) {
+  const auto list = [&](const std::string& name) {
+    const Ints* values = node.attribute<Ints>(name);
+    return values != nullptr ? *values : Ints();
+  };
+  const int64_t nodes = std::ssize(list("nodes_featureids"));
+  const int64_t leaves = std::ssize(list("leaf_targetids"));
+  for (const std::string side : {"nodes_true", "nodes_false"}) {
+    const Ints children = list(side + "nodeids");
+    const Ints isLeaf = list(side + "leafs");
+    if (std::ssize(children) != nodes || std::ssize(isLeaf) != nodes) return true;
+    for (int64_t i = 0; i < nodes; ++i) {
+      // A child that comes after its parent closes no cycle.
+      const bool leaf = isLeaf[i] != 0;
+      if (children[i] < (leaf ? 0 : i + 1) || children[i] >= (leaf ? leaves : nodes)) return true;
+    }
+  }
+  return !allWithin(list("tree_roots"), 0, nodes - 1) ||
+         !allWithin(list("leaf_targetids"), 0, node.intAttribute("n_targets", 1) - 1);
+}
+
 }  // namespace
 
 bool isHazardous(const Call& call) {
-  return hasWildOperand(call) || std::ranges::any_of(call.node.attributes(), isWildCount) ||
+  if (call.node.opName().type == "TreeEnsemble" && hasWildTree(call.node)) return true;
+  return hasWildShape(call) || hasWildOperand(call) ||
+         std::ranges::any_of(call.node.attributes(), isWildCount) ||
          (std::ranges::any_of(call.inputs, isEmpty) && !handlesEmptyOperands(call));
 }
 

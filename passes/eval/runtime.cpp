@@ -17,8 +17,30 @@ namespace {
 constexpr const char* kLibrary = "libonnxruntime.so.1";
 constexpr std::align_val_t kAlignment{64};
 
+/// The folders that the loader searches on behalf of the executable.
+std::vector<std::filesystem::path> searchPath() {
+  void* program = ::dlopen(nullptr, RTLD_LAZY);
+  Dl_serinfo size{};
+  if (::dlinfo(program, RTLD_DI_SERINFOSIZE, &size) != 0) return {};
+  std::vector<Dl_serinfo> buffer((size.dls_size / sizeof(Dl_serinfo)) + 1, size);
+  if (::dlinfo(program, RTLD_DI_SERINFO, buffer.data()) != 0) return {};
+  std::vector<std::filesystem::path> folders;
+  for (const Dl_serpath& entry : std::span(&buffer[0].dls_serpath[0], size.dls_cnt)) {
+    folders.emplace_back(entry.dls_name);
+  }
+  return folders;
+}
+
+void* openLibrary() {
+  // A sanitizer calls dlopen from its own library, to which our run path does not apply.
+  for (const std::filesystem::path& folder : searchPath()) {
+    if (void* library = ::dlopen((folder / kLibrary).c_str(), RTLD_NOW)) return library;
+  }
+  return ::dlopen(kLibrary, RTLD_NOW);
+}
+
 const OrtApi& loadApi() {
-  void* library = ::dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
+  void* library = openLibrary();
   void* entry = library != nullptr ? ::dlsym(library, "OrtGetApiBase") : nullptr;
   if (entry == nullptr) {
     throw Error(fmt::format("cannot load ONNX Runtime: {}", printable(::dlerror())));

@@ -235,9 +235,13 @@ class Verification {
     output.largestError = std::max(output.largestError, difference.largestError);
     if (difference.mismatch.empty()) return;
     if (output.mismatch.empty()) output.mismatch = difference.mismatch;
-    if (verdict_.failure.empty()) {
-      verdict_.failure = fmt::format("output {} differs: {}", quote(name), difference.mismatch);
-    }
+    if (!verdict_.failure.empty()) return;
+    verdict_.failure = fmt::format("output {} differs: {}", quote(name), difference.mismatch);
+    // A pass that changes results may have said why this output differs.
+    const auto reason = std::find_if(
+        verdict_.notes.rbegin(), verdict_.notes.rend(),
+        [&](const std::string& note) { return note.find(quote(name)) != std::string::npos; });
+    if (reason != verdict_.notes.rend()) verdict_.failure += "; " + *reason;
   }
 
   void compare(const NamedTensors& expected, const NamedTensors& actual) {

@@ -92,7 +92,9 @@ TEST_CASE("what would fail, crash or exhaust memory is declined", "[eval]") {
                "y = Conv<group = 0>(image, image)", "y = SpaceToDepth<blocksize = 0>(image)",
                "y = GlobalAveragePool(blank)", "y = MaxUnpool<kernel_shape = [2, 2]>(image, wild)",
                R"(y = STFT(signal, nought, "", two))", "y = ConstantOfShape(huge)",
-               "y = Tile(m, huge)", "y = Pad(v, least)", "y = SequenceConstruct(v)");
+               "y = Tile(m, huge)", "y = Pad(v, least)", "y = SequenceConstruct(v)",
+               "y = MaxPool<kernel_shape = [2, 2]>(signal)", "y = Trilu(m, least)",
+               "y = ReduceMin(blank, two)", "y = RNN<hidden_size = 1>(f, signal, signal)");
   CAPTURE(text);
   CHECK_FALSE(evaluateOnlyNode(*modelOfNode(text)));
 }
