@@ -5,6 +5,7 @@
 #include "ir/error.h"
 #include "ir/shape/flops.h"
 #include "ir/shape/inference.h"
+#include "ir/structure.h"
 #include "ir/suggest.h"
 #include "passes/early_exit/ramps.h"
 #include "passes/padding/marker.h"
@@ -52,6 +53,8 @@ ModelDescription describeModel(Model& model) {
   }
 
   if (!model.functions.empty()) runPasses(model, {.passes = {"inline-functions"}});
+  // Shapes follow only from constants, and exporters write most of those as nodes.
+  liftConstantNodes(model.graph());
   inferTypes(model);
   description.flops = estimateFlops(model.graph());
   description.exitRamps = likelyExitRamps(model);

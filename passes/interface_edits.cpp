@@ -213,6 +213,7 @@ class Editor {
     // Inference may learn from any node that is present, so the dropped ones must go first.
     eraseDeadCode(model_);
     eraseUnreadDefaults();
+    liftConstantNodes(graph_);
     inferTypes(model_);
     refineDeclaredOutputs(model_);
   }

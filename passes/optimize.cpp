@@ -8,6 +8,7 @@
 #include "ir/io/load.h"
 #include "ir/io/opset.h"
 #include "ir/shape/inference.h"
+#include "ir/structure.h"
 #include "passes/eval/target.h"
 #include "passes/pass_manager.h"
 #include "passes/stopwatch.h"
@@ -32,6 +33,7 @@ void noteMissingData(const Model& model, bool required, Report& report) {
 /// Returns the model as it was, or null if it has that opset already.
 std::unique_ptr<Model> changeOpset(std::unique_ptr<Model>& model, int64_t opset, Report& report) {
   if (model->opset() == opset) return nullptr;
+  liftConstantNodes(model->graph());
   inferTypes(*model);
   std::unique_ptr<Model> original = std::exchange(model, convertOpset(*model, opset));
   model->spillFolder = original->spillFolder;

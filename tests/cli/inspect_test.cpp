@@ -39,6 +39,24 @@ TEST_CASE("inspect gives parameters and FLOPs, and points at exit ramps", "[cli]
   CHECK_THAT(shell.ok("onnxopt inspect m.onnx"), ContainsSubstring("--exit-ramps='early,late'"));
 }
 
+TEST_CASE("inspect sees the same arithmetic in a real export as in its result", "[cli]") {
+  const Shell shell;
+  shell.ok("cp $REPO/testdata/models/bert.onnx in.onnx; onnxopt in.onnx out.onnx");
+  const std::string json = shell.ok("onnxopt diff in.onnx out.onnx --json");
+  const double ratio = std::stod(jsonAt(json, "/a/flops")) / std::stod(jsonAt(json, "/b/flops"));
+  CHECK(ratio > 0.98);
+  CHECK(ratio < 1.02);
+}
+
+TEST_CASE("inspect points at a padding marker, which verify passes over", "[cli]") {
+  const Shell shell;
+  shell.ok("cp $REPO/testdata/models/bert.onnx in.onnx");
+  shell.ok("onnxopt in.onnx marked.onnx --passes=mark-padding --pad-id 0 --padding-density 1");
+  CHECK_THAT(shell.ok("onnxopt inspect in.onnx"), !ContainsSubstring("Padding marker"));
+  CHECK_THAT(shell.ok("onnxopt inspect marked.onnx"), ContainsSubstring("Padding marker"));
+  shell.ok("onnxopt verify in.onnx marked.onnx");
+}
+
 TEST_CASE("inspect works with and without the data", "[cli]") {
   const Shell shell;
   shell.modelWithData("m.onnx", 5);

@@ -142,6 +142,35 @@ TEST_CASE("--opset converts, and the result is verified against the original", "
   shell.ok("onnxopt in.onnx out.onnx --opset 18 --keep-nodes y --verify");
 }
 
+TEST_CASE("--target packs weights, and says when there were none", "[cli]") {
+  const Shell shell;
+  shell.ok(
+      "onnxopt $REPO/testdata/models/bert.onnx out.onnx --target onnxruntime-cpu --report r.json");
+  CHECK(std::stoi(jsonAt(shell.read("r.json"), "/bytes_packed_for_target")) > 0);
+  shell.model("in.onnx", kSmall);
+  CHECK_THAT(shell.fails(0, "onnxopt in.onnx out.onnx --target onnxruntime-cpu"),
+             ContainsSubstring("did nothing"));
+}
+
+TEST_CASE("The summary points out weights that are also inputs", "[cli]") {
+  const Shell shell;
+  std::string zeros = "0";
+  for (int i = 1; i < 300; ++i) zeros += ",0";
+  shell.model("in.onnx",
+              "g (float[300] w) => (float[300] y) <float[300] w = {" + zeros + "}> { y = Neg(w) }");
+  CHECK_THAT(shell.ok("onnxopt in.onnx out.onnx"), ContainsSubstring("--freeze-initializers"));
+  CHECK_THAT(shell.ok("onnxopt in.onnx out.onnx --freeze-initializers"),
+             !ContainsSubstring("--freeze-initializers"));
+}
+
+TEST_CASE("Colour needs a terminal, and yields to NO_COLOR", "[cli]") {
+  const Shell shell;
+  const std::string onTerminal = "python3 -c 'import pty; pty.spawn([\"onnxopt\", \"--help\"])'";
+  CHECK_THAT(shell.ok("TERM=xterm NO_COLOR= " + onTerminal), ContainsSubstring("\x1b[1mUsage"));
+  CHECK_THAT(shell.ok("TERM=xterm NO_COLOR=1 " + onTerminal),
+             ContainsSubstring("Usage") && !ContainsSubstring("\x1b"));
+}
+
 TEST_CASE("A padding flag that meets no marker is not ignored silently", "[cli]") {
   const Shell shell;
   shell.model("in.onnx", kSmall);

@@ -32,7 +32,7 @@ std::string textLine(const Row& row, const std::string& alignment,
 
 std::string textOf(const Table& table) {
   // One very long name should not push every other row off the screen.
-  constexpr size_t kWidest = 60;
+  constexpr size_t kWidest = 100;
   std::vector<size_t> widths(table.header.size());
   const auto widen = [&](const Row& row) {
     for (size_t i = 0; i < row.size(); ++i) {

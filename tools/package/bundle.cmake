@@ -1,6 +1,6 @@
 # Runs at install time. Copies the shared libraries that the executable needs, apart from the C
 # library's, to lib/onnxopt, and points the installed executable there and nowhere else.
-cmake_policy(VERSION 3.25)
+cmake_policy(VERSION 3.25...4.3)
 
 find_program(PATCHELF patchelf REQUIRED)
 set(root $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX})
