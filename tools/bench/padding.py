@@ -1,7 +1,7 @@
 """Measures padding elimination on a sentence encoder, with real sentences of mixed length.
 
-It needs numpy, onnxruntime and tokenizers. The model takes input_ids, attention_mask and perhaps
-token_type_ids, and gives a vector for each token first; those are mean-pooled and normalized.
+It needs numpy, onnxruntime and tokenizers 0.x. The model takes input_ids, attention_mask and
+perhaps token_type_ids. Its first output, a vector per token, is mean-pooled and normalized.
 """
 
 import argparse
