@@ -8,6 +8,7 @@
 #include "ir/shape/contents.h"
 #include "ir/shape/operands.h"
 #include "ir/structure.h"
+#include "passes/padding/attention_masks.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/real_tokens.h"
 #include "passes/padding/token_index.h"
@@ -60,6 +61,8 @@ class Packer {
       packed_[result] = twin.output(i);
     }
   }
+
+  void relaxAttention() { unmaskPaddedQueries(builder_, index_, layouts_); }
 
   void zeroPaddingIn(const TokenOutput& output) {
     builder_.setInsertionPoint(graph_);
@@ -180,13 +183,8 @@ std::vector<TokenOutput> findTokenOutputs(const Graph& graph, const TokenLayouts
   std::vector<TokenOutput> outputs;
   for (size_t i = 0; i < graph.outputCount(); ++i) {
     const Value* value = graph.output(i);
-    const TokenLayout* layout = layouts.layoutOf(value);
-    if (layout == nullptr) continue;
-    const Dims& shape = *value->shape();
-    const bool hasOwnAxes = shape[layout->position.axis] == layouts.sequence() &&
-                            (!layout->batch || shape[layout->batch->axis] == layouts.batch());
-    if ((hasOwnAxes && isNumeric(value->dtype())) || layouts.rowsOf(value)) {
-      outputs.push_back({i, graph.outputInfo(i).name, *layout});
+    if (layouts.rowsOf(value) || (layouts.hasOwnAxes(value) && isNumeric(value->dtype()))) {
+      outputs.push_back({i, graph.outputInfo(i).name, *layouts.layoutOf(value)});
     }
   }
   return outputs;
@@ -197,6 +195,7 @@ void packTokens(std::span<const PackedNode> plan, std::span<const TokenOutput> o
   Graph& graph = plan.front().node->graph();
   Packer packer(*plan.front().node, layouts, source);
   for (const PackedNode& packed : plan) packer.add(packed);
+  packer.relaxAttention();
   for (const TokenOutput& output : outputs) packer.zeroPaddingIn(output);
   for (auto packed = plan.rbegin(); packed != plan.rend(); ++packed) packer.retire(*packed);
   sortTopologically(graph);

@@ -59,6 +59,12 @@ std::optional<TokenRows> TokenLayouts::rowsOf(const Value* value) const {
   return fits ? std::optional(TokenRows{leading, layout->isSequenceMajor()}) : std::nullopt;
 }
 
+bool TokenLayouts::hasOwnAxes(const Value* value) const {
+  const TokenLayout* layout = layoutOf(value);
+  return layout != nullptr && (*value->shape())[layout->position.axis] == sequence_ &&
+         (!layout->batch || (*value->shape())[layout->batch->axis] == batch_);
+}
+
 void TokenLayouts::follow(const Node& node) {
   if (node.output() == nullptr) return;
   if (isReshaping(node)) {

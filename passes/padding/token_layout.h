@@ -54,6 +54,8 @@ class TokenLayouts {
   /// Null for a value that is not known to have a part for each token.
   const TokenLayout* layoutOf(const Value* value) const;
   std::optional<TokenRows> rowsOf(const Value* value) const;
+  /// Whether it has a layout whose axes count the batch or the positions, and nothing besides.
+  bool hasOwnAxes(const Value* value) const;
 
  private:
   void follow(const Node& node);

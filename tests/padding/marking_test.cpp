@@ -219,7 +219,8 @@ TEST_CASE("Verification fails where padding leaks", "[padding]") {
       used = Slice(places, axis0, length, axis0)
       e = Gather(table, ids)
       h = Add(e, used))";
-  const Encoder unmaskedAttention{.body = attentionLayer("zero"), .embedding = places};
+  const Encoder unmaskedAttention{.body = attentionLayer("masked = Identity(scores)"),
+                                  .embedding = places};
   const Encoder unmaskedPooling{.body = attentionLayer() + "sum = ReduceSum(y, axis1)",
                                 .outputs = "float[B, 1, 4] sum",
                                 .embedding = places};

@@ -76,6 +76,28 @@ TEST_CASE("Only attention sees padding", "[padding]") {
   }
 }
 
+TEST_CASE("Padded queries lose their mask, and real ones keep it", "[padding]") {
+  for (const std::string masking :
+       {"penalty = Where(visible, zero, low)  masked = Add(penalty, scores)",
+        "masked = Where(visible, scores, low)",
+        "hidden = Not(visible)  masked = Where(hidden, low, scores)"}) {
+    CAPTURE(masking);
+    const Encoder encoder{.body = attentionLayer(masking)};
+    requirePacking(encoder, {"combine"});
+
+    const auto model = encoder.parse();
+    runPasses(*model, markingOptions({"eliminate-padding"}));
+    for (const Node& node : model->graph().nodes()) {
+      if (node.is(op::Softmax))
+        model->graph().addOutput(node.input(0), {"masked", {.type = {DType::Float}}});
+    }
+    const auto scores =
+        *Session(*model).run(feedFor(*model, {{5, 0, 0}})).at("masked")->toDoubles();
+    // Two heads, one real query and two padded keys.
+    CHECK(std::ranges::count_if(scores, [](double score) { return score < -1e8; }) == 4);
+  }
+}
+
 TEST_CASE("Normalizations, activations and position embeddings stay packed", "[padding]") {
   requirePacking({.body = R"(
       length = Shape<start = 1, end = 2>(h)
@@ -170,6 +192,8 @@ TEST_CASE("The mask may name its dimensions differently", "[padding]") {
 }
 
 TEST_CASE("Outputs of every type and layout are zero at padding", "[padding]") {
+  requirePacking({.body = "a = Cast<to = 10>(h)  y = Abs(a)", .outputs = "float16[B, S, 4] y"},
+                 {"words"});
   requirePacking({.body = "a = MatMul(h, w)  y = Greater(a, zero)", .outputs = "bool[B, S, 4] y"},
                  {"words"});
   requirePacking({.body = "a = MatMul(h, w)  y = ArgMax<axis = 2, keepdims = 0>(a)",
@@ -194,8 +218,10 @@ TEST_CASE("Reading a shape unpacks nothing", "[padding]") {
 }
 
 TEST_CASE("Pooling over nothing but padding is finite", "[padding]") {
-  for (const std::string fill : {"low", "infinite"}) {
-    const Encoder encoder{.body = attentionLayer(fill) + "pooled = Gather<axis = 1>(y, first)",
+  for (const std::string masking :
+       {"masked = Where(visible, scores, low)", "masked = Where(visible, scores, infinite)",
+        "penalty = Where(visible, zero, infinite)  masked = Sum(scores, penalty, zero)"}) {
+    const Encoder encoder{.body = attentionLayer(masking) + "pooled = Gather<axis = 1>(y, first)",
                           .outputs = "float[B, S, 4] y, float[B, 4] pooled"};
     requirePacking(encoder, {"combine"}, {}, {kRightPadded, kDense});
     const auto model = encoder.parse();
@@ -203,7 +229,7 @@ TEST_CASE("Pooling over nothing but padding is finite", "[padding]") {
     Session session(*model);
     for (const Batch& batch : {kWithEmptyRow, kEmpty, kScattered}) {
       for (const auto& [name, tensor] : session.run(feedFor(*model, batch))) {
-        CAPTURE(fill, name, batch);
+        CAPTURE(masking, name, batch);
         CHECK(std::ranges::all_of(*tensor->toDoubles(), [](double x) { return std::isfinite(x); }));
       }
     }

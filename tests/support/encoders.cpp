@@ -53,7 +53,7 @@ std::unique_ptr<Model> Encoder::parse() const {
                         body + "\n}");
 }
 
-std::string attentionLayer(const std::string& fill) {
+std::string attentionLayer(const std::string& masking) {
   return R"(
     [project] p = MatMul(h, w)
     q = Add(p, bias)
@@ -63,9 +63,8 @@ std::string attentionLayer(const std::string& fill) {
     [score] scores = MatMul(rows, columns)
     real = Cast<to = 9>(mask)
     visible = Reshape(real, keys)
-    penalty = Where(visible, zero, )" +
-         fill + R"()
-    masked = Add(scores, penalty)
+    )" + masking +
+         R"(
     weights = Softmax<axis = 3>(masked)
     mixed = MatMul(weights, rows)
     back = Transpose<perm = [0, 2, 1, 3]>(mixed)

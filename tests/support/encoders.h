@@ -27,8 +27,11 @@ struct Encoder {
   std::unique_ptr<Model> parse() const;
 };
 
-/// Masked attention with two heads and a residual, from `h` to `y`. Padded scores get `fill`.
-std::string attentionLayer(const std::string& fill = "low");
+/// Masked attention with two heads and a residual, from `h` to `y`. `masking` makes `masked` of
+/// `scores` and of `visible`, which is true at real keys.
+std::string attentionLayer(
+    const std::string& masking =
+        "penalty = Where(visible, zero, low)  masked = Add(scores, penalty)");
 
 /// Marks without measuring, and then runs `passes`.
 PassOptions markingOptions(std::vector<std::string> passes = {"default"});
