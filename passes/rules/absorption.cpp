@@ -147,7 +147,7 @@ std::optional<std::vector<TensorPtr>> newConstantsOf(const Plan& plan) {
       const Value* old = passage.node->input(map.index);
       const TensorPtr tensor =
           old != nullptr ? old->constant()
-                         : Tensor::scalar(passage.node->input(1)->dtype(), 0)->reshaped({1});
+                         : Tensor::scalar(passage.node->output()->dtype(), 0)->reshaped({1});
       constants.push_back(mapped(*tensor, map.affine));
       if (constants.back() == nullptr) return std::nullopt;
     }

@@ -254,17 +254,6 @@ bool fuseLeakyRelu(Node& root, Rewriter& rewriter) {
   return true;
 }
 
-// Log(Softmax(x)) -> LogSoftmax(x)
-//
-// Where Softmax underflows, the first gives -inf and the second a finite number.
-bool fuseLogSoftmax(Node& log, Rewriter& rewriter) {
-  const Node* softmax = soleProducer(log.input(0), op::Softmax);
-  if (softmax == nullptr) return false;
-  rewriter.replaceNode(
-      log, {rewriter.create(op::LogSoftmax, {softmax->input(0)}, softmax->attributes())});
-  return true;
-}
-
 }  // namespace
 
 void addActivationRules(RuleSet& rules) {
@@ -295,16 +284,12 @@ void addActivationRules(RuleSet& rules) {
              .summary = "Recognize Swish",
              .roots = {op::Mul},
              .apply = fuseSwish,
+             .byDefault = false,
              .minOpset = firstOpset(op::Swish)});
   rules.add({.name = "fuse-leaky-relu",
              .summary = "Recognize LeakyRelu",
              .roots = {op::Max, op::Where},
              .apply = fuseLeakyRelu});
-  rules.add({.name = "fuse-log-softmax",
-             .summary = "Turn Log of Softmax into LogSoftmax, which does not underflow to -inf",
-             .roots = {op::Log},
-             .apply = fuseLogSoftmax,
-             .byDefault = false});
 }
 
 }  // namespace onnxopt

@@ -102,12 +102,12 @@ class ElementMap {
 
   void apply(double& element) {
     const double scale = affine_.scale.empty() ? 1 : affine_.scale[channel_];
-    const double result = (element * scale) + (affine_.shift.empty() ? 0 : affine_.shift[channel_]);
+    double result = (element * scale) + (affine_.shift.empty() ? 0 : affine_.shift[channel_]);
     if (std::isfinite(element)) {
       inRange_ &= std::abs(element) <= range_.largest && std::abs(result) <= range_.largest;
-      // An infinite input times a weight that has become zero would be NaN.
       if (affine_.shift.empty() && element != 0) {
-        inRange_ &= std::abs(result) >= range_.smallest;
+        // Rounds away from zero, as an infinite input times a weight of zero would be NaN.
+        result = std::copysign(std::max(std::abs(result), range_.smallest), result);
         if (std::abs(scale) < 1) peaks_[channel_] = std::max(peaks_[channel_], std::abs(result));
       }
     }

@@ -42,8 +42,8 @@ std::optional<AffineOperation> affineOperationOf(const Node& node);
 bool isInferenceBatchNorm(const Node& node);
 
 /// `affine` applied to a floating-point tensor, in double precision. A tensor of one element grows
-/// to one for each channel. Null if data is missing, or if the result would overflow, turn an
-/// element into zero, or leave a channel with only subnormal numbers.
+/// to one for each channel. Null if data is missing, or if the result would overflow or leave a
+/// channel with only subnormal numbers. A factor turns no element into zero.
 TensorPtr mapped(const Tensor& tensor, const Affine& affine);
 
 /// `numbers` as a tensor that broadcasts along the axis that `axesAfter` axes follow.

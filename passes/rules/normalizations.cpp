@@ -200,7 +200,8 @@ void addNormalizationRules(RuleSet& rules) {
   rules.add({.name = "fuse-sum-of-powers",
              .summary = "Recognize ReduceSumSquare and ReduceL1",
              .roots = {op::ReduceSum},
-             .apply = fuseSumOfPowers});
+             .apply = fuseSumOfPowers,
+             .byDefault = false});
   rules.add({.name = "fuse-euclidean-norm",
              .summary = "Recognize ReduceL2",
              .roots = {op::Sqrt, op::Pow},

@@ -182,7 +182,8 @@ void addRotaryRules(RuleSet& rules) {
              .summary = "Rotate queries and keys together",
              .roots = {op::Split},
              .apply = mergeRotary,
-             .late = true});
+             .late = true,
+             .byDefault = false});
 }
 
 }  // namespace onnxopt

@@ -139,6 +139,7 @@ bool foldIntoLayer(Node& layer, const Node& source, Rewriter& rewriter) {
     return false;
   }
   if (!affine.shift.empty() && !takesInputShift(layer, affine)) return false;
+  if (!affine.isExact() && reachesStep(layer.output())) return false;
   if (readsMissingData(layer)) {
     rewriter.noteSkipped(source, kSkippedForMissingData);
     return false;

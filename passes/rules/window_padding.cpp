@@ -70,14 +70,17 @@ bool allEqual(const Ints* values, int64_t expected) {
 }
 
 /// Whether a pool with `pads` sees the same windows, each with an element of the input in it.
-bool poolTakes(const Node& pool, const Ints& pads) {
+bool poolTakes(const Node& pool, const Value* x, const Ints& pads) {
   const Ints* kernel = pool.attribute<Ints>("kernel_shape");
   if (kernel == nullptr || 2 * kernel->size() != pads.size() || pool.outputCount() != 1 ||
       pool.intAttribute("ceil_mode", 0) != 0 || !allEqual(pool.attribute<Ints>("dilations"), 1)) {
     return false;
   }
   for (size_t i = 0; i < pads.size(); ++i) {
-    if (pads[i] >= (*kernel)[i % kernel->size()]) return false;
+    const size_t axis = i % kernel->size();
+    if (pads[i] >= (*kernel)[axis]) return false;
+    // ONNX Runtime refuses to pool an empty axis, which the Pad may have filled.
+    if (pads[i] > 0 && !dimensionOf(x, 2 + axis).isPositive()) return false;
   }
   // The zeros of a Pad count in an average, so the pool's own must count too.
   return pool.is(op::MaxPool) || pool.intAttribute("count_include_pad", 0) != 0 ||
@@ -92,7 +95,7 @@ bool fusePadIntoWindow(Node& window, Rewriter& rewriter) {
   if (!padding || fillOf(window) != padding->fill) return false;
   auto pads = combinedPads(window, *padding);
   const bool isPool = window.is(op::MaxPool) || window.is(op::AveragePool);
-  if (!pads || (isPool && !poolTakes(window, *pads))) return false;
+  if (!pads || (isPool && !poolTakes(window, padding->x, *pads))) return false;
   rewriter.setInput(window, 0, padding->x);
   rewriter.removeAttribute(window, "auto_pad");
   rewriter.setAttribute(window, "pads", std::move(*pads));
