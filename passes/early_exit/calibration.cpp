@@ -134,6 +134,7 @@ std::vector<double> chooseThresholds(PassContext& context, const Ramps& ramps) {
   const std::vector<double> costs = costsOf(context.model.graph(), ramps);
   if (options.agreement) {
     thresholds = mirrorAll(*options.rule, searchBars(scores, costs, *options.agreement));
+    thresholds.back() = 0;
     context.report.notes.push_back(
         fmt::format("early-exit: chose --exit-threshold={}",
                     fmt::join(std::vector<float>(thresholds.begin(), thresholds.end()), ",")));

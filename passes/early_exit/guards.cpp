@@ -28,7 +28,7 @@ class GuardAssigner {
       for (size_t i = 0; i < flow_.reads(step).size(); ++i) visitRead(step, i);
     }
     for (Step step = 0; step < flow_.size(); ++step) {
-      if (isFreeShapeWork(step)) guards_.of[step] = kNever;
+      if (isFree(step)) guards_.of[step] = kNever;
     }
     return std::move(guards_);
   }
@@ -76,14 +76,16 @@ class GuardAssigner {
     }
   }
 
-  /// Shape arithmetic costs nothing, and passing it out of a branch would hide it from inference.
-  bool isFreeShapeWork(Step step) const {
+  /// Shape arithmetic and picking a threshold cost less than passing them out of a branch, which
+  /// would also hide them from inference.
+  bool isFree(Step step) const {
     const auto isAlwaysThere = [&](const Value* value) {
       const std::optional<Step> producer = flow_.producerOf(value);
       return !producer || guards_.of[*producer] == kNever;
     };
     const Value* output = flow_.node(step).output();
-    return output != nullptr && output->contents != nullptr &&
+    if (output == nullptr || output->shape() == nullptr || flow_.flops(step) > 1) return false;
+    return (output->contents != nullptr || product(*output->shape()) == 1) &&
            std::ranges::all_of(flow_.reads(step), isAlwaysThere);
   }
 

@@ -33,13 +33,20 @@ bool isSameView(const Node* a, const Node* b) {
 class Unnester {
  public:
   Unnester(Graph& graph, double leastFlops)
-      : flow_(graph), choices_(flow_), savings_(flow_, choices_, leastFlops), builder_(graph) {}
+      : flow_(graph),
+        choices_(flow_),
+        savings_(flow_, choices_, leastFlops),
+        builder_(graph),
+        visited_(flow_.size()) {}
 
   size_t run() {
     size_t count = 0;
     for (Step step = flow_.size(); step-- > 0;) {
-      const std::vector<Link> chain = chainFrom(step);
-      if (chain.size() < 2) continue;
+      const std::vector<Link> chain = takeChainFrom(step);
+      const auto savesWork = [&](const Link& link) {
+        return savings_.tested(link.skipsRest) == link.skipsRest;
+      };
+      if (chain.size() < 2 || std::ranges::none_of(chain, savesWork)) continue;
       rewrite(chain);
       ++count;
     }
@@ -47,27 +54,29 @@ class Unnester {
   }
 
  private:
-  std::optional<Link> linkAt(std::optional<Step> step) const {
-    if (!step || choices_.at(*step).empty()) return std::nullopt;
-    Node& node = flow_.node(*step);
-    if (node.isErased() || !node.is(op::Where)) return std::nullopt;
-    const Choice& richer = *std::ranges::max_element(
-        choices_.at(*step), {},
-        [&](const Choice& choice) { return savings_.of(choice.condition); });
-    return Link{&node, richer.ignored, richer.condition};
+  bool isSelect(Step step) const {
+    return !visited_[step] && flow_.node(step).is(op::Where) && !choices_.at(step).empty();
   }
 
-  std::vector<Link> chainFrom(Step step) const {
-    std::optional<Link> link = linkAt(step);
-    if (!link || savings_.tested(link->skipsRest) != link->skipsRest) return {};
+  /// The select that `choice` alone ignores, unless their conditions are one running flag already.
+  std::optional<Step> nestedIn(Step step, const Choice& choice) const {
+    const Value* rest = flow_.node(step).input(choice.ignored);
+    const std::optional<Step> inner = flow_.producerOf(rest);
+    if (!inner || !rest->hasOneUse() || !isSelect(*inner)) return std::nullopt;
+    const ConditionId other = choices_.at(*inner).front().condition;
+    return choices_.lineageOf(other) != choices_.lineageOf(choice.condition) ? inner : std::nullopt;
+  }
+
+  std::vector<Link> takeChainFrom(Step head) {
     std::vector<Link> chain;
-    while (link) {
-      chain.push_back(*link);
-      const Value* rest = link->where->input(link->rest);
-      const Value* lineage = choices_.lineageOf(link->skipsRest);
-      link = rest->hasOneUse() ? linkAt(flow_.producerOf(rest)) : std::nullopt;
-      // These two conditions are steps of one running flag already.
-      if (link && choices_.lineageOf(link->skipsRest) == lineage) break;
+    for (std::optional<Step> step = head; step && isSelect(*step);) {
+      visited_[*step] = true;
+      const Choice& onward =
+          *std::ranges::max_element(choices_.at(*step), {}, [&](const Choice& choice) {
+            return std::pair(nestedIn(*step, choice).has_value(), savings_.of(choice.condition));
+          });
+      chain.push_back({&flow_.node(*step), onward.ignored, onward.condition});
+      step = nestedIn(*step, onward);
     }
     return chain;
   }
@@ -113,6 +122,7 @@ class Unnester {
   Choices choices_;
   Savings savings_;
   Builder builder_;
+  std::vector<bool> visited_;
   absl::flat_hash_map<std::tuple<Op, const Value*, const Value*>, Value*> built_;
 };
 

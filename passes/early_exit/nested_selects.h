@@ -6,7 +6,7 @@
 
 namespace onnxopt::early_exit {
 
-/// Rewrites nested selects whose first condition saves `leastFlops` to use a running flag:
+/// Rewrites nested selects in which some condition saves `leastFlops` to use a running flag:
 ///
 ///     Where(s1, a, Where(s2, b, c)) -> Where(Or(s1, s2), Where(s1, a, b), c)
 ///

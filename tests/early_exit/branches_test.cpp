@@ -148,6 +148,30 @@ TEST_CASE("more ramps than protobuf can nest give a flat chain", "[exit]") {
   CHECK(model.compare(leavingAt({7, 20, 2}, 40)) == 19);
 }
 
+TEST_CASE("a long nest is found although only its layers are costly", "[exit]") {
+  const Conversion model(
+      network("(" + repeat("float[128,128] w_layer#,", 1, 12) +
+              "float[N,128] h0, float[N,1] t) => (float[N,128] y) {" +
+              repeat(kLayer + "top# = ReduceMax<axes = [1]>(h#)  s# = Greater(top#, t)", 1, 12) +
+              repeat("r# = Where(s#, h#, r$)", 1, 11) + "r12 = Identity(h12)  y = Identity(r1) }"));
+  CHECK(model.branches() == 11);
+  CHECK(model.compare({{"h0", noise({1, 128}, 1)}, {"t", floats({0})->reshaped({1, 1})}}) == 0);
+}
+
+TEST_CASE("a gated layer gets one branch, and its ramp's verdict none", "[exit]") {
+  const Conversion model(
+      network("(" + repeat("float[64,64] w_layer#, float[64,3] w_ramp#,", 1, 4) +
+              "float[N,64] h0, float[4] t) => (float[N,3] l1" + repeat(", float[N,3] l#", 2, 4) +
+              ") <bool d0 = {0}> {" +
+              repeat("i# = Constant<value_int = @>()  t# = Gather(t, i#)  m# = MatMul(h@, w_layer#)"
+                     "n# = Not(d@)  g# = Cast<to = 1>(n#)  h# = Mul(g#, m#)" +
+                         kRamp + kVerdict + "d# = Or(d@, s#)",
+                     1, 4) +
+              "}"));
+  CHECK(model.branches() == 3);
+  CHECK(model.compare({{"h0", noise({2, 64}, 1)}, {"t", floats({2, 0, 2, 2})}}) == 1);
+}
+
 TEST_CASE("gated convolutions give zeros of the right size", "[exit]") {
   const Conversion model(network(
       "(" + repeat("float[N,1] t#, float[8,8,3,3] w_layer#, float[8,3] w_ramp#,", 1, 4) +
@@ -243,19 +267,18 @@ TEST_CASE("masks and cheap work get no branch", "[exit]") {
 }
 
 TEST_CASE("a sequence does not leave its branch", "[exit]") {
-  const Conversion model(perceptron(kRunningSelect, "",
-                                    "m# = MatMul(h@, w_layer#)  a# = Tanh(m#)"
-                                    "q# = SequenceConstruct(h@, a#)  h# = SequenceAt(q#, i1)  "));
-  CHECK(model.compare(leavingAt({1, 1})) == 0);
-  const Conversion shared(network(R"(
-      (float[N,16] x, bool c, float[16,16] w_a, float[16,16] w_b) => (float[N,16] y)
-      <int64 first = {0}, int64 second = {1}> {
-        a = MatMul(x, w_a)  both = SequenceConstruct(a, x)  dynamic = Cast<to = 7>(c)
-        p = SequenceAt(both, dynamic)  h = Where(c, x, p)  k = MatMul(h, w_b)
-        q = SequenceAt(both, dynamic)  more = SequenceInsert(both, k)  r = SequenceAt(more, dynamic)
-        e = MatMul(r, w_b)  f = Where(c, x, e)  y = Add(f, k) })"));
+  const Conversion model(network(R"(
+      (float[N,16] x, bool c, int64 i, float[16,16] w_a, float[16,16] w_b, float[16,16] w_c)
+          => (float[N,16] y) {
+        a = MatMul(x, w_a)  both = SequenceConstruct(a, x)
+        p = SequenceAt(both, i)  b = MatMul(p, w_b)  h = Where(c, x, b)
+        more = SequenceInsert(both, h)  q = SequenceAt(more, i)  e = MatMul(q, w_c)
+        f = Where(c, x, e)  y = Add(f, h) })"));
+  CHECK(model.branches() == 2);
   for (const double c : {0, 1}) {
-    shared.compare({{"x", noise({2, 16}, 1)}, {"c", Tensor::scalar(DType::Bool, c)}});
+    CHECK(model.compare({{"x", noise({2, 16}, 1)},
+                         {"c", Tensor::scalar(DType::Bool, c)},
+                         {"i", Tensor::scalar(DType::Int64, 0)}}) == (c == 0 ? 2 : 0));
   }
 }
 
