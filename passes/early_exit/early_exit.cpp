@@ -25,6 +25,8 @@ constexpr int64_t kLeastOpset = 11;
 constexpr int kDeepestNesting = 12;
 /// One condition's branches can uncover those of another that competed for the same nodes.
 constexpr int kMostRounds = 3;
+/// A user who names ramps expects to skip more of the work than this.
+constexpr double kDisappointingShare = 0.2;
 
 /// What a branch must save: about the time that an If takes, or in a tiny model a hundredth of all.
 double leastSavingIn(double modelFlops) { return std::clamp(modelFlops / 100, 1e3, 1e5); }
@@ -134,6 +136,9 @@ class EarlyExit {
       report.notes.push_back(fmt::format(
           "early-exit: {} {} can skip up to {:.0f}% of the estimated FLOPs", made_.branches,
           made_.branches == 1 ? "branch" : "branches", 100 * std::min(made_.flops / flops, 1.0)));
+      if (!options_.ramps.empty() && made_.flops < kDisappointingShare * flops) {
+        report.warnings.push_back("early-exit found little to skip: " + diagnosis());
+      }
     } else if (Survey(model_).hasExits) {
       report.notes.emplace_back("early-exit: the model already skips what it can");
     } else if (gates == 0) {

@@ -270,9 +270,10 @@ TEST_CASE("a sequence does not leave its branch", "[exit]") {
   const Conversion model(network(R"(
       (float[N,16] x, bool c, int64 i, float[16,16] w_a, float[16,16] w_b, float[16,16] w_c)
           => (float[N,16] y) {
-        a = MatMul(x, w_a)  both = SequenceConstruct(a, x)
-        p = SequenceAt(both, i)  b = MatMul(p, w_b)  h = Where(c, x, b)
-        more = SequenceInsert(both, h)  q = SequenceAt(more, i)  e = MatMul(q, w_c)
+        a = MatMul(x, w_a)  both = SequenceConstruct(a, x)  shape = Shape(x)
+        at = SequenceAt(both, i)  p = Reshape(at, shape)  b = MatMul(p, w_b)  h = Where(c, x, b)
+        more = SequenceInsert(both, h)  later = SequenceAt(more, i)  q = Reshape(later, shape)
+        e = MatMul(q, w_c)
         f = Where(c, x, e)  y = Add(f, h) })"));
   CHECK(model.branches() == 2);
   for (const double c : {0, 1}) {

@@ -104,6 +104,7 @@ TEST_CASE("a masked class adds no entropy, and NaN takes the last ramp", "[exit]
 
 TEST_CASE("other outputs stay, and get what they need", "[exit]") {
   const Conversion model(ramped(", float[N,16] h4"), exitingBy(ExitRule::Entropy, {9}));
+  CHECK_THAT(model.messages(), ContainsSubstring("other outputs need it"));
   Graph& graph = model.after->graph();
   REQUIRE(graph.outputCount() == 3);
   CHECK(graph.outputInfo(0).name == "exit_logits");
