@@ -2,6 +2,7 @@
 
 #include "ir/model.h"
 #include "ir/shape/operands.h"
+#include "passes/rules/neighborhood.h"
 
 namespace onnxopt::early_exit {
 namespace {
@@ -26,11 +27,7 @@ bool Flag::isFixed() const {
 }
 
 bool Flag::isAlwaysZero() const {
-  std::optional<double> value = uniformValueOf(root);
-  if (const Node* fill = root->producerIf(op::ConstantOfShape)) {
-    const auto* tensor = fill->attribute<TensorPtr>("value");
-    value = tensor != nullptr ? (*tensor)->uniformValue() : 0;
-  }
+  const std::optional<double> value = fillOf(root);
   return value && (*value != 0) == negated;
 }
 
