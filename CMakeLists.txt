@@ -32,6 +32,8 @@ add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 add_link_options(LINKER:--as-needed)
 if(ONNXOPT_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  # Abseil lays its containers out differently under a sanitizer, and its libraries have none.
+  add_compile_definitions(NDEBUG_SANITIZER)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

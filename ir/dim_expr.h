@@ -42,7 +42,7 @@ struct Term {
 
   bool operator==(const Term&) const = default;
   template <typename Hash>
-  friend Hash AbslHashValue(Hash hash, const Term& term) {  // NOLINT(readability-identifier-naming)
+  friend Hash AbslHashValue(Hash hash, const Term& term) {
     return Hash::combine(std::move(hash), term.coefficient, term.factors);
   }
 };
@@ -55,8 +55,7 @@ struct DimExpr {
 
   bool operator==(const DimExpr&) const = default;
   template <typename Hash>
-  friend Hash AbslHashValue(Hash hash,
-                            const DimExpr& expr) {  // NOLINT(readability-identifier-naming)
+  friend Hash AbslHashValue(Hash hash, const DimExpr& expr) {
     return Hash::combine(std::move(hash), expr.terms);
   }
 };

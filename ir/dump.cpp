@@ -11,8 +11,7 @@ namespace {
 constexpr size_t kMostElementsShown = 8;
 
 std::string textOf(const Tensor& tensor) {
-  const std::string type =
-      fmt::format("{}[{}]", nameOf(tensor.dtype()), fmt::join(tensor.dims(), ", "));
+  std::string type = fmt::format("{}[{}]", nameOf(tensor.dtype()), fmt::join(tensor.dims(), ", "));
   if (tensor.isMissing()) return type + " missing";
   if (std::cmp_greater(tensor.elementCount(), kMostElementsShown)) return type;
   if (const auto values = tensor.toInts())

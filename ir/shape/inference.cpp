@@ -311,7 +311,7 @@ bool refineType(Value& value, Type derived, DimTable& dims) {
 
 bool refineContents(Node& node, size_t index) {
   std::unique_ptr<const Dims>& contents = node.output(index)->contents;
-  const std::unique_ptr<const Dims> earlier = std::move(contents);
+  const std::unique_ptr<const Dims> earlier = std::exchange(contents, nullptr);
   assignContents(node, index);
   if (earlier == nullptr) return contents != nullptr;
   Dims merged = *earlier;

@@ -80,9 +80,10 @@ Shape shapeOfUnsqueeze(const Node& node) {
 Shape reduced(const Value* input, const std::optional<Ints>& axes, bool keepDims) {
   Shape shape = shapeOf(input);
   if (!shape || !axes) return shape && keepDims ? Shape(Dims(shape->size())) : std::nullopt;
-  for (auto axis = axes->rbegin(); axis != axes->rend(); ++axis) {
-    (*shape)[*axis] = 1;
-    if (!keepDims) shape->erase(shape->begin() + *axis);
+  int64_t erased = 0;
+  for (const int64_t axis : *axes) {
+    (*shape)[axis - erased] = 1;
+    if (!keepDims) shape->erase(shape->begin() + (axis - erased++));
   }
   return shape;
 }

@@ -23,6 +23,17 @@ bool copyingWouldFail(const Dims& target, size_t axis, const Dims& input) {
   return zeroImpliesZero(target[axis], product(input));
 }
 
+/// The dimension that an entry of the target gives where 0 means "copy", or unknown.
+Dim sizeGivenBy(const Dims& target, size_t axis, const Dims* input) {
+  const Dim entry = target[axis];
+  if (entry.isPositive()) return entry;
+  if (input == nullptr) return {};
+  if (axis >= input->size()) return entry;
+  if (entry == 0) return (*input)[axis];
+  return zeroImpliesZero(entry, (*input)[axis]) || copyingWouldFail(target, axis, *input) ? entry
+                                                                                          : Dim();
+}
+
 std::optional<Resolution> resolve(const Node& reshape) {
   const std::optional<Dims> target = contentsOf(reshape.input(1));
   if (!target) return std::nullopt;
@@ -34,18 +45,9 @@ std::optional<Resolution> resolve(const Node& reshape) {
     if (entry == -1) {
       if (result.inferredAxis) return std::nullopt;
       result.inferredAxis = i;
-    } else if (!entry.isNonNegative()) {
-      continue;
-    } else if (!zeroCopies || entry.isPositive()) {
-      result.shape[i] = entry;
-    } else if (input != nullptr && i >= input->size()) {
-      result.shape[i] = entry;
-      result.required.push_back(entry);
-    } else if (input != nullptr && entry == 0) {
-      result.shape[i] = (*input)[i];
-    } else if (input != nullptr &&
-               (zeroImpliesZero(entry, (*input)[i]) || copyingWouldFail(*target, i, *input))) {
-      result.shape[i] = entry;
+    } else if (entry.isNonNegative()) {
+      result.shape[i] = zeroCopies ? sizeGivenBy(*target, i, input) : entry;
+      if (zeroCopies && input != nullptr && i >= input->size()) result.required.push_back(entry);
     }
   }
   return result;

@@ -61,7 +61,7 @@ std::optional<Dims> mapSpatialAxes(const Node& node, Dim channels, Transform tra
 /// floor(dimension * scale), where the precision of the product cannot matter.
 Dim scaled(Dim dimension, double scale) {
   constexpr double kLargestScale = 1024;
-  if (!(scale > 0 && scale <= kLargestScale)) return {};
+  if (std::isnan(scale) || scale <= 0 || scale > kLargestScale) return {};
   if (scale == std::floor(scale)) return dimension * static_cast<int64_t>(scale);
   constexpr int64_t kExactInFloat = 1 << 20;
   if (dimension.upperBound() > kExactInFloat || !dimension.isConstant()) return {};

@@ -1,5 +1,6 @@
 #include "tests/random/trial.h"
 
+#include <fmt/format.h>
 #include <onnx/checker.h>
 
 #include <algorithm>
@@ -156,7 +157,7 @@ void compareResults(Model& model, const std::vector<Run>& runs, bool hasHalves) 
       const std::string mismatch =
           compareTensors(*expected, *outputs.at(name), toleranceOf(*expected, hasHalves)).mismatch;
       if (!mismatch.empty())
-        throw Error(name + " on run " + std::to_string(&run - runs.data()) + ": " + mismatch);
+        throw Error(fmt::format("{} on run {}: {}", name, &run - runs.data(), mismatch));
     }
   }
 }
