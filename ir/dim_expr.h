@@ -9,7 +9,7 @@
 
 #include "ir/dim.h"
 
-// The representation behind Dim. Only its implementation includes this.
+// The representation behind Dim. Only code that takes an expression apart includes this.
 
 namespace onnxopt {
 

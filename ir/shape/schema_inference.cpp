@@ -25,6 +25,19 @@ const onnx::OpSchema* schemaOf(const Node& node) {
   return onnx::OpSchemaRegistry::Schema(name.type, static_cast<int>(version), name.domain);
 }
 
+/// Some inference functions index or divide by an attribute without checking it.
+bool isWild(const Attribute& attribute, const Node& node) {
+  constexpr int64_t kLargest = 1 << 24;
+  const auto* value = std::get_if<int64_t>(&attribute.value);
+  if (value == nullptr) return false;
+  if (attribute.name == "batch_dims") return *value < 0 || *value > kLargest;
+  if (attribute.name == "blocksize" || attribute.name.ends_with("num_heads"))
+    return *value < 1 || *value > kLargest;
+  if (attribute.name != "axis" || node.input(0) == nullptr) return false;
+  const auto rank = static_cast<int64_t>(node.input(0)->rank().value_or(kLargest));
+  return *value > rank || *value < -rank - (node.is(Op::OneHot) ? 1 : 0);
+}
+
 /// Inference functions count on the checker having passed.
 bool fitsSchema(const Node& node, const onnx::OpSchema& schema) {
   const auto within = [](size_t count, int least, int most) {
@@ -42,6 +55,9 @@ bool fitsSchema(const Node& node, const onnx::OpSchema& schema) {
       return false;
     }
   }
+  if (std::ranges::any_of(node.attributes(),
+                          [&](const Attribute& each) { return isWild(each, node); }))
+    return false;
   return std::ranges::all_of(schema.attributes(), [&](const auto& entry) {
     return !entry.second.required || node.findAttribute(entry.first) != nullptr;
   });

@@ -98,6 +98,12 @@ TEST_CASE("malformed attributes give no shape", "[inference]") {
   CHECK(derive("float[2,3] x", "y = Concat<axis = 5>(x, x)") == "float[...]");
   CHECK(derive("float[1,1,4] x", "y = MaxPool<kernel_shape = [2], strides = [0]>(x)") ==
         "float[1, 1, ?]");
+  CHECK(derive("float[2,3] x, int64[2,1] i", "y = GatherND<batch_dims = -2>(x, i)") ==
+        "unknown[...]");
+  CHECK(derive("float[2,3] x, float[3] s", "y, mean = LayerNormalization<axis = -9>(x, s)") ==
+        "unknown[...]");
+  CHECK(derive("float[1,4,2,2] x", "y = DepthToSpace<blocksize = 4611686018427387904>(x)") ==
+        "unknown[...]");
   CHECK(derive("float[2,3] x", "y = Relu(x)", 99) == "unknown[...]");
 }
 
