@@ -126,6 +126,8 @@ bool hasWildShape(const Call& call) {
   switch (call.node.op()) {
     case op::AffineGrid:
       return isNoList(1);
+    case op::STFT:
+      return isNoList(2) || call.inputs[0]->rank() < 2;
     case op::Resize:
     case op::Upsample:
       return isNoList(1) || isNoList(2) || isNoList(3);
