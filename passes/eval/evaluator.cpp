@@ -5,6 +5,7 @@
 #include <absl/hash/hash.h>
 
 #include <algorithm>
+#include <array>
 
 #include "passes/eval/hazards.h"
 #include "passes/eval/native.h"
@@ -133,6 +134,24 @@ uint64_t distinctBytes(std::span<const TensorPtr> tensors) {
   return bytes;
 }
 
+/// Kernels that sum in float16 differ between processors and versions by more than one rounding.
+bool sumsInHalf(const Call& call) {
+  constexpr std::array kSumming = {op::Attention, op::Conv, op::ConvTranspose, op::Gemm,
+                                   op::MatMul};
+  return std::ranges::count(kSumming, call.node.op()) != 0 &&
+         call.inputs[0]->dtype() == DType::Float16;
+}
+
+/// `tensors`, with those of type `from` converted.
+Tensors converted(std::span<const TensorPtr> tensors, DType from, DType to) {
+  Tensors results(tensors.begin(), tensors.end());
+  for (TensorPtr& tensor : results) {
+    if (tensor == nullptr || tensor->dtype() != from) continue;
+    tensor = Tensor::fromDoubles(to, tensor->dims(), *tensor->toDoubles());
+  }
+  return results;
+}
+
 std::optional<Tensors> evaluateNatively(const Call& call) {
   if (auto results = evaluateMovement(call)) return results;
   if (TensorPtr result = evaluateArithmetic(call)) return Tensors{std::move(result)};
@@ -170,6 +189,11 @@ std::optional<Tensors> Evaluator::evaluate(const Node& node, std::span<const Ten
 
   if (auto results = evaluateNatively(call)) {
     return results->size() == node.outputCount() ? std::move(results) : std::nullopt;
+  }
+  if (sumsInHalf(call)) {
+    const auto results = evaluate(node, converted(inputs, DType::Float16, DType::Float));
+    if (!results) return std::nullopt;
+    return converted(*results, DType::Float, DType::Float16);
   }
   RuntimeSession* session = state_->sessionFor(signatureOf(call));
   return session != nullptr ? run(*session, call) : std::nullopt;

@@ -83,6 +83,13 @@ TEST_CASE("other operators go to ONNX Runtime", "[eval]") {
   CHECK(evaluateOnlyNode(*modelOfNode("y = Relu(f)", kNewestOpset)));
 }
 
+TEST_CASE("float16 products are summed as floats and rounded once", "[eval]") {
+  const auto model = modelOfNode("y = MatMul(f, f)");
+  const TensorPtr ones = Tensor::fromDoubles(DType::Float16, {3000}, std::vector<double>(3000, 1));
+  const auto results = Evaluator().evaluate(*model->graph().firstNode(), Tensors{ones, ones});
+  CHECK(sameContents(*results.value()[0], *Tensor::scalar(DType::Float16, 3000)));
+}
+
 TEST_CASE("what would fail, crash or exhaust memory is declined", "[eval]") {
   const std::string text =
       GENERATE("y = Div(m, zero)", "y = Mod(m, zero)", "y = Div(least, minus)",
