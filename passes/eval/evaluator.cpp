@@ -27,8 +27,8 @@ struct Signature {
   std::string type;
   int64_t opset;
   Attributes attributes;
-  /// Element types and ranks. Undefined for an input that is left out.
-  std::vector<std::pair<DType, size_t>> inputs = {};
+  /// Element types and declared dimensions. Undefined for an input that is left out.
+  std::vector<std::pair<DType, Ints>> inputs = {};
   std::vector<bool> outputs = {};
 
   bool operator==(const Signature& other) const {
@@ -44,13 +44,21 @@ struct Signature {
   };
 };
 
+/// Left open as -1, so that a session serves every size. The exception is a list with an element
+/// per axis, whose length the runtime's inference of Resize needs.
+Ints declaredDims(const Tensor& input) {
+  constexpr int64_t kMostAxes = 8;
+  const bool isList = input.dtype() == DType::Int64 && input.rank() == 1;
+  return isList && input.elementCount() <= kMostAxes ? input.dims() : Ints(input.rank(), -1);
+}
+
 Signature signatureOf(const Call& call) {
   const OpName& name = call.node.opName();
   Signature signature{name.domain, name.type, call.node.model().opset(name.domain).value_or(0),
                       call.node.attributes()};
   for (const TensorPtr& input : call.inputs) {
     signature.inputs.emplace_back(input != nullptr ? input->dtype() : DType::Undefined,
-                                  input != nullptr ? input->rank() : 0);
+                                  input != nullptr ? declaredDims(*input) : Ints());
   }
   for (const Value* output : call.node.outputs()) signature.outputs.push_back(output != nullptr);
   return signature;
@@ -68,10 +76,11 @@ std::unique_ptr<RuntimeSession> prepare(const Signature& signature) {
   graph.name = "fold";
   Values inputs(signature.inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto [dtype, rank] = signature.inputs[i];
+    const auto& [dtype, dims] = signature.inputs[i];
     if (dtype == DType::Undefined) continue;
     inputs[i] = graph.addInput(inputName(i));
-    inputs[i]->type = {.dtype = dtype, .shape = Dims(rank)};
+    inputs[i]->type = {.dtype = dtype, .shape = Dims()};
+    for (const int64_t dim : dims) inputs[i]->type.shape->push_back(dim >= 0 ? dim : Dim());
     inputs[i]->declared = std::make_unique<Annotation>(Annotation{.type = inputs[i]->type});
   }
   Node& node = graph.addNode(model.opName(signature.domain, signature.type), inputs,

@@ -80,6 +80,7 @@ TEST_CASE("other operators go to ONNX Runtime", "[eval]") {
   CHECK(evaluateOnlyNode(*modelOfNode("y = Relu(f)")).value()[0]->toDoubles()->at(1) == 0);
   CHECK(*evaluateOnlyNode(*modelOfNode("y = Concat<axis = 0>(s, s)")).value()[0]->strings() ==
         std::vector<std::string>{"a", "b", "a", "b"});
+  CHECK(evaluateOnlyNode(*modelOfNode(R"(y = Resize(signal, "", "", grow))")));
   CHECK(evaluateOnlyNode(*modelOfNode("y = Relu(f)", kNewestOpset)));
 }
 
