@@ -60,7 +60,7 @@ std::optional<Route> routeThrough(const Builder& builder, const Dims& from, cons
                                   const Dims& to, int reshapes) {
   const Dims source = shuffle.inverse().sizes();
   const std::array<std::pair<const Dims*, const Dims*>, 4> frames{
-      {{&from, &to}, {&from, &from}, {&to, &to}, {&source, &source}}};
+      {{&from, &to}, {&to, &to}, {&from, &from}, {&source, &source}}};
   for (const auto& [inputFrame, outputFrame] : frames) {
     if (inputFrame->size() != outputFrame->size()) continue;
     const auto input = fill(*inputFrame, source);
@@ -75,14 +75,15 @@ std::optional<Route> routeThrough(const Builder& builder, const Dims& from, cons
   return std::nullopt;
 }
 
-/// The shortest route with a Transpose, if it has at most `mostNodes` nodes.
+/// The shortest route with a Transpose, if it has at most `mostNodes` nodes. Of equally short ones
+/// it prefers one that ends in the Transpose, which a runtime can fold into a MatMul that follows.
 std::optional<Route> shortestRoute(const Builder& builder, const Dims& from, const Shuffle& shuffle,
                                    const Dims& to, int mostNodes) {
   if (mostNodes < (from.size() == to.size() ? 1 : 2)) return std::nullopt;
   std::optional<Shuffle> alongInput = shuffle.inverse().cutAlong(from);
   if (alongInput) alongInput = alongInput->inverse();
   const std::array<std::optional<Shuffle>, 4> factorings{
-      shuffle, alongInput, shuffle.cutAlong(to),
+      shuffle.cutAlong(to), alongInput, shuffle,
       alongInput ? alongInput->cutAlong(to) : std::nullopt};
   for (int reshapes = 0; reshapes < std::min(mostNodes, 3); ++reshapes) {
     for (const std::optional<Shuffle>& factoring : factorings) {

@@ -12,6 +12,12 @@ namespace {
 
 bool keepsDims(const Node& reduction) { return reduction.intAttribute("keepdims", 1) != 0; }
 
+/// Whether a NaN reaches the minimum or maximum depends on the order in which a runtime compares.
+bool dependsOnOrder(const Node& reduction) {
+  const bool compares = reduction.is(op::ReduceMax) || reduction.is(op::ReduceMin);
+  return compares && !isInteger(reduction.input(0)->dtype());
+}
+
 /// The axes below `rank` that are not among the sorted `axes`.
 Ints otherAxes(const Ints& axes, size_t rank) {
   Ints others;
@@ -80,7 +86,8 @@ bool reduceFlattenedPool(Node& reshape, Rewriter& rewriter) {
 // The Transpose must leave the remaining axes in their order.
 bool reduceBeforeTranspose(Node& reduction, Rewriter& rewriter) {
   const Node* transpose = exclusiveProducer(reduction.input(0), reduction);
-  if (transpose == nullptr || !transpose->is(op::Transpose) || keepsDims(reduction)) return false;
+  if (transpose == nullptr || !transpose->is(op::Transpose)) return false;
+  if (keepsDims(reduction) || dependsOnOrder(reduction)) return false;
   const auto permutation = permutationOf(*transpose);
   const auto axes = axesOf(reduction);
   if (!permutation || !axes || axes->empty() ||
@@ -105,7 +112,7 @@ bool mergeReductions(Node& outer, Rewriter& rewriter) {
   }
   auto axes = axesOf(*inner);
   auto further = axesOf(outer);
-  if (!axes || !further || axes->empty()) return false;
+  if (!axes || !further || axes->empty() || dependsOnOrder(outer)) return false;
   if (!keepsDims(outer)) further = permuted(otherAxes(*axes, *inner->input(0)->rank()), *further);
   Ints both;
   std::ranges::set_union(*axes, *further, std::back_inserter(both));
