@@ -99,11 +99,12 @@ class Downstream {
   Downstream(const Node& expansion, Dims narrow)
       : graph_(expansion.graph()), narrow_(std::move(narrow)), values_{expansion.output()} {}
 
-  /// Takes in readers until a single result is left to expand. Returns whether that happens.
+  /// Takes in as many readers as leave a single result to expand. False if there are none, or so
+  /// many that moving through them bit by bit could take quadratic time.
   bool close() {
-    while (values_.size() <= kMostNodes) {
-      const Node* next = findReader();
-      if (next == nullptr) return false;
+    size_t closedSize = 0;
+    while (const Node* next = findReader()) {
+      if (values_.size() > kMostNodes) return false;
       const bool othersStayInside = std::ranges::all_of(values_, [&](const Value* value) {
         return value->useCount() <= kMostReaders &&
                std::ranges::all_of(value->uses(), [&](const Use& use) {
@@ -111,9 +112,10 @@ class Downstream {
                });
       });
       values_.push_back(next->output());
-      if (othersStayInside) return true;
+      if (othersStayInside) closedSize = values_.size();
     }
-    return false;
+    values_.resize(closedSize);
+    return closedSize > 0;
   }
 
   Value* result() const { return values_.back(); }
@@ -132,7 +134,7 @@ class Downstream {
   }
 
  private:
-  static constexpr size_t kMostNodes = 8;
+  static constexpr size_t kMostNodes = 16;
   static constexpr size_t kMostReaders = 4;
 
   bool contains(const Value* value) const {
@@ -172,6 +174,17 @@ class Downstream {
   Values values_;
 };
 
+/// Whether an Expand to `target` that gave `value` would stand in front of one that it cannot join.
+/// A queue of those would take turns to move, a node at a time.
+bool wouldQueue(const Value* value, const Value* target) {
+  const auto blocks = [&](const Use& use) {
+    const Value* other = use.user().input(1);
+    return use.user().is(op::Expand) && other != target &&
+           !(other->isConstant() && target->isConstant());
+  };
+  return value->useCount() <= kMostSiblings && std::ranges::any_of(value->uses(), blocks);
+}
+
 // Sub(1, Cast(Expand(mask, shape))) -> Expand(Sub(1, Cast(mask)), shape)
 //
 // Broadcasting is associative and commutes with elementwise work, which now is done once for each
@@ -182,9 +195,10 @@ bool sinkExpansion(Node& expansion, Rewriter& rewriter) {
   if (!narrow) return false;
   Downstream downstream(expansion, std::move(*narrow));
   if (!downstream.close() || !isExpandable(downstream.result()->dtype())) return false;
+  Value* target = expansion.input(expansion.is(op::Expand) ? 1 : 0);
+  if (wouldQueue(downstream.result(), target)) return false;
   rewriter.setInsertionPoint(expansion.graph(), downstream.result()->producer());
   Value* small = downstream.rebuild(rewriter, valueBefore(expansion, rewriter));
-  Value* target = expansion.input(expansion.is(op::Expand) ? 1 : 0);
   rewriter.replace(downstream.result(), rewriter.create(op::Expand, {small, target}));
   return true;
 }
@@ -193,6 +207,10 @@ bool sinkExpansion(Node& expansion, Rewriter& rewriter) {
 bool mergeExpands(Node& outer, Rewriter& rewriter) {
   const Node* inner = outer.input(0)->producerIf(op::Expand);
   if (inner == nullptr) return false;
+  if (inner->input(1) == outer.input(1)) {
+    rewriter.replaceNode(outer, {outer.input(0)});
+    return true;
+  }
   const auto first = intsOf(inner->input(1));
   const auto second = intsOf(outer.input(1));
   const auto both = first && second ? broadcastDims(*first, *second) : std::nullopt;
@@ -228,7 +246,7 @@ void addExpansionRules(RuleSet& rules) {
              .apply = bypassExpansion,
              .minOpset = kOpset});
   rules.add({.name = "merge-expands",
-             .summary = "Join two Expands with constant targets",
+             .summary = "Join two Expands whose targets are constant or the same",
              .roots = {op::Expand},
              .apply = mergeExpands,
              .minOpset = kOpset});
