@@ -124,7 +124,8 @@ bool gatherSqueezedSlice(Node& reshape, Rewriter& rewriter) {
   const Dim size = dimensionOf(slice->input(0), range.axis);
   const Dim first = extentOf(range, size).first;
   const auto index = first.isConstant() ? first.constant() : (first - size).constant();
-  if (!index) return false;
+  // Gather counts from the end since opset 11.
+  if (!index || (*index < 0 && rewriter.opset() < 11)) return false;
   rewriter.replaceNode(reshape,
                        {createGather(rewriter, slice->input(0), range.axis, scalarIndex(*index))});
   return true;
