@@ -82,7 +82,8 @@ bool keepsShapeWith(const Node& node, size_t index, Dims narrow) {
 // The reader repeats its operands just as the Expand did, so only its shape could change, and that
 // is proven not to. A ConstantOfShape becomes a scalar, and an Unsqueeze of leading axes goes too.
 bool bypassExpansion(Node& node, Rewriter& rewriter) {
-  if (node.inputCount() > kMostOperands) return false;
+  // Loading lets Expand and MatMul have surplus inputs, which may be empty.
+  if (node.inputCount() > (isBroadcasting(node.op()) ? kMostOperands : 2)) return false;
   for (size_t i = 0; i < node.inputCount(); ++i) {
     const Node* expansion = node.input(i)->producer();
     const std::optional<Dims> narrow = shapeBefore(expansion);
