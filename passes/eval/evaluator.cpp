@@ -49,7 +49,9 @@ struct Signature {
 Ints declaredDims(const Tensor& input) {
   constexpr int64_t kMostAxes = 8;
   const bool isList = input.dtype() == DType::Int64 && input.rank() == 1;
-  return isList && input.elementCount() <= kMostAxes ? input.dims() : Ints(input.rank(), -1);
+  Ints dims(input.rank(), -1);
+  if (isList && input.elementCount() <= kMostAxes) dims[0] = input.elementCount();
+  return dims;
 }
 
 Signature signatureOf(const Call& call) {
