@@ -44,6 +44,13 @@ bool foldIntoProducer(Node& node, Rewriter& rewriter) {
   return true;
 }
 
+// A run of factors is merged first, so that the weights before it are rewritten once.
+bool foldScale(Node& node, Rewriter& rewriter) {
+  Node* next = soleReader(node.output());
+  const bool isRun = next != nullptr && (next->is(op::Mul) || next->is(op::Div));
+  return (isRun && foldIntoProducer(*next, rewriter)) || foldIntoProducer(node, rewriter);
+}
+
 // MatMul(a * s, b) -> MatMul(a, b * s), where whatever computes b can take the factor.
 //
 // Attention scales queries and keys alike, though the keys may also be an output.
@@ -236,7 +243,7 @@ void addScalingRules(RuleSet& rules) {
   rules.add({.name = "fold-scale",
              .summary = "Fold a constant factor into the weights or constants before it",
              .roots = {op::Mul, op::Div, op::Neg},
-             .apply = foldIntoProducer});
+             .apply = foldScale});
   rules.add({.name = "fold-bias",
              .summary = "Fold a constant offset into the bias before it",
              .roots = {op::Add, op::Sub},
