@@ -102,7 +102,9 @@ class ElementMap {
 
   void apply(double& element) {
     const double scale = affine_.scale.empty() ? 1 : affine_.scale[channel_];
-    double result = (element * scale) + (affine_.shift.empty() ? 0 : affine_.shift[channel_]);
+    // Adding even 0 would lose the sign of a zero, which a divisor passes on to infinity.
+    double result = element * scale;
+    if (!affine_.shift.empty()) result += affine_.shift[channel_];
     if (std::isfinite(element)) {
       inRange_ &= std::abs(element) <= range_.largest && std::abs(result) <= range_.largest;
       if (affine_.shift.empty() && element != 0) {

@@ -225,7 +225,7 @@ Passages throughConcat(Node& concat, const Affine& affine) {
 
 /// The operators that pass on a factor, but no offset.
 Passages throughHomogeneous(Node& node, const Affine& affine) {
-  const Passages toInput{{&node, {{0, affine}}}};
+  Passages toInput{{&node, {{0, affine}}}};
   switch (node.op()) {
     case op::Mul:
       return throughEither(node, affine);

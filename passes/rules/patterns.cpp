@@ -158,7 +158,7 @@ bool reachesStep(const Value* value) {
     for (const Use& use : reached[next]->uses()) {
       const Node& reader = use.user();
       // Resize is smooth in its data, but rounds what it computes from its scales.
-      if (isStep(reader) && !(reader.is(op::Resize) && use.index() == 0)) return true;
+      if (isStep(reader) && (!reader.is(op::Resize) || use.index() > 0)) return true;
       if (--budget == 0) return false;
       for (const Value* output : reader.outputs().first(std::min(reader.outputCount(), budget))) {
         if (output != nullptr && isFloat(output->dtype()) && reached.size() < kStepHorizon &&

@@ -60,6 +60,7 @@ Value* joinConstants(const Parts& parts, std::span<const TensorPtr> constants, R
   const auto bytes = byteSizeOf(constants[0]->dtype(), {&size, 1});
   if (!bytes || !rewriter.affords(*bytes, removed)) return nullptr;
   std::vector<TensorPtr> rows;
+  rows.reserve(constants.size());
   for (size_t i = 0; i < constants.size(); ++i) {
     rows.push_back(
         expanded(constants[i]->reshaped({constants[i]->elementCount()}), {parts.sizes[i]}));
@@ -88,6 +89,7 @@ bool hoistConstantOperand(Parts parts, Op op, Rewriter& rewriter) {
   }
   if (2 * hoisted.size() <= parts.readers.size()) return false;
   std::vector<TensorPtr> constants;
+  constants.reserve(parts.readers.size());
   for (size_t i = 0; i < parts.readers.size(); ++i) {
     constants.push_back(parts.readers[i] != nullptr ? parts.operand(i)->constant()
                                                     : Tensor::scalar(dtype, op == Op::Mul ? 1 : 0));
