@@ -78,7 +78,7 @@ TEST_CASE("The documented configuration file is accepted", "[cli][docs]") {
 }
 
 TEST_CASE("Every flag is in the man page and in the manual", "[cli][docs]") {
-  CHECK(Shell().ok(R"(
+  const std::string gaps = Shell().ok(R"(
     onnxopt --man-page | sed 's/\\-/-/g' >man
     for command in '' batch verify inspect diff; do onnxopt $command --help; done |
       grep -Eo '^  (-., )?--[a-z-]+' | grep -o -e '--.*' | sort -u >flags
@@ -86,7 +86,8 @@ TEST_CASE("Every flag is in the man page and in the manual", "[cli][docs]") {
     while read -r flag; do
       grep -qw -e "$flag" man || echo "$flag is not in the man page"
       grep -qw -e "$flag" "$REPO/docs/usage.md" || echo "$flag is not in usage.md"
-    done <flags)") == "");
+    done <flags)");
+  CHECK_THAT(gaps, Catch::Matchers::Equals(""));
 }
 
 TEST_CASE("Bash completes commands, flags and their values", "[cli]") {

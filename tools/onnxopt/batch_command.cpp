@@ -129,8 +129,8 @@ std::string dependencyRules(const Request& request, const std::vector<JobResult>
   std::string rules;
   for (const JobResult& result : results) {
     if (result.status == JobStatus::Failed) continue;
-    std::vector<fs::path> inputs;
-    for (const std::string& input : result.inputs) inputs.push_back(request.operands[0] / input);
+    std::vector<fs::path> inputs(result.inputs.begin(), result.inputs.end());
+    for (fs::path& input : inputs) input = request.operands[0] / input;
     rules += dependencyRule(request.operands[1] / result.model, withOptionFiles(inputs, request));
   }
   return rules;

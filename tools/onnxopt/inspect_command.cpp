@@ -17,6 +17,7 @@ namespace {
 
 Table overviewOf(const ModelDescription& model) {
   std::vector<std::string> opsets;
+  opsets.reserve(model.opsets.size());
   for (const auto& [domain, version] : model.opsets)
     opsets.push_back(fmt::format("{} {}", domain, version));
   Table table{{"Model", model.path.string()}, "ll"};

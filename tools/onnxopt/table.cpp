@@ -100,14 +100,14 @@ std::string formatBytes(uint64_t bytes) {
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   double value = static_cast<double>(bytes) / 1024;
   size_t unit = 0;
-  for (; value >= 1024; value /= 1024) ++unit;
+  for (; value >= 1024; ++unit) value /= 1024;
   return fmt::format("{:.1f} {}", value, kUnits.at(unit));
 }
 
 std::string formatMagnitude(double value) {
   constexpr std::array kUnits = {"", " k", " M", " G", " T", " P"};
   size_t unit = 0;
-  for (; value >= 999.5 && unit + 1 < kUnits.size(); value /= 1000) ++unit;
+  for (; value >= 999.5 && unit + 1 < kUnits.size(); ++unit) value /= 1000;
   return fmt::format("{:.3g}{}", value, kUnits.at(unit));
 }
 
