@@ -41,6 +41,7 @@ std::optional<Values> elementsOf(const Value* sequence) {
     return std::nullopt;
   }
   Values elements = node->inputs();
+  if (std::ranges::count(elements, nullptr) > 0) return std::nullopt;
   for (auto edit = edits.rbegin(); edit != edits.rend(); ++edit) {
     if (!applyEdit(**edit, elements)) return std::nullopt;
   }
