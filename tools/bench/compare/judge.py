@@ -14,13 +14,14 @@ import numpy as np
 import onnx
 import onnx.inliner
 import onnxruntime as ort
+from piecewise import run_piecewise
 from workloads import WORKLOADS, Feed, Workload
 
 SAMPLE_SIZES = [(1, 32), (3, 7)]  # Batch and length. The first is the one that is timed.
 RTOL, ATOL = 1e-3, 1e-4
-LATENCY_SECONDS = 1
-# ONNX Runtime optimizes a model as it loads it, which takes minutes on the larger graphs.
-LATENCY_MAX_NODES = 3_000
+LATENCY_SECONDS = 1.5
+# A larger generated graph is slow to load, so it is checked in pieces and is not timed.
+WHOLE_MAX_NODES = 3_000
 
 
 def count_nodes(graph: onnx.GraphProto) -> int:
@@ -38,13 +39,17 @@ def nodes_in(path: Path) -> int:
     return count_nodes(model.graph)
 
 
-def load(path: Path, *, optimize: bool) -> ort.InferenceSession:
+def is_run_whole(workload: Workload) -> bool:
+    return (workload.generated_nodes or 0) <= WHOLE_MAX_NODES
+
+
+def load(model: Path | bytes, *, optimize: bool = False) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def feeds(workload: Workload, session: ort.InferenceSession) -> list[Feed]:
@@ -53,7 +58,10 @@ def feeds(workload: Workload, session: ort.InferenceSession) -> list[Feed]:
 
 
 def outputs(workload: Workload, path: Path) -> list[np.ndarray]:
-    session = load(path, optimize=False)
+    if not is_run_whole(workload):
+        samples = [workload.sample(*sizes) for sizes in SAMPLE_SIZES]
+        return run_piecewise(onnx.load(path), samples, load)
+    session = load(path)
     return [array for feed in feeds(workload, session) for array in session.run(None, feed)]
 
 
@@ -81,16 +89,19 @@ def find_fault(workload: Workload, path: Path) -> str | None:
     return None
 
 
-def latency(workload: Workload, path: Path) -> float:
-    session = load(path, optimize=True)
-    feed = feeds(workload, session)[0]
-    times: list[float] = []
+def latencies(workload: Workload, paths: list[Path]) -> list[float]:
+    """Each model's best time. They take turns, so that a busy machine slows them alike."""
+    sessions = [load(path, optimize=True) for path in paths]
+    feed = feeds(workload, sessions[0])[0]
+    times: list[list[float]] = [[] for _ in sessions]
     deadline = time.perf_counter() + LATENCY_SECONDS
-    while len(times) < 5 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        session.run(None, feed)
-        times.append(time.perf_counter() - start)
-    return min(times)
+    while len(times[0]) < 8 or time.perf_counter() < deadline:
+        for session, taken in zip(sessions, times, strict=True):
+            for _ in range(2):  # The second run finds the processor's caches warm.
+                start = time.thread_time()
+                session.run(None, feed)
+                taken.append(time.thread_time() - start)
+    return [min(taken) for taken in times]
 
 
 def report(**findings: object) -> None:
@@ -105,8 +116,9 @@ def main() -> None:
         report(verdict="wrong", detail=fault)
         return
     report(verdict="right")
-    if (workload.generated_nodes or 0) <= LATENCY_MAX_NODES:
-        report(latency=latency(workload, path))
+    if is_run_whole(workload):
+        before, after = latencies(workload, [workload.path, path])
+        report(latency=after, latency_ratio=after / before)
 
 
 if __name__ == "__main__":

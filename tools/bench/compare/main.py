@@ -70,8 +70,10 @@ def gave_up_earlier(contender: Contender, workload: Workload, results: Results) 
 def describe(result: Result) -> str:
     if result.status != "done":
         return f"{result.status} {result.detail!r}" if result.detail else result.status
-    text = f"{result.seconds:.3f} s, {result.peak_mib:.0f} MiB, {result.nodes} nodes"
-    return f"{text}, {result.verdict}" + (f" {result.detail!r}" if result.detail else "")
+    text = f"{result.seconds:.3f} s, {result.peak_mib:.0f} MiB"
+    if result.nodes is not None:
+        text += f", {result.nodes} nodes, {result.verdict}"
+    return f"{text} {result.detail!r}" if result.detail else text
 
 
 def run(args: argparse.Namespace, results: Results) -> None:

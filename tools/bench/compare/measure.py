@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
-from contenders import Contender
+from contenders import COPY, Contender
 from folders import BUILD, CACHE, HERE
 from results import Result
 from workloads import Workload
@@ -100,4 +100,6 @@ def measure(contender: Contender, workload: Workload, limit: int) -> Result:
             cpu_seconds=best.cpu_seconds,
             peak_mib=best.peak_mib,
         )
+        if contender.is_floor and contender is not COPY:  # The copy stands for the original.
+            return result
         return with_findings(result, workload, target)

@@ -21,6 +21,7 @@ class Result:
     nodes: int | None = None
     verdict: Literal["right", "wrong", "unchecked"] = "unchecked"
     latency: float | None = None  # Seconds.
+    latency_ratio: float | None = None  # To the original's, timed beside it.
     detail: str = ""
 
 

@@ -11,6 +11,12 @@ from workloads import WORKLOADS
 OPTIMIZERS = [contender for contender in CONTENDERS if not contender.is_floor]
 
 
+def number(value: float) -> str:
+    if isinstance(value, int) or value >= 99.95:
+        return f"{value:,.0f}"
+    return f"{value:#.3g}" if value >= 0.1 else f"{value:.3f}"
+
+
 @dataclass(frozen=True)
 class Table:
     title: str
@@ -18,6 +24,8 @@ class Table:
     columns: list[Contender]
     # The copy's output is the input itself.
     copy_heading: str = COPY.name
+    spell: Callable[[float], str] = number
+    marks_best: bool = True
 
 
 TABLES = [
@@ -26,18 +34,13 @@ TABLES = [
     Table("Peak memory, in MiB", lambda r: r.peak_mib, CONTENDERS),
     Table("Nodes left", lambda r: r.nodes, [COPY, *OPTIMIZERS], "original"),
     Table(
-        "Latency of the result, in milliseconds",
-        lambda r: r.latency and r.latency * 1000,
+        "Latency of the result, relative to the original's",
+        lambda r: r.latency_ratio,
         [COPY, *OPTIMIZERS],
-        "original",
+        spell="{:.2f}".format,
+        marks_best=False,
     ),
 ]
-
-
-def number(value: float) -> str:
-    if isinstance(value, int) or value >= 99.95:
-        return f"{value:,.0f}"
-    return f"{value:#.3g}" if value >= 0.1 else f"{value:.3f}"
 
 
 def line(cells: Iterable[str]) -> str:
@@ -52,10 +55,11 @@ def cell(result: Result | None, table: Table, best: float | None) -> str:
     if result.status == "failed":
         return "failed"
     value = table.figure(result)
-    text = "" if value is None else number(value)
+    text = "" if value is None else table.spell(value)
     if result.verdict == "wrong":
         return f"{text} (wrong)".strip()
-    return f"**{text}**" if best is not None and text == number(best) else text
+    is_best = table.marks_best and best is not None and text == table.spell(best)
+    return f"**{text}**" if is_best else text
 
 
 def figures(table: Table, row: dict[str, Result]) -> list[str]:
