@@ -1,10 +1,14 @@
 #include "passes/eval/movement.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <numeric>
 #include <utility>
 
+#include "ir/data_file.h"
 #include "passes/eval/strided_copy.h"
 
 namespace onnxopt {
@@ -17,10 +21,27 @@ bool isMovable(const TensorPtr& tensor) {
 /// The bytes of an element while it is moved. Narrower elements are unpacked to a byte each.
 int64_t widthOf(DType dtype) { return std::max(bitWidth(dtype) / 8, 1); }
 
+/// Faulting in fresh memory 4 KiB at a time takes longer than transposing it. Only a hint.
+void preferHugePages(void* start, size_t size) {
+  constexpr size_t kHugePage = 2U << 20U;
+  if (std::align(kHugePage, kHugePage, start, size) != nullptr) {
+    ::madvise(start, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+}
+
+Bytes readBytes(const Tensor& tensor, uint64_t offset, uint64_t size) {
+  const auto* range = std::get_if<Tensor::FileRange>(&tensor.storage());
+  if (range == nullptr) return *tensor.bytes(offset, size);
+  auto buffer = std::make_unique_for_overwrite<char[]>(size);
+  preferHugePages(buffer.get(), size);
+  range->file->read(range->offset + offset, {buffer.get(), size});
+  return {std::move(buffer), size};
+}
+
 /// `count` elements from the `first`th on, at widthOf each.
 Bytes readElements(const Tensor& tensor, int64_t first, int64_t count) {
   const int64_t bits = bitWidth(tensor.dtype());
-  if (bits >= 8) return *tensor.bytes(first * bits / 8, count * bits / 8);
+  if (bits >= 8) return readBytes(tensor, first * bits / 8, count * bits / 8);
   const int64_t firstByte = first * bits / 8;
   const Bytes packed = *tensor.bytes(firstByte, ((((first + count) * bits) + 7) / 8) - firstByte);
   auto elements = std::make_unique_for_overwrite<char[]>(count);
@@ -37,7 +58,11 @@ template <typename Fill>
 TensorPtr build(DType dtype, Ints dims, Fill fill) {
   const auto size = byteSizeOf(dtype, dims);
   if (!size) return nullptr;
-  std::string elements(*elementCountOf(dims) * widthOf(dtype), '\0');
+  const size_t length = *elementCountOf(dims) * widthOf(dtype);
+  std::string elements;
+  elements.reserve(length);
+  preferHugePages(elements.data(), length);
+  elements.resize(length);
   if (!elements.empty()) fill(elements.data());
   const size_t bits = bitWidth(dtype);
   if (bits >= 8) return Tensor::fromBytes(dtype, std::move(dims), std::move(elements));

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import onnx
+import numpy as np  # type: ignore[import-not-found, unused-ignore]
+import onnx  # type: ignore[import-not-found, unused-ignore]
 from onnx import TensorProto, helper
 
 ROOT = Path(__file__).resolve().parents[2]
