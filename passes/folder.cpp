@@ -138,15 +138,16 @@ struct Folder::Cone {
   void findRemoved() {
     for (const auto& [twin, original] : twins) removed.push_back(twin);
     absl::flat_hash_map<const Value*, size_t> lostReaders;
-    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-      const bool survives = deferred.contains(*node) &&
-                            std::ranges::any_of((*node)->outputs(), [&](const Value* out) {
-                              return isRead(out) && lostReaders[out] < out->useCount();
-                            });
+    for (size_t i = nodes.size(); i-- > 0;) {
+      const Node* node = nodes[i];
+      const bool survives =
+          deferred.contains(node) && std::ranges::any_of(node->outputs(), [&](const Value* out) {
+            return isRead(out) && lostReaders[out] < out->useCount();
+          });
       if (survives) continue;
-      removed.push_back(*node);
+      removed.push_back(node);
       if (deferred.empty()) continue;
-      for (const Use& operand : (*node)->operands()) ++lostReaders[operand.value()];
+      for (const Use& operand : node->operands()) ++lostReaders[operand.value()];
     }
   }
 };

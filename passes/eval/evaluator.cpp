@@ -175,13 +175,12 @@ struct Evaluator::State {
   unsigned threads;
   absl::flat_hash_map<Signature, std::unique_ptr<RuntimeSession>, Signature::Hash> sessions;
 
-  RuntimeSession* sessionFor(Signature signature) {
+  RuntimeSession* sessionFor(const Signature& signature) {
     if (const auto found = sessions.find(signature); found != sessions.end()) {
       return found->second.get();
     }
     if (sessions.size() == kMostSessions) sessions.clear();
-    auto session = prepare(signature);
-    return sessions.emplace(std::move(signature), std::move(session)).first->second.get();
+    return sessions.emplace(signature, prepare(signature)).first->second.get();
   }
 };
 

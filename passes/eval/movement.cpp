@@ -205,6 +205,7 @@ TensorPtr expanded(const TensorPtr& tensor, const Ints& dims) {
   padded.insert(padded.begin(), dims.size() - padded.size(), 1);
   const Ints strides = stridesOf(padded);
   std::vector<StridedAxis> axes;
+  axes.reserve(dims.size());
   for (size_t i = 0; i < dims.size(); ++i)
     axes.push_back({dims[i], padded[i] == 1 ? 0 : strides[i]});
   return walk(*tensor, 0, axes, 1);

@@ -94,7 +94,7 @@ uint64_t Datum::byteSize() const {
 
 std::optional<Datum> evaluateSequenceOperator(const Node& node, const Data& inputs) {
   const auto input = [&](size_t index) { return index < inputs.size() ? inputs[index] : Datum(); };
-  const Datum first = input(0);
+  Datum first = input(0);
   const bool present = first.tensor != nullptr || first.sequence != nullptr;
   switch (node.op()) {
     case op::Identity:

@@ -24,14 +24,15 @@ struct Axis {
 std::vector<Axis> coalesce(const std::vector<StridedAxis>& axes) {
   std::vector<Axis> merged;
   int64_t targetStride = 1;
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    if (axis->size == 1) continue;
-    if (!merged.empty() && axis->stride == merged.back().size * merged.back().sourceStride) {
-      merged.back().size *= axis->size;
+  for (size_t i = axes.size(); i-- > 0;) {
+    const StridedAxis& axis = axes[i];
+    if (axis.size == 1) continue;
+    if (!merged.empty() && axis.stride == merged.back().size * merged.back().sourceStride) {
+      merged.back().size *= axis.size;
     } else {
-      merged.push_back({axis->size, axis->stride, targetStride});
+      merged.push_back({axis.size, axis.stride, targetStride});
     }
-    targetStride *= axis->size;
+    targetStride *= axis.size;
   }
   if (merged.empty()) merged.emplace_back();
   return merged;

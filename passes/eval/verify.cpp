@@ -62,8 +62,8 @@ void requireSameInputs(const Graph& reference, const Graph& candidate) {
 }
 
 std::vector<std::string> outputNames(const Graph& graph) {
-  std::vector<std::string> names;
-  for (size_t i = 0; i < graph.outputCount(); ++i) names.push_back(graph.outputInfo(i).name);
+  std::vector<std::string> names(graph.outputCount());
+  for (size_t i = 0; i < names.size(); ++i) names[i] = graph.outputInfo(i).name;
   return names;
 }
 
