@@ -11,6 +11,7 @@ Value* Cloner::lookup(Value* value) {
   if (!value->isConstant()) throw std::logic_error("an operand is not mapped: " + value->name);
   Value* copy = value->sparse() != nullptr ? target_.addSparseConstant(value->sparse(), value->name)
                                            : target_.addConstant(value->constant(), value->name);
+  if (value->staysInMainGraph()) copy->keepInMainGraph();
   map(value, copy);
   return copy;
 }

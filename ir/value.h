@@ -103,6 +103,10 @@ class Value {
   void setDefaultValue(TensorPtr tensor) { tensor_ = std::move(tensor); }
   void setSparse(SparseTensorPtr tensor) { sparse_ = std::move(tensor); }
 
+  /// Has saving put a constant into the main graph, even if only a subgraph reads it.
+  void keepInMainGraph() { staysInMainGraph_ = true; }
+  bool staysInMainGraph() const { return staysInMainGraph_; }
+
   /// Newest first. An edit of the current use ends the walk.
   Use::Range uses() const { return {firstUse_}; }
   size_t useCount() const { return useCount_; }
@@ -142,6 +146,7 @@ class Value {
   uint32_t useCount_ = 0;
   uint32_t outputUseCount_ = 0;
   Kind kind_;
+  bool staysInMainGraph_ = false;
   Use* firstUse_ = nullptr;
   Node* producer_ = nullptr;
   Graph* inputOf_ = nullptr;

@@ -262,7 +262,11 @@ Value* GraphDecoder::findLocal(std::string_view name) const {
 
 Value* GraphDecoder::find(std::string_view name) const {
   for (const GraphDecoder* scope = this; scope != nullptr; scope = scope->outer_) {
-    if (Value* value = scope->findLocal(name)) return value;
+    Value* value = scope->findLocal(name);
+    if (value == nullptr) continue;
+    // The author chose to share this initializer with a subgraph, and tools may look for it there.
+    if (scope != this && scope->outer_ == nullptr && value->isConstant()) value->keepInMainGraph();
+    return value;
   }
   return nullptr;
 }

@@ -20,7 +20,7 @@ bool isIntegerDivisor(const Use& use) {
 /// The innermost graph that encloses all readers of `constant`.
 const Graph& homeOf(const Value& constant, const Model& model) {
   const Graph* home = nullptr;
-  if (model.irVersion < 4) return model.graph();
+  if (model.irVersion < 4 || constant.staysInMainGraph()) return model.graph();
   for (const Use& use : constant.uses()) {
     const Graph& reader = isIntegerDivisor(use) ? model.graph() : use.user().graph();
     if (home == nullptr) home = &reader;

@@ -4,6 +4,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 
 #include "ir/io/text.h"
+#include "ir/structure.h"
 #include "tests/io/fixtures.h"
 
 namespace onnxopt::testing::io {
@@ -235,10 +236,13 @@ TEST_CASE("an initializer that is also an input is a default from IR version 4",
 
 TEST_CASE("a constant goes into the innermost graph that encloses its readers", "[io]") {
   const auto model = modelOf(protoOf(R"(
-    g (bool c) => (float y) <float one = {1}, float both = {2}, float unread = {3}> {
+    g (bool c) => (float y) <float unread = {3}> {
+      one = Constant <value = float {1}> ()
+      both = Constant <value = float {2}> ()
       y = If <then_branch = t () => (float a) { a = Add(one, both) },
               else_branch = e () => (float b) { b = Neg(both) }> (c)
     })"));
+  liftConstantNodes(model->graph());
   const onnx::ModelProto saved = savedAndChecked(*model);
   CHECK(saved.graph().initializer_size() == 2);
   CHECK(branch(saved.graph(), 0, 0).initializer(0).name() == "one");
@@ -246,11 +250,20 @@ TEST_CASE("a constant goes into the innermost graph that encloses its readers", 
   CHECK(savedAndChecked(*model).graph().initializer_size() == 3);
 }
 
+TEST_CASE("an initializer that a subgraph took from the main graph stays there", "[io]") {
+  const auto model = modelOf(protoOf(R"(
+    g (bool c, float x) => (float y) <float w = {1}> {
+      y = If <then_branch = t () => (float a) { a = Add(x, w) },
+              else_branch = e () => (float b) { b = Neg(x) }> (c)
+    })"));
+  CHECK(savedAndChecked(*model).graph().initializer_size() == 1);
+}
+
 TEST_CASE("an integer divisor stays out of the branch that divides by it", "[io]") {
   const auto model = modelOf(protoOf(R"(
-    g (bool c, int64 x) => (int64 y) <int64 zero = {0}, int64 nought = {0}> {
-      y = If <then_branch = t () => (int64 a) { a = Div(x, zero) },
-              else_branch = e () => (int64 b) { b = Div(nought, x) }> (c)
+    g (bool c, int64 x) => (int64 y) {
+      y = If <then_branch = t () => (int64 a) <int64 zero = {0}> { a = Div(x, zero) },
+              else_branch = e () => (int64 b) <int64 nought = {0}> { b = Div(nought, x) }> (c)
     })"));
   const onnx::ModelProto saved = savedAndChecked(*model);
   REQUIRE(saved.graph().initializer_size() == 1);
