@@ -32,7 +32,7 @@ void Driver::run() {
   bool settled = false;
   for (int round = 0; round < kMostRounds && budget_ > 0 && !settled; ++round) {
     Stopwatch stopwatch;
-    sortTopologically(model.graph());
+    if (round > 0) sortTopologically(model.graph());
     inferTypes(model);
     context_.report.figures["inference_seconds"] += stopwatch.lap();
     settled =

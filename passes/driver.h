@@ -25,6 +25,7 @@ class Driver {
  public:
   Driver(PassContext& context, std::span<const ActiveRule> rules, bool prepacking);
 
+  /// The model must be sorted, and is sorted again afterwards.
   void run();
 
  private:

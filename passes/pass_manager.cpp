@@ -59,7 +59,7 @@ class PassManager {
  public:
   PassManager(Model& model, const PassOptions& options, PassReport& report)
       : evaluator_(options.threads),
-        context_{model, options, report, evaluator_, [this] { applyRules(); }} {}
+        context_{model, options, report, evaluator_, [this] { simplifyForPass(); }} {}
 
   void run(std::span<const Pass* const> schedule) {
     Model& model = context_.model;
@@ -102,6 +102,11 @@ class PassManager {
       typesAreFresh_ = false;
     }
     record.seconds += stopwatch.lap();
+  }
+
+  void simplifyForPass() {
+    sortTopologically(context_.model.graph());
+    applyRules();
   }
 
   void applyRules() {
