@@ -5,12 +5,12 @@
 namespace onnxopt {
 namespace {
 
-struct Description {
+struct DTypeRow {
   std::string_view name;
   int bits;
 };
 
-constexpr auto kDescriptions = std::to_array<Description>({
+constexpr auto kDTypeRows = std::to_array<DTypeRow>({
     {"unknown", 0},        {"float", 32},       {"uint8", 8},          {"int8", 8},
     {"uint16", 16},        {"int16", 16},       {"int32", 32},         {"int64", 64},
     {"string", 0},         {"bool", 8},         {"float16", 16},       {"double", 64},
@@ -20,16 +20,16 @@ constexpr auto kDescriptions = std::to_array<Description>({
     {"float8e8m0", 8},     {"uint2", 2},        {"int2", 2},
 });
 
-const Description& describe(DType dtype) {
+const DTypeRow& rowOf(DType dtype) {
   const auto index = static_cast<size_t>(dtype);
-  return kDescriptions[index < kDescriptions.size() ? index : 0];
+  return kDTypeRows[index < kDTypeRows.size() ? index : 0];
 }
 
 }  // namespace
 
-std::string_view nameOf(DType dtype) { return describe(dtype).name; }
+std::string_view nameOf(DType dtype) { return rowOf(dtype).name; }
 
-int bitWidth(DType dtype) { return describe(dtype).bits; }
+int bitWidth(DType dtype) { return rowOf(dtype).bits; }
 
 bool isFloat(DType dtype) {
   using enum DType;

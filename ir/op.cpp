@@ -13,14 +13,14 @@ constexpr unsigned kCommutes = 4;
 constexpr unsigned kReduces = 8;
 constexpr unsigned kRandom = 16;
 
-struct Description {
+struct OpRow {
   std::string_view name;
   int firstOpset;
   size_t minInputs;
   unsigned traits;
 };
 
-constexpr std::array<Description, kOpCount> kDescriptions{{
+constexpr std::array<OpRow, kOpCount> kOpRows{{
 #define ONNXOPT_OP(name, firstOpset, minInputs, traits) {#name, firstOpset, minInputs, traits},
 #include "ir/ops.def"
 #undef ONNXOPT_OP
@@ -28,25 +28,25 @@ constexpr std::array<Description, kOpCount> kDescriptions{{
     {"Opaque", 0, 0, kPlain},
 }};
 
-constexpr const Description* kStandardEnd = kDescriptions.data() + static_cast<size_t>(Op::Return);
-static_assert(std::ranges::is_sorted(kDescriptions.data(), kStandardEnd, {}, &Description::name));
+constexpr const OpRow* kStandardEnd = kOpRows.data() + static_cast<size_t>(Op::Return);
+static_assert(std::ranges::is_sorted(kOpRows.data(), kStandardEnd, {}, &OpRow::name));
 
-const Description& describe(Op op) { return kDescriptions[static_cast<size_t>(op)]; }
+const OpRow& rowOf(Op op) { return kOpRows[static_cast<size_t>(op)]; }
 
-bool hasTrait(Op op, unsigned trait) { return (describe(op).traits & trait) != 0; }
+bool hasTrait(Op op, unsigned trait) { return (rowOf(op).traits & trait) != 0; }
 
 }  // namespace
 
 Op findOp(std::string_view type) {
-  const Description* found =
-      std::ranges::lower_bound(kDescriptions.data(), kStandardEnd, type, {}, &Description::name);
+  const OpRow* found =
+      std::ranges::lower_bound(kOpRows.data(), kStandardEnd, type, {}, &OpRow::name);
   if (found == kStandardEnd || found->name != type) return Op::Opaque;
-  return static_cast<Op>(found - kDescriptions.data());
+  return static_cast<Op>(found - kOpRows.data());
 }
 
-std::string_view nameOf(Op op) { return describe(op).name; }
-int firstOpset(Op op) { return describe(op).firstOpset; }
-size_t minInputs(Op op) { return describe(op).minInputs; }
+std::string_view nameOf(Op op) { return rowOf(op).name; }
+int firstOpset(Op op) { return rowOf(op).firstOpset; }
+size_t minInputs(Op op) { return rowOf(op).minInputs; }
 bool isUnaryElementwise(Op op) { return hasTrait(op, kUnary); }
 bool isBroadcasting(Op op) { return hasTrait(op, kBroadcasts); }
 bool isCommutative(Op op) { return hasTrait(op, kCommutes); }

@@ -45,8 +45,9 @@ TensorPtr shownValueOf(const Node& node, size_t input, OpsetChange change) {
 }
 
 /// All that a specimen shows of a node.
-struct Kind {
-  Kind(const Node& example, OpsetChange change) : node(&example), signature(example.opName().type) {
+struct NodeKind {
+  NodeKind(const Node& example, OpsetChange change)
+      : node(&example), signature(example.opName().type) {
     for (size_t i = 0; i < example.inputCount(); ++i) {
       signature += example.input(i) != nullptr ? nameOf(example.input(i)->dtype()) : "-";
       const TensorPtr shown = shownValueOf(example, i, change);
@@ -60,12 +61,13 @@ struct Kind {
     }
   }
 
-  bool operator==(const Kind& other) const {
+  bool operator==(const NodeKind& other) const {
     return signature == other.signature &&
            sameAttributes(node->attributes(), other.node->attributes());
   }
   template <typename Hash>
-  friend Hash AbslHashValue(Hash hash, const Kind& kind) {  // NOLINT(readability-identifier-naming)
+  friend Hash AbslHashValue(Hash hash,
+                            const NodeKind& kind) {  // NOLINT(readability-identifier-naming)
     return Hash::combine(std::move(hash), kind.signature, hashOf(kind.node->attributes()));
   }
 
@@ -204,10 +206,10 @@ void convertGraph(Graph& graph, std::vector<OpsetImport>& opsets, int64_t versio
                             change.from, version, kOldestLoweringTarget));
   }
   std::vector<Group> groups;
-  absl::flat_hash_map<Kind, size_t> groupIndices;
+  absl::flat_hash_map<NodeKind, size_t> groupIndices;
   forEachNode(graph, [&](Node& node) {
     if (convertDirectly(node, change)) return;
-    const auto [entry, isNew] = groupIndices.try_emplace(Kind(node, change), groups.size());
+    const auto [entry, isNew] = groupIndices.try_emplace(NodeKind(node, change), groups.size());
     if (isNew) groups.emplace_back();
     groups[entry->second].push_back(&node);
   });

@@ -1,5 +1,7 @@
 option(ONNXOPT_FUZZ "Link the fuzzers, which needs clang; see tests/fuzz/run" OFF)
 
+# Each fuzzer defines the same entry point.
+set(CMAKE_UNITY_BUILD OFF)
 set(readers model external_data npy npz)
 if(ONNXOPT_FUZZ)
   foreach(reader IN LISTS readers)
