@@ -207,6 +207,8 @@ Value* absorbAffine(Value* x, const Affine& affine, Node& reader, Rewriter& rewr
   }
   // The last bits of a layer's result already depend on the runtime's order of summing.
   const bool intoLayer = plan->passages.size() == 1 && isLayer(*x->producer());
+  // Zero weights still make NaN of an infinite input. Farther up, a Relu might have hidden one.
+  if (!intoLayer && affine.erasesChannel()) return nullptr;
   if (!intoLayer && !affine.isExact() && reachesStep(reader.output())) return nullptr;
   auto constants = newConstantsOf(*plan);
   if (!constants) return nullptr;

@@ -35,8 +35,7 @@ FloatRange rangeOf(DType dtype) {
 
 bool isOrdinary(const Affine& affine) {
   const auto ordinary = [](double number) { return std::abs(number) <= kLargestOrdinary; };
-  return std::ranges::all_of(affine.scale, ordinary) &&
-         std::ranges::all_of(affine.shift, ordinary) && std::ranges::count(affine.scale, 0.0) == 0;
+  return std::ranges::all_of(affine.scale, ordinary) && std::ranges::all_of(affine.shift, ordinary);
 }
 
 std::optional<std::vector<double>> numbersOf(const Value* value) {
@@ -98,7 +97,11 @@ std::optional<AffineOperation> batchNormOf(const Node& node) {
 class ElementMap {
  public:
   ElementMap(const Affine& affine, DType dtype, int64_t run)
-      : affine_(affine), range_(rangeOf(dtype)), run_(run), peaks_(affine.channels()) {}
+      : affine_(affine),
+        range_(rangeOf(dtype)),
+        run_(run),
+        mayFade_(bitWidth(dtype) > 16 && !affine.isUniform()),
+        peaks_(affine.channels()) {}
 
   void apply(double& element) {
     const double scale = affine_.scale.empty() ? 1 : affine_.scale[channel_];
@@ -107,10 +110,11 @@ class ElementMap {
     if (!affine_.shift.empty()) result += affine_.shift[channel_];
     if (std::isfinite(element)) {
       inRange_ &= std::abs(element) <= range_.largest && std::abs(result) <= range_.largest;
-      if (affine_.shift.empty() && element != 0) {
+      if (affine_.shift.empty() && element != 0 && scale != 0) {
         // Rounds away from zero, as an infinite input times a weight of zero would be NaN.
         result = std::copysign(std::max(std::abs(result), range_.smallest), result);
-        if (std::abs(scale) < 1) peaks_[channel_] = std::max(peaks_[channel_], std::abs(result));
+        if (std::abs(scale) < 1 && !mayFade_)
+          peaks_[channel_] = std::max(peaks_[channel_], std::abs(result));
       }
     }
     element = result;
@@ -130,6 +134,8 @@ class ElementMap {
   FloatRange range_;
   /// How many elements in a row share a channel.
   int64_t run_;
+  /// Weight decay leaves single channels all but zero, and at 32 bits they count for nothing.
+  bool mayFade_;
   /// The largest magnitude in each channel that shrinks.
   std::vector<double> peaks_;
   int64_t position_ = 0;
@@ -141,6 +147,8 @@ class ElementMap {
 
 bool Affine::isExact() const { return shift.empty() && std::ranges::all_of(scale, isPowerOfTwo); }
 
+bool Affine::erasesChannel() const { return std::ranges::count(scale, 0.0) > 0; }
+
 std::optional<AffineOperation> affineOperationOf(const Node& node) {
   if (node.output() == nullptr || !isFloat(node.output()->dtype())) return std::nullopt;
   std::optional<AffineOperation> operation;
@@ -151,7 +159,9 @@ std::optional<AffineOperation> affineOperationOf(const Node& node) {
   } else if (node.is(op::Add) || node.is(op::Sub) || node.is(op::Mul) || node.is(op::Div)) {
     operation = arithmeticOf(node);
   }
-  if (operation && !isOrdinary(operation->affine)) return std::nullopt;
+  if (!operation || !isOrdinary(operation->affine)) return std::nullopt;
+  // Trained networks have channels that their BatchNormalization switches off.
+  if (operation->affine.erasesChannel() && !node.is(op::BatchNormalization)) return std::nullopt;
   return operation;
 }
 

@@ -21,6 +21,8 @@ struct Affine {
   bool isFactor() const { return scale.size() == 1 && shift.empty(); }
   /// Whether applying it never rounds.
   bool isExact() const;
+  /// Whether some factor is zero.
+  bool erasesChannel() const;
   /// The same numbers along another axis.
   Affine along(size_t newAxesAfter) const { return {scale, shift, newAxesAfter}; }
   Affine withoutShift() const { return {scale, {}, axesAfter}; }

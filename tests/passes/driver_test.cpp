@@ -77,6 +77,16 @@ TEST_CASE("passes and rules can be chosen and skipped", "[driver]") {
   CHECK_THROWS_AS(nodesLeft({.skip = {"no-such-thing"}}), UsageError);
 }
 
+// Not a text test, as the parser cannot read the subnormal number that results.
+TEST_CASE("a channel that has faded away does not keep its BatchNormalization", "[driver]") {
+  const auto model = parse(R"(g (float[N,1,3] x) => (float[N,2,3] y)
+      <float[2,1,1] w = {1e-30, 2}, float[2] s = {1e-10, 1}, float[2] v = {1, 1}> {
+        c = Conv(x, w)  y = BatchNormalization(c, s, v, v, v)
+      })");
+  runPasses(*model, {});
+  CHECK(model->graph().nodeCount() == 1);
+}
+
 TEST_CASE("a function that calls itself is refused", "[driver]") {
   const auto model = parse(R"(g (float[2] x) => (float[2] y) { y = local.F(x) }
       <domain: "local", opset_import: ["" : 17, "local" : 1]> F (v) => (out) { out = local.F(v) })");
