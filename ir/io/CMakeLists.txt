@@ -9,3 +9,7 @@ target_link_libraries(
   onnxopt_io
   PUBLIC onnxopt_ir
   PRIVATE ONNX::onnx protobuf::libprotobuf absl::strings ${LIBZIP_LIBRARY} ${CMAKE_DL_LIBS})
+
+# Each opens the field names of its own message.
+set_source_files_properties(attribute_decoder.cpp tensor_decoder.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -12,20 +12,22 @@
 namespace onnxopt {
 namespace {
 
-using Shape = std::optional<Dims>;
+using MaybeShape = std::optional<Dims>;
 
-Shape shapeOf(const Value* value) { return value != nullptr ? value->type.shape : std::nullopt; }
+MaybeShape shapeOf(const Value* value) {
+  return value != nullptr ? value->type.shape : std::nullopt;
+}
 
 DType dtypeOf(const Value* value) { return value != nullptr ? value->dtype() : DType::Undefined; }
 
 /// A shape that a tensor gives, as for Expand. A negative entry would fail, so it says nothing.
-Shape shapeIn(const Value* value) {
-  Shape shape = contentsOf(value);
+MaybeShape shapeIn(const Value* value) {
+  MaybeShape shape = contentsOf(value);
   if (shape) std::ranges::replace_if(*shape, [](Dim dim) { return dim.upperBound() < 0; }, Dim());
   return shape;
 }
 
-Shape broadcastOfInputs(const Node& node) {
+MaybeShape broadcastOfInputs(const Node& node) {
   Dims shape;
   for (const Use& use : node.operands()) {
     if (use.value()->shape() == nullptr) return std::nullopt;
@@ -34,9 +36,9 @@ Shape broadcastOfInputs(const Node& node) {
   return shape;
 }
 
-Shape shapeOfMatMul(const Value* left, const Value* right) {
-  Shape a = shapeOf(left);
-  Shape b = shapeOf(right);
+MaybeShape shapeOfMatMul(const Value* left, const Value* right) {
+  MaybeShape a = shapeOf(left);
+  MaybeShape b = shapeOf(right);
   if (!a || !b || a->empty() || b->empty()) return std::nullopt;
   Dims matrix;
   if (a->size() > 1) matrix.push_back((*a)[a->size() - 2]);
@@ -48,12 +50,12 @@ Shape shapeOfMatMul(const Value* left, const Value* right) {
   return shape;
 }
 
-Shape shapeOfGemm(const Node& gemm) {
+MaybeShape shapeOfGemm(const Node& gemm) {
   return Dims{dimensionOf(gemm.input(0), gemm.intAttribute("transA", 0) != 0 ? 1 : 0),
               dimensionOf(gemm.input(1), gemm.intAttribute("transB", 0) != 0 ? 0 : 1)};
 }
 
-Shape shapeOfTranspose(const Node& node) {
+MaybeShape shapeOfTranspose(const Node& node) {
   const auto permutation = permutationOf(node);
   if (!permutation) return std::nullopt;
   Dims shape;
@@ -61,7 +63,7 @@ Shape shapeOfTranspose(const Node& node) {
   return shape;
 }
 
-Shape shapeOfFlatten(const Node& node) {
+MaybeShape shapeOfFlatten(const Node& node) {
   const Dims* input = node.input(0)->shape();
   int64_t axis = node.intAttribute("axis", 1);
   if (input != nullptr && axis < 0) axis += std::ssize(*input);
@@ -69,7 +71,7 @@ Shape shapeOfFlatten(const Node& node) {
   return Dims{product(std::span(*input).first(axis)), product(std::span(*input).subspan(axis))};
 }
 
-Shape shapeOfUnsqueeze(const Node& node) {
+MaybeShape shapeOfUnsqueeze(const Node& node) {
   const auto axes = axesOf(node);
   if (!axes) return std::nullopt;
   Dims shape = *node.input(0)->shape();
@@ -77,9 +79,9 @@ Shape shapeOfUnsqueeze(const Node& node) {
   return shape;
 }
 
-Shape reduced(const Value* input, const std::optional<Ints>& axes, bool keepDims) {
-  Shape shape = shapeOf(input);
-  if (!shape || !axes) return shape && keepDims ? Shape(Dims(shape->size())) : std::nullopt;
+MaybeShape reduced(const Value* input, const std::optional<Ints>& axes, bool keepDims) {
+  MaybeShape shape = shapeOf(input);
+  if (!shape || !axes) return shape && keepDims ? MaybeShape(Dims(shape->size())) : std::nullopt;
   int64_t erased = 0;
   for (const int64_t axis : *axes) {
     (*shape)[axis - erased] = 1;
@@ -88,15 +90,15 @@ Shape reduced(const Value* input, const std::optional<Ints>& axes, bool keepDims
   return shape;
 }
 
-Shape shapeOfArgExtreme(const Node& node) {
+MaybeShape shapeOfArgExtreme(const Node& node) {
   const auto axis = axisOf(node, 0);
   if (!axis) return std::nullopt;
   return reduced(node.input(0), Ints{static_cast<int64_t>(*axis)},
                  node.intAttribute("keepdims", 1) != 0);
 }
 
-Shape shapeOfConcat(const Node& node) {
-  Shape shape;
+MaybeShape shapeOfConcat(const Node& node) {
+  MaybeShape shape;
   for (const Use& use : node.operands()) {
     const Dims* part = use.value()->shape();
     if (part == nullptr || (shape && shape->size() != part->size())) return std::nullopt;
@@ -118,8 +120,8 @@ Shape shapeOfConcat(const Node& node) {
   return shape;
 }
 
-Shape shapeOfSlice(const Node& node) {
-  Shape shape = shapeOf(node.input(0));
+MaybeShape shapeOfSlice(const Node& node) {
+  MaybeShape shape = shapeOf(node.input(0));
   if (!shape) return std::nullopt;
   const auto ranges = rangesOf(node);
   if (!ranges) return Dims(shape->size());
@@ -129,7 +131,7 @@ Shape shapeOfSlice(const Node& node) {
   return shape;
 }
 
-Shape shapeOfGather(const Node& node) {
+MaybeShape shapeOfGather(const Node& node) {
   const auto axis = axisOf(node, 0);
   const Dims* indices = node.input(1)->shape();
   if (!axis || indices == nullptr) return std::nullopt;
@@ -138,22 +140,22 @@ Shape shapeOfGather(const Node& node) {
   return shape;
 }
 
-Shape shapeOfExpand(const Node& node) {
-  const Shape target = shapeIn(node.input(1));
+MaybeShape shapeOfExpand(const Node& node) {
+  const MaybeShape target = shapeIn(node.input(1));
   const Dims* input = node.input(0)->shape();
-  return target && input != nullptr ? Shape(broadcastShapes(*input, *target)) : std::nullopt;
+  return target && input != nullptr ? MaybeShape(broadcastShapes(*input, *target)) : std::nullopt;
 }
 
-Shape shapeOfTile(const Node& node) {
-  Shape shape = shapeOf(node.input(0));
-  const Shape repeats = shapeIn(node.input(1));
+MaybeShape shapeOfTile(const Node& node) {
+  MaybeShape shape = shapeOf(node.input(0));
+  const MaybeShape repeats = shapeIn(node.input(1));
   if (!shape || !repeats || repeats->size() != shape->size()) return std::nullopt;
   std::ranges::transform(*shape, *repeats, shape->begin(), std::multiplies());
   return shape;
 }
 
-Shape shapeOfPad(const Node& node) {
-  Shape shape = shapeOf(node.input(0));
+MaybeShape shapeOfPad(const Node& node) {
+  MaybeShape shape = shapeOf(node.input(0));
   if (!shape) return std::nullopt;
   const size_t rank = shape->size();
   const Dims pads = padsOf(node).value_or(Dims(2 * rank));
@@ -161,7 +163,7 @@ Shape shapeOfPad(const Node& node) {
   return shape;
 }
 
-Shape shapeOfRange(const Node& node) {
+MaybeShape shapeOfRange(const Node& node) {
   const auto start = contentsOf(node.input(0));
   const auto limit = contentsOf(node.input(1));
   const Dim step = intOf(node.input(2)).value_or(0);
@@ -171,8 +173,8 @@ Shape shapeOfRange(const Node& node) {
   return Dims{floorDiv(span + (step * sign) - 1, step * sign)};
 }
 
-Shape shapeOfShape(const Node& node) {
-  const Shape dims = dimensionsReadBy(node);
+MaybeShape shapeOfShape(const Node& node) {
+  const MaybeShape dims = dimensionsReadBy(node);
   return Dims{dims ? Dim(std::ssize(*dims)) : Dim()};
 }
 
@@ -292,7 +294,7 @@ std::optional<Type> firstOutputOf(const Node& node) {
     case ArgMax:
     case ArgMin:
       return Type{DType::Int64, shapeOfArgExtreme(node)};
-    case Op::Shape:
+    case Shape:
       return Type{DType::Int64, shapeOfShape(node)};
     case Size:
       return Type{DType::Int64, Dims()};

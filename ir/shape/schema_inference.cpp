@@ -58,6 +58,7 @@ bool fitsSchema(const Node& node, const onnx::OpSchema& schema) {
   if (std::ranges::any_of(node.attributes(),
                           [&](const Attribute& each) { return isWild(each, node); }))
     return false;
+  if (node.opName().op == Op::SplitToSequence && intOf(node.input(1)) == 0) return false;
   return std::ranges::all_of(schema.attributes(), [&](const auto& entry) {
     return !entry.second.required || node.findAttribute(entry.first) != nullptr;
   });

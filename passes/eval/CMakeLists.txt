@@ -6,3 +6,6 @@ target_link_libraries(
   PUBLIC onnxopt_io onnxopt_shape
   PRIVATE onnxruntime::onnxruntime ONNX::onnx protobuf::libprotobuf Threads::Threads
           ${CMAKE_DL_LIBS})
+
+# In a batch, GCC would take their private types for a header's.
+set_source_files_properties(evaluator.cpp runtime.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -11,7 +11,7 @@ namespace {
 // The work allowed to one call of run: nodes executed, and bytes computed beyond a multiple of the
 // constants that the nodes read.
 constexpr uint64_t kMostSteps = 20'000;
-constexpr uint64_t kSpareBytes = 256U << 20U;
+constexpr uint64_t kSpareResultBytes = 256U << 20U;
 constexpr uint64_t kBytesPerByteRead = 16;
 /// Bytes are a poor measure of products and convolutions.
 constexpr double kFlopsPerStep = 1e6;
@@ -78,7 +78,7 @@ std::optional<Data> withScanOutputs(const Node& node, Data state, std::vector<Te
 
 const Node* Interpreter::run(std::span<Node* const> nodes) {
   stepsLeft_ = kMostSteps;
-  bytesLeft_ = kSpareBytes;
+  bytesLeft_ = kSpareResultBytes;
   for (const Node* node : nodes) {
     if (results_.contains(node->output())) continue;
     for (const Use& operand : node->operands()) {

@@ -13,7 +13,7 @@
 namespace onnxopt {
 namespace {
 
-constexpr int64_t kMostElements = 1 << 25;
+constexpr int64_t kMostSampleElements = 1 << 25;
 constexpr int64_t kLargestOverride = 1 << 12;
 constexpr size_t kMostInputsDescribed = 8;
 
@@ -235,8 +235,8 @@ void SampleGenerator::extendMasksOverCache(std::map<std::string, int64_t>& sizes
       continue;
     const auto& total = input.axes.back();
     if (total == past || total == tokens->axes[1] || total.index() == 0) continue;
-    sizes[std::get<std::string>(total)] =
-        std::min(sizeOf(past), kMostElements) + std::min(sizeOf(tokens->axes[1]), kMostElements);
+    sizes[std::get<std::string>(total)] = std::min(sizeOf(past), kMostSampleElements) +
+                                          std::min(sizeOf(tokens->axes[1]), kMostSampleElements);
   }
 }
 
@@ -251,7 +251,7 @@ std::optional<Sample> SampleGenerator::generate(size_t index, size_t number) con
       const auto* name = std::get_if<std::string>(&axis);
       dims.push_back(name != nullptr ? sample.sizes.at(*name) : std::get<int64_t>(axis));
     }
-    if (elementCountOf(dims).value_or(INT64_MAX) > kMostElements) return std::nullopt;
+    if (elementCountOf(dims).value_or(INT64_MAX) > kMostSampleElements) return std::nullopt;
     std::string values;
     sample.feed[input.value->name] = filler.fill(*input.value, input.role, dims, values);
     if (parts.size() == kMostInputsDescribed) continue;

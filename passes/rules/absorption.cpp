@@ -11,7 +11,7 @@ namespace onnxopt {
 namespace {
 
 constexpr int kMostSteps = 64;
-constexpr size_t kMostReaders = 4;
+constexpr size_t kMostDemandingReaders = 4;
 constexpr size_t kMostSplitParts = 8;
 
 /// A value that `readers` of its readers want mapped. It can be, once all of them do.
@@ -94,7 +94,7 @@ class Search {
       sawMissingData_ |= tensor->isMissing();
       return !tensor->isMissing();
     }
-    if (value->producer() == nullptr || value->useCount() > kMostReaders) return false;
+    if (value->producer() == nullptr || value->useCount() > kMostDemandingReaders) return false;
     const auto known = std::ranges::find(plan.demands, value, &Demand::value);
     if (known == plan.demands.end()) {
       plan.demands.push_back({value, affine});

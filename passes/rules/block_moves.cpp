@@ -230,7 +230,7 @@ class Tracer {
 };
 
 /// A Gather between two reshapes, either of which may be none.
-struct Plan {
+struct GatherPlan {
   Region region;
   Frame frame;
   Reshaping before;
@@ -242,7 +242,7 @@ struct Plan {
   }
 };
 
-std::optional<Plan> planGather(const Rewriter& rewriter, const Region& region, Frame frame) {
+std::optional<GatherPlan> planGather(const Rewriter& rewriter, const Region& region, Frame frame) {
   const Value* source = region.inputs()[0].value;
   const Value* result = region.nodes()[0]->output();
   const auto sourceBlocks = frame.blocksOf(source);
@@ -263,11 +263,11 @@ std::optional<Plan> planGather(const Rewriter& rewriter, const Region& region, F
   const auto before = planReshape(rewriter, *source->shape(), frame.around(Dims{*sourceBlocks}));
   const auto after = planReshape(rewriter, frame.around(middle), *result->shape());
   if (!before || !after) return std::nullopt;
-  return Plan{region, std::move(frame), *before, *constantsOf(middle), *after};
+  return GatherPlan{region, std::move(frame), *before, *constantsOf(middle), *after};
 }
 
-std::optional<Plan> bestPlan(Node& root, const Rewriter& rewriter) {
-  std::optional<Plan> best;
+std::optional<GatherPlan> bestPlan(Node& root, const Rewriter& rewriter) {
+  std::optional<GatherPlan> best;
   std::vector<View> views;
   Region region(root);
   do {
@@ -293,7 +293,7 @@ bool gatherBlocks(Node& root, Rewriter& rewriter) {
       !isMovable(root.input(0)->dtype()) || !isTraceable(root)) {
     return false;
   }
-  const std::optional<Plan> plan = bestPlan(root, rewriter);
+  const std::optional<GatherPlan> plan = bestPlan(root, rewriter);
   const auto indices = plan ? Tracer(plan->frame).trace(plan->region) : std::nullopt;
   if (!indices) return false;
   Value* source = plan->before.apply(rewriter, plan->region.inputs()[0].value);

@@ -10,14 +10,14 @@
 namespace onnxopt {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 /// A bound of Clip. One that is left out is the type's largest number, which infinity becomes.
 std::optional<double> boundOf(const Node& clip, size_t input, std::string_view name, double sign) {
   if (clip.input(input) != nullptr) return scalarOf(clip.input(input));
   if (const auto* bound = clip.attribute<float>(name)) return *bound;
   const DType dtype = clip.output()->dtype();
-  if (isInteger(dtype)) return sign * kInfinity;
+  if (isInteger(dtype)) return sign * kUnbounded;
   if (dtype == DType::Float) return sign * std::numeric_limits<float>::max();
   // For other types it depends on the opset, and on the type that a runtime computes in.
   return std::nullopt;
@@ -33,12 +33,12 @@ bool isClampable(DType dtype, int64_t opset) {
 Value* createClamp(const Clamp& clamp, Rewriter& rewriter) {
   const auto& [x, low, high] = clamp;
   const auto bound = [&](double number) { return rewriter.scalar(clamp.x->dtype(), number); };
-  if (high == kInfinity && low == -kInfinity) return x;
-  if (high == kInfinity && low == 0 && isFloat(x->dtype())) return rewriter.create(op::Relu, {x});
+  if (high == kUnbounded && low == -kUnbounded) return x;
+  if (high == kUnbounded && low == 0 && isFloat(x->dtype())) return rewriter.create(op::Relu, {x});
   // Before opset 8, Min and Max do not broadcast.
   if (rewriter.opset() >= 8) {
-    if (high == kInfinity) return rewriter.create(op::Max, {x, bound(low)});
-    if (low == -kInfinity) return rewriter.create(op::Min, {x, bound(high)});
+    if (high == kUnbounded) return rewriter.create(op::Max, {x, bound(low)});
+    if (low == -kUnbounded) return rewriter.create(op::Min, {x, bound(high)});
   }
   if (rewriter.opset() >= 11) return rewriter.create(op::Clip, {x, bound(low), bound(high)});
   return rewriter.create(op::Clip, {x},
@@ -77,11 +77,11 @@ bool mergeClamps(Node& node, Rewriter& rewriter) {
 std::optional<Clamp> clampOf(const Node& node) {
   std::optional<Clamp> clamp;
   if (node.is(op::Relu)) {
-    clamp = {node.input(0), 0, kInfinity};
+    clamp = {node.input(0), 0, kUnbounded};
   } else if (const auto max = scalarOperationOf(&node, op::Max)) {
-    clamp = {max->x, max->number, kInfinity};
+    clamp = {max->x, max->number, kUnbounded};
   } else if (const auto min = scalarOperationOf(&node, op::Min)) {
-    clamp = {min->x, -kInfinity, min->number};
+    clamp = {min->x, -kUnbounded, min->number};
   } else if (node.is(op::Clip)) {
     const auto low = boundOf(node, 1, "min", -1);
     const auto high = boundOf(node, 2, "max", 1);

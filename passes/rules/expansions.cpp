@@ -12,7 +12,7 @@
 namespace onnxopt {
 namespace {
 
-constexpr size_t kMostOperands = 8;
+constexpr size_t kMostExpandedOperands = 8;
 
 /// Whether runtimes can Expand tensors of this type.
 bool isExpandable(DType dtype) { return isMovable(dtype) && dtype != DType::BFloat16; }
@@ -83,7 +83,7 @@ bool keepsShapeWith(const Node& node, size_t index, Dims narrow) {
 // is proven not to. A ConstantOfShape becomes a scalar, and an Unsqueeze of leading axes goes too.
 bool bypassExpansion(Node& node, Rewriter& rewriter) {
   // Loading lets Expand and MatMul have surplus inputs, which may be empty.
-  if (node.inputCount() > (isBroadcasting(node.op()) ? kMostOperands : 2)) return false;
+  if (node.inputCount() > (isBroadcasting(node.op()) ? kMostExpandedOperands : 2)) return false;
   for (size_t i = 0; i < node.inputCount(); ++i) {
     const Node* expansion = node.input(i)->producer();
     const std::optional<Dims> narrow = shapeBefore(expansion);
@@ -154,7 +154,7 @@ class Downstream {
 
   bool accepts(const Node& node) const {
     if (!isElementwise(node.op()) || node.is(op::Identity) || &node.graph() != &graph_ ||
-        node.inputCount() > kMostOperands || contains(node.output())) {
+        node.inputCount() > kMostExpandedOperands || contains(node.output())) {
       return false;
     }
     // Expanding to an empty tensor may be all that keeps an integer from being divided by 0.

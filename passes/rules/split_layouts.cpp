@@ -41,7 +41,7 @@ struct Layout {
 };
 
 /// How a part's own Reshapes and Transposes are replaced once the whole has a Layout.
-struct Route {
+struct PartRoute {
   Value* destination;
   Ints permutation;
   Reshaping reshaping;
@@ -69,9 +69,9 @@ std::optional<Ints> orderAfter(const Node& transpose, const Ints& order, const D
   return result;
 }
 
-/// The Route to `destination`, which holds a part of `shape` in `order` after `steps` nodes.
-std::optional<Route> routeTo(Value* destination, const Ints& order, int steps, const Dims& shape,
-                             const Layout& layout, const Builder& builder) {
+/// The PartRoute to `destination`, which holds a part of `shape` in `order` after `steps` nodes.
+std::optional<PartRoute> routeTo(Value* destination, const Ints& order, int steps,
+                                 const Dims& shape, const Layout& layout, const Builder& builder) {
   Ints permutation = identityOf(shape.size());
   auto next = order.begin();
   for (int64_t& axis : permutation) {
@@ -81,17 +81,17 @@ std::optional<Route> routeTo(Value* destination, const Ints& order, int steps, c
   auto reshaping = planReshape(builder, transposed, *destination->shape());
   if (!reshaping) return std::nullopt;
   const int saved = steps - reshaping->nodeCount() - (std::ranges::is_sorted(permutation) ? 0 : 1);
-  return Route{destination, std::move(permutation), std::move(*reshaping), saved};
+  return PartRoute{destination, std::move(permutation), std::move(*reshaping), saved};
 }
 
-/// The Route that saves most for a part. One that was not transposed is never transposed twice.
-std::optional<Route> bestRoute(Value* part, int64_t size, const Layout& layout,
-                               const Builder& builder) {
+/// The PartRoute that saves most for a part. One that was not transposed is never transposed twice.
+std::optional<PartRoute> bestRoute(Value* part, int64_t size, const Layout& layout,
+                                   const Builder& builder) {
   Dims shape = layout.shape;
   shape[layout.axis] = size;
   std::optional<Ints> order = identityOf(shape.size());
   std::erase_if(*order, [&](int64_t axis) { return shape[axis] == 1; });
-  std::optional<Route> best;
+  std::optional<PartRoute> best;
   bool transposed = false;
   for (int steps = 0; order && steps <= kMostRouteSteps; ++steps) {
     auto route = routeTo(part, *order, steps, shape, layout, builder);
@@ -156,7 +156,7 @@ std::vector<Layout> proposedLayouts(const Parts& parts) {
 struct Hoisting {
   Layout layout;
   Reshaping reshaping;
-  std::vector<Route> routes;
+  std::vector<PartRoute> routes;
   int savedNodes;
 };
 
@@ -195,7 +195,7 @@ bool hoistLayout(Node& split, Rewriter& rewriter) {
   const Node& hoisted = splitAgain(*parts, whole, positionOf(layout.permutation, layout.axis),
                                    layout.sizes, rewriter);
   for (size_t i = 0; i < best->routes.size(); ++i) {
-    const Route& route = best->routes[i];
+    const PartRoute& route = best->routes[i];
     Value* part = transposeIfNeeded(rewriter, hoisted.output(i), route.permutation);
     rewriter.replace(route.destination, route.reshaping.apply(rewriter, part));
   }

@@ -8,7 +8,7 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-const std::string kSmall = "g (float[2] x) => (float[2] y) { a = Identity(x) y = Neg(a) }";
+const std::string kSmallModel = "g (float[2] x) => (float[2] y) { a = Identity(x) y = Neg(a) }";
 
 /// Runs a batch from in/ to out/, and returns the models' statuses with spaces between.
 std::string statuses(const Shell& shell, const std::string& flags = "", int status = 0) {
@@ -21,7 +21,7 @@ TEST_CASE("A batch mirrors the tree, and a bad model stops no other", "[cli][bat
   const Shell shell;
   shell.write("in/a.onnx", "<html>");
   shell.write("in/notes.txt", "");
-  shell.model("in/deep/er/B.ONNX", kSmall);
+  shell.model("in/deep/er/B.ONNX", kSmallModel);
   shell.ok("ln -s nowhere in/z.onnx; ln -s .. in/deep/loop");
   CHECK(statuses(shell, "-j 2 --report r.md", 1) == "failed optimized failed");
   const std::string report = shell.read("r.json");
@@ -39,7 +39,7 @@ TEST_CASE("A job that is killed stops no other", "[cli][batch]") {
               R"(g (float[2] x) => (float[2] y) <int64 n = {4000000000000000000}, bool go = {1}> {
     y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Identity(c) w = Sin(v) }>
   })");
-  shell.model("in/b.onnx", kSmall);
+  shell.model("in/b.onnx", kSmallModel);
   const std::string error = shell.fails(1, R"(
     onnxopt batch in out -j 1 --verify &
     until job=$(cat /proc/$!/task/$!/children); [[ $job ]]; do sleep 0.01; done
@@ -52,7 +52,7 @@ TEST_CASE("A job that is killed stops no other", "[cli][batch]") {
 TEST_CASE("A batch redoes exactly what changed", "[cli][batch]") {
   const Shell shell;
   shell.modelWithData("in/a.onnx");
-  shell.model("in/b.onnx", kSmall);
+  shell.model("in/b.onnx", kSmallModel);
   REQUIRE(statuses(shell) == "optimized optimized");
   const std::pair<std::string, std::string> steps[] = {
       {"touch in/*", "up-to-date up-to-date"},
@@ -104,7 +104,7 @@ TEST_CASE("An output never finds another model's weights under the name of its m
 
 TEST_CASE("Shards cover the models once, and may share a folder inside the input", "[cli][batch]") {
   const Shell shell;
-  shell.model("in/a.onnx", kSmall);
+  shell.model("in/a.onnx", kSmallModel);
   shell.ok("for m in b c d e; do cp in/a.onnx in/$m.onnx; done");
   shell.ok("onnxopt batch in in/out --shard 2/2");
   CHECK(shell.ok("ls in/out") == "b.onnx\nd.onnx\n");
@@ -117,8 +117,8 @@ TEST_CASE("Shards cover the models once, and may share a folder inside the input
 
 TEST_CASE("A batch never writes among its inputs", "[cli][batch]") {
   const Shell shell;
-  shell.model("in/a.onnx", kSmall);
-  shell.model("in/in/a.onnx", kSmall);
+  shell.model("in/a.onnx", kSmallModel);
+  shell.model("in/in/a.onnx", kSmallModel);
   shell.ok("ln -s in link; mkdir empty");
   const std::string before = shell.list();
   for (const std::string folder : {"in", "in/", "link", "."}) {

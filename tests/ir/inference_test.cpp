@@ -104,6 +104,8 @@ TEST_CASE("malformed attributes give no shape", "[inference]") {
         "unknown[...]");
   CHECK(derive("float[1,4,2,2] x", "y = DepthToSpace<blocksize = 4611686018427387904>(x)") ==
         "unknown[...]");
+  CHECK(derive("float[2] x", "n = Constant<value_int = 0>()  y = SplitToSequence(x, n)") ==
+        "unknown[...]");
   CHECK(derive("float[2,3] x", "y = Relu(x)", 99) == "unknown[...]");
 }
 
