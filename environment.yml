@@ -19,10 +19,18 @@ dependencies:
   - nlohmann_json=3.12.0
   - libzip=1.11.4
   - xxhash=0.8.3
+  - tomlplusplus=3.3.0
   - catch2=3.16.0
+  # Packaging, and the documented examples that the tests run
+  - scikit-build-core=1.1.1
+  - patchelf=0.19.2
+  - make=4.4.1
+  - parallel=20260922
+  - actionlint=1.7.12
   # Linters
-  - clang-format=21.1.8
-  - clang-tools=21.1.8
+  - clang-22=22.1.0 # for the headers that clang-tidy needs
+  - clang-format=22.1.0
+  - clang-tools=22.1.0
   - ruff=0.15.9
   - mypy=1.20.0
   - python=3.12
