@@ -43,7 +43,7 @@ fs::path normalLocation(std::string location) {
 
 fs::path realFolderOf(const fs::path& file) {
   std::error_code error;
-  const fs::path folder = fs::absolute(file, error).parent_path();
+  fs::path folder = fs::absolute(file, error).parent_path();
   fs::path real = fs::weakly_canonical(folder, error);
   if (error) return folder;
   return real.has_filename() ? real : real.parent_path();

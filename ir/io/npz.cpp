@@ -26,6 +26,7 @@ class Libzip {
   void* library_ = ::dlopen("libzip.so.5", RTLD_NOW | RTLD_LOCAL);
 
  public:
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is a name that is being declared.
 #define ONNXOPT_IMPORT(member, name) decltype(&(name)) member = find<decltype(&(name))>(#name)
   ONNXOPT_IMPORT(createSource, zip_source_buffer_create);
   ONNXOPT_IMPORT(freeSource, zip_source_free);

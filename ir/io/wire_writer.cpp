@@ -27,8 +27,8 @@ void WireWriter::setLength(size_t start, uint64_t length) {
   std::string encoded;
   appendVarint(encoded, length);
   buffer_.replace(start - 1, 1, encoded);
-  for (size_t i = weights_.size(); i-- > 0 && weights_[i].position >= start;) {
-    weights_[i].position += encoded.size() - 1;
+  for (size_t i = weights_.size(); i > 0 && weights_[i - 1].position >= start; --i) {
+    weights_[i - 1].position += encoded.size() - 1;
   }
 }
 

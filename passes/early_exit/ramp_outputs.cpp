@@ -17,8 +17,8 @@ namespace {
 constexpr double kLowestLogProbability = -1000;
 
 [[noreturn]] void rejectName(const Graph& graph, const std::string& name) {
-  std::vector<std::string> outputs;
-  for (size_t i = 0; i < graph.outputCount(); ++i) outputs.push_back(graph.outputInfo(i).name);
+  std::vector<std::string> outputs(graph.outputCount());
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = graph.outputInfo(i).name;
   std::string hint = suggestion(name, outputs);
   if (hint.empty()) hint = "; --keep-outputs can make any value an output";
   throw UsageError(fmt::format("--exit-ramps: the model has no output {}{}", quote(name), hint));

@@ -10,7 +10,7 @@ using namespace std::string_literals;
 /// A model with `depth` subgraphs within each other.
 std::string nested(int depth) {
   std::string graph = "g () => (float y) { y = Neg(x) }";
-  while (depth-- > 1) graph = "g () => (float y) { y = local.Op <body = " + graph + "> () }";
+  while (depth-- > 1) graph.insert(0, "g () => (float y) { y = local.Op <body = ").append("> () }");
   return protoOf("g (float x) => (float y) { y = local.Op <body = " + graph + "> () }")
       .SerializeAsString();
 }
