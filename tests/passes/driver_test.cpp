@@ -14,7 +14,7 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-std::unique_ptr<Model> parse(const std::string& text) {
+std::unique_ptr<Model> parseWithLocals(const std::string& text) {
   return parseModelText(R"(<ir_version: 8, opset_import: ["" : 17, "local" : 1]>)" + text);
 }
 
@@ -30,7 +30,7 @@ PassReport drive(Model& model, Rule rule) {
 }
 
 TEST_CASE("a rule that never settles is stopped and named", "[driver]") {
-  const auto model = parse("g (float[2] x) => (float[2] y) { y = Neg(x) }");
+  const auto model = parseWithLocals("g (float[2] x) => (float[2] y) { y = Neg(x) }");
   const auto recreate = [](Node& node, Rewriter& rewriter) {
     rewriter.replaceNode(node, {rewriter.create(op::Neg, node.inputs())});
     return true;
@@ -44,7 +44,7 @@ TEST_CASE("a rule that never settles is stopped and named", "[driver]") {
 }
 
 TEST_CASE("a wide node is not visited once per changed operand", "[driver]") {
-  const auto model = parse("g (float[2] x) => (float[?] y) { y = Concat<axis = 0>(x) }");
+  const auto model = parseWithLocals("g (float[2] x) => (float[?] y) { y = Concat<axis = 0>(x) }");
   Graph& graph = model->graph();
   Node& concat = *graph.firstNode();
   for (size_t i = 0; i < 1000; ++i)
@@ -63,8 +63,8 @@ TEST_CASE("a wide node is not visited once per changed operand", "[driver]") {
 
 TEST_CASE("passes and rules can be chosen and skipped", "[driver]") {
   const auto nodesLeft = [](const PassOptions& options) {
-    const auto model =
-        parse("g (float[2] x) => (float[2] y) { a = Identity(x)  dead = Exp(x)  y = Neg(a) }");
+    const auto model = parseWithLocals(
+        "g (float[2] x) => (float[2] y) { a = Identity(x)  dead = Exp(x)  y = Neg(a) }");
     runPasses(*model, options);
     return model->graph().nodeCount();
   };
@@ -77,18 +77,8 @@ TEST_CASE("passes and rules can be chosen and skipped", "[driver]") {
   CHECK_THROWS_AS(nodesLeft({.skip = {"no-such-thing"}}), UsageError);
 }
 
-// Not a text test, as the parser cannot read the subnormal number that results.
-TEST_CASE("a channel that has faded away does not keep its BatchNormalization", "[driver]") {
-  const auto model = parse(R"(g (float[N,1,3] x) => (float[N,2,3] y)
-      <float[2,1,1] w = {1e-30, 2}, float[2] s = {1e-10, 1}, float[2] v = {1, 1}> {
-        c = Conv(x, w)  y = BatchNormalization(c, s, v, v, v)
-      })");
-  runPasses(*model, {});
-  CHECK(model->graph().nodeCount() == 1);
-}
-
 TEST_CASE("a function that calls itself is refused", "[driver]") {
-  const auto model = parse(R"(g (float[2] x) => (float[2] y) { y = local.F(x) }
+  const auto model = parseWithLocals(R"(g (float[2] x) => (float[2] y) { y = local.F(x) }
       <domain: "local", opset_import: ["" : 17, "local" : 1]> F (v) => (out) { out = local.F(v) })");
   CHECK_THROWS_WITH(runPasses(*model, {}), ContainsSubstring("'F' calls itself"));
 }
@@ -102,7 +92,7 @@ TEST_CASE("calls that double at each level are left alone", "[driver]") {
     text.append(header).append("F").append(std::to_string(level)).append(" (v) => (out) { h = ");
     text.append(inner).append("(v)  out = ").append(inner).append("(h) }");
   }
-  const auto model = parse(text);
+  const auto model = parseWithLocals(text);
   const PassReport report = runPasses(*model, {});
   CHECK(model->graph().nodeCount() == 1);
   CHECK(model->functions.size() == 41);

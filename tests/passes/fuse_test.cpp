@@ -113,5 +113,16 @@ TEST_CASE("channels stay aligned across the chunks of a large tensor", "[fuse]")
   CHECK(sameContents(*result, *Tensor::fromDoubles(DType::Float, {5, 3, kRun}, elements)));
 }
 
+// Not a text test, as the parser cannot read the subnormal number that results.
+TEST_CASE("a channel that has faded away does not keep its BatchNormalization", "[fuse]") {
+  const auto model = parseModelText(R"(<ir_version: 8, opset_import: ["" : 17]>
+      g (float[N,1,3] x) => (float[N,2,3] y)
+      <float[2,1,1] w = {1e-30, 2}, float[2] s = {1e-10, 1}, float[2] v = {1, 1}> {
+        c = Conv(x, w)  y = BatchNormalization(c, s, v, v, v)
+      })");
+  runPasses(*model, {});
+  CHECK(model->graph().nodeCount() == 1);
+}
+
 }  // namespace
 }  // namespace onnxopt
