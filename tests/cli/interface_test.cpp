@@ -40,7 +40,7 @@ g (float[N,2] x, float[2] late, bool c) => (float[N,2] first, float[N,2] last) <
                 else_branch = b () => (float[N,2] q) { q = Cos(deep) }>
 })";
 
-TEST_CASE("--keep-outputs cuts a model at any value", "[cli]") {
+TEST_CASE("the option --keep-outputs cuts a model at any value", "[cli]") {
   const Shell shell;
   shell.model("in.onnx", kTwoLayers);
   shell.ok("onnxopt in.onnx out.onnx --keep-outputs hidden,first,hidden --passes=none --verify");
@@ -60,7 +60,7 @@ TEST_CASE("A list flag can name a value that has a comma", "[cli]") {
   CHECK(ports(shell, "outputs") == "a,b: float[2]; y: float[2]");
 }
 
-TEST_CASE("--keep-nodes protects nodes, also in subgraphs and dead ones", "[cli]") {
+TEST_CASE("the option --keep-nodes protects nodes, also in subgraphs and dead ones", "[cli]") {
   const Shell shell;
   shell.model("in.onnx", kTwoLayers);
   shell.ok("onnxopt in.onnx out.onnx --keep-nodes inner --verify");
@@ -71,7 +71,7 @@ TEST_CASE("--keep-nodes protects nodes, also in subgraphs and dead ones", "[cli]
              ContainsSubstring("'negate'"));
 }
 
-TEST_CASE("--set-input and --freeze-initializers turn inputs into constants", "[cli]") {
+TEST_CASE("the options --set-input and --freeze-initializers turn inputs into constants", "[cli]") {
   const Shell shell;
   shell.model("in.onnx", kTwoLayers);
   shell.ok("onnxopt in.onnx out.onnx --set-input c=False --freeze-initializers --verify");
@@ -82,7 +82,7 @@ TEST_CASE("--set-input and --freeze-initializers turn inputs into constants", "[
         "7.0");
 }
 
-TEST_CASE("--set-input gives each form of value its type and shape", "[cli]") {
+TEST_CASE("the option --set-input gives each form of value its type and shape", "[cli]") {
   const Shell shell;
   shell.write("v.npy", npy("|u1", "(1, 2)", "\x03\xC8"));
   const auto command = [&](const std::string& type, const std::string& value) {

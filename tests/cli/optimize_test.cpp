@@ -107,7 +107,7 @@ TEST_CASE("The summary says where the weights are", "[cli]") {
   CHECK_THAT(shell.ok("onnxopt in.onnx new/out.onnx"), ContainsSubstring("new/out.onnx.data"));
 }
 
-TEST_CASE("--dry-run and --check write no model", "[cli]") {
+TEST_CASE("the options --dry-run and --check write no model", "[cli]") {
   const Shell shell;
   shell.model("in.onnx", kSmall);
   CHECK_THAT(shell.ok("onnxopt in.onnx new/out.onnx --dry-run"), ContainsSubstring("would change"));
@@ -118,7 +118,7 @@ TEST_CASE("--dry-run and --check write no model", "[cli]") {
   CHECK(shell.list() == "in.onnx");
 }
 
-TEST_CASE("--fold-limit takes sizes", "[cli]") {
+TEST_CASE("the option --fold-limit takes sizes", "[cli]") {
   const Shell shell;
   shell.model(
       "in.onnx",
@@ -133,7 +133,7 @@ TEST_CASE("--fold-limit takes sizes", "[cli]") {
   CHECK(nodesWith("0.5M") == "0");
 }
 
-TEST_CASE("--opset converts, and the result is verified against the original", "[cli]") {
+TEST_CASE("the option --opset converts, and the result is verified against the original", "[cli]") {
   const Shell shell;
   shell.model("in.onnx", "g (float[N,3] x) => (float[N,1] y) { y = ReduceMean<axes = [1]>(x) }");
   shell.ok("onnxopt in.onnx out.onnx --opset 18 --verify");
@@ -142,7 +142,7 @@ TEST_CASE("--opset converts, and the result is verified against the original", "
   shell.ok("onnxopt in.onnx out.onnx --opset 18 --keep-nodes y --verify");
 }
 
-TEST_CASE("--target packs weights, and says when there were none", "[cli]") {
+TEST_CASE("the option --target packs weights, and says when there were none", "[cli]") {
   const Shell shell;
   shell.ok(
       "onnxopt $REPO/testdata/models/bert.onnx out.onnx --target onnxruntime-cpu --report r.json");

@@ -5,6 +5,7 @@
 
 #include "ir/error.h"
 #include "ir/io/load.h"
+#include "ir/structure.h"
 #include "ir/verifier.h"
 #include "passes/eval/evaluator.h"
 #include "passes/pass_manager.h"
@@ -49,6 +50,7 @@ TEST_CASE("a wide node is not visited once per changed operand", "[driver]") {
   Node& concat = *graph.firstNode();
   for (size_t i = 0; i < 1000; ++i)
     concat.setInput(i, graph.addNode(op::Identity, {graph.inputs()[0]}).output());
+  sortTopologically(graph);
   int visits = 0;
   const auto apply = [&](Node& node, Rewriter& rewriter) {
     if (node.is(op::Concat)) return ++visits, false;
