@@ -56,6 +56,9 @@ bool matMulKeepsShape(const Node& matMul, size_t index, const Dims& narrow) {
   const Dims& output = *matMul.output()->shape();
   if (std::min({narrow.size(), wide.size(), other.size(), output.size()}) < 2) return false;
   const auto batchOf = [](const Dims& shape) { return Dims(shape.begin(), shape.end() - 2); };
+  // ONNX Runtime cannot broadcast a batch of 1 against an empty one, unless that is a bare matrix.
+  const bool isBareWeight = index == 1 && narrow.size() == 2;
+  if (!isBareWeight && !product(batchOf(output)).isPositive()) return false;
   return std::ranges::equal(std::span(narrow).last(2), std::span(wide).last(2)) &&
          broadcastShapes(batchOf(narrow), batchOf(other)) == batchOf(output);
 }

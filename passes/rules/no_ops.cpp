@@ -110,11 +110,12 @@ bool resizesNothing(const Node& resize) {
 /// The positions of the optional inputs that stand for zeros when they are left out.
 std::vector<size_t> zeroDefaultsOf(const Node& node) {
   switch (node.op()) {
+    // Not their biases: without one, ONNX Runtime takes another path, which treats NaN differently.
     case Op::LSTM:
-      return {3, 5, 6};
+      return {5, 6};
     case Op::GRU:
     case Op::RNN:
-      return {3, 5};
+      return {5};
     case Op::Gemm:
       if (node.model().opset() < 11 || !std::isfinite(node.floatAttribute("beta", 1))) return {};
       return {2};

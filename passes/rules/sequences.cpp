@@ -173,6 +173,11 @@ size_t countBuilders(const Node& reader, size_t limit) {
 bool concatElements(Node& concat, Rewriter& rewriter) {
   std::optional<Values> elements = elementsOf(concat.input(0));
   if (!elements || elements->empty()) return false;
+  // A runtime passes over an empty element of another rank, but would refuse to load such a Concat.
+  const auto hasOtherRank = [&](const Value* element) {
+    return element->rank() != elements->front()->rank();
+  };
+  if (std::ranges::any_of(*elements, hasOtherRank)) return false;
   const int64_t axis = concat.intAttribute("axis", 0);
   if (concat.intAttribute("new_axis", 0) != 0) {
     if (countBuilders(concat, elements->size()) < elements->size()) return false;
