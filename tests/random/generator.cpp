@@ -326,7 +326,7 @@ std::unique_ptr<Model> Generator::generate(Dice& dice) const {
   if (grown) mutator.growFromInputs();
   for (int64_t count = grown ? dice.between(0, 1) : dice.between(1, 3); count > 0; --count)
     mutator.mutate();
-  eraseDeadCode(*model);
+  if (!dice.oneIn(10)) eraseDeadCode(*model);
   return model;
 }
 

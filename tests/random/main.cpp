@@ -18,7 +18,8 @@
 namespace onnxopt::testing {
 namespace {
 
-constexpr unsigned kSecondsPerModel = 60;
+constexpr unsigned kSecondsToSift = 10;
+constexpr unsigned kSecondsToJudge = 120;
 constexpr size_t kMostRules = 512;
 
 /// Shared with the worker process, as ONNX Runtime and libonnx crash on some invalid models.
@@ -78,11 +79,13 @@ class Campaign {
 
   [[noreturn]] void work() {
     while (progress_.seed < end_) {
-      ::alarm(kSecondsPerModel);
+      ::alarm(kSecondsToSift);
       progress_.phase = Progress::Phase::Sifting;
       const std::string model = candidate();
-      const auto outcome =
-          runTrial(model, progress_.seed, [&] { progress_.phase = Progress::Phase::Optimizing; });
+      const auto outcome = runTrial(model, progress_.seed, [&] {
+        ::alarm(kSecondsToJudge);
+        progress_.phase = Progress::Phase::Optimizing;
+      });
       if (!outcome) {
         ++progress_.attempt;
         continue;

@@ -55,9 +55,21 @@ NamedTensors makeFeed(const Model& model, uint64_t seed, int sample) {
   return feed;
 }
 
-/// With empty tensors ONNX Runtime departs from the specification: it concatenates shapes that do
-/// not fit, and overlooks the negative or absent axes of a reduction.
+constexpr double kLargestHalf = 65504;
+
+/// ONNX Runtime overwrites the statistics of a training BatchNormalization, and may skip a Cast
+/// that overflows float16. With empty tensors, it concatenates shapes that do not fit, and
+/// overlooks the negative or absent axes of a reduction.
 bool departsFromSpecification(const Node& node) {
+  if (node.is(Op::BatchNormalization) && node.outputCount() > 1) {
+    const auto isOwnConstant = [](const Use& use) {
+      return use.value()->isConstant() && use.value()->hasOneUse();
+    };
+    return !std::ranges::all_of(node.operands().subspan(3), isOwnConstant);
+  }
+  if (node.is(Op::Cast) && node.output()->dtype() == DType::Float16) {
+    return std::abs(scalarOf(node.input(0)).value_or(0)) > kLargestHalf;
+  }
   if (isReduction(node.op())) {
     const Ints axes = listOperand(node, "axes", 1).value_or(Ints{-1});
     const bool mayBeEmpty =
@@ -103,7 +115,13 @@ std::vector<Run> runOriginal(const std::string& bytes, uint64_t seed) {
   } catch (const std::exception&) {
     return {};
   }
-  return runs;
+  // A branch that no run entered may be malformed in ways that only show once it is folded.
+  const auto entersBranches = [](const Run& run) {
+    return std::ranges::all_of(run.feed, [](const auto& entry) {
+      return !entry.first.starts_with("flag") || entry.second->uniformValue() == 1;
+    });
+  };
+  return std::ranges::any_of(runs, entersBranches) ? runs : std::vector<Run>();
 }
 
 /// Takes the data of some float constants away for the time of the passes.
@@ -174,7 +192,7 @@ PassOptions chooseOptions(Dice& dice) {
       if (enablesAll) options.enableRules.push_back(rule.name);
     }
   }
-  if (dice.oneIn(10)) options.foldLimit = 16;
+  if (dice.oneIn(8)) options.foldLimit = dice.among({8, 16});
   return options;
 }
 
