@@ -138,21 +138,54 @@ class NodeMerger {
  public:
   bool operator()(Node& node, Rewriter& rewriter) {
     if (!isCandidate(node)) return false;
+    const Value* rarest = leastReadOperandOf(node);
+    const bool hasFewSiblings = rarest != nullptr && rarest->useCount() <= kMostScannedReaders;
+    Node* twin = hasFewSiblings ? findAmongReaders(node, *rarest) : findInTable(node);
+    if (twin == nullptr) return false;
+    // Where either would do, the older stays, and with it its name.
+    Node* dropped = &node;
+    if (node.id() < twin->id() && standsInFor(node, *twin)) std::swap(dropped, twin);
+    rewriter.replaceNode(*dropped, Values(twin->outputs().begin(), twin->outputs().end()));
+    return true;
+  }
+
+ private:
+  /// A twin reads the same values. Looking through a few readers is cheaper than hashing.
+  static constexpr size_t kMostScannedReaders = 8;
+
+  static const Value* leastReadOperandOf(const Node& node) {
+    const Value* rarest = nullptr;
+    for (const Use& use : node.operands()) {
+      const Value* value = use.value();
+      if (value != nullptr && (rarest == nullptr || value->useCount() < rarest->useCount()))
+        rarest = value;
+    }
+    return rarest;
+  }
+
+  static bool standsInFor(const Node& twin, const Node& node) {
+    return &twin != &node && !twin.isErased() && !twin.isPinned() && computesAllOf(twin, node) &&
+           twin.graph().encloses(node.graph());
+  }
+
+  static Node* findAmongReaders(const Node& node, const Value& operand) {
+    for (const Use& use : operand.uses()) {
+      if (standsInFor(use.user(), node)) return &use.user();
+    }
+    return nullptr;
+  }
+
+  Node* findInTable(Node& node) {
     const size_t hash = hashOfComputation(node);
     for (const Graph* scope = &node.graph(); scope != nullptr; scope = scope->parent()) {
       // An entry may be out of date, as edits do not reach the table.
       const auto found = table_.find(absl::HashOf(hash, scope));
-      Node* twin = found != table_.end() ? found->second : nullptr;
-      if (twin == nullptr || twin == &node || twin->isErased() || &twin->graph() != scope) continue;
-      if (!computesAllOf(*twin, node)) continue;
-      rewriter.replaceNode(node, Values(twin->outputs().begin(), twin->outputs().end()));
-      return true;
+      if (found != table_.end() && standsInFor(*found->second, node)) return found->second;
     }
     table_[absl::HashOf(hash, &node.graph())] = &node;
-    return false;
+    return nullptr;
   }
 
- private:
   static bool isCandidate(const Node& node) {
     // An Identity that is still there gives an output its own name.
     if (node.is(op::Return) || node.is(op::Identity) || node.hasSubgraphs() || node.isUnused())
