@@ -57,6 +57,8 @@ size_t Model::valueIdLimit() const { return storage_->values.size(); }
 size_t Model::graphIdLimit() const { return storage_->graphs.size(); }
 
 std::optional<int64_t> Model::opset(std::string_view domain) const {
+  // Asked for every node, and nearly always of the default domain.
+  if (domain.empty() && !opsets.empty() && opsets[0].domain.empty()) return opsets[0].version;
   const auto found = std::ranges::find(opsets, domain, &OpsetImport::domain);
   return found != opsets.end() ? std::optional(found->version) : std::nullopt;
 }

@@ -23,10 +23,9 @@ class Sorter {
   enum class State : uint8_t { New, Open, Placed };
 
   void place(Node& root) {
-    std::vector<Node*>& stack = stack_;
-    stack.push_back(&root);
-    while (!stack.empty()) {
-      Node& node = *stack.back();
+    stack_.push_back(&root);
+    while (!stack_.empty()) {
+      Node& node = *stack_.back();
       State& state = states_[node.id()];
       if (state == State::New) {
         state = State::Open;
@@ -35,7 +34,7 @@ class Sorter {
       }
       if (state == State::Open && &node != &root) root.graph().moveNode(node, &root);
       state = State::Placed;
-      stack.pop_back();
+      stack_.pop_back();
     }
   }
 

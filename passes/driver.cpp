@@ -4,12 +4,12 @@
 
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
-#include "passes/stopwatch.h"
 
 namespace onnxopt {
 namespace {
 
 constexpr int kMostRounds = 16;
+constexpr size_t kMostFinelyTimedNodes = 50'000;
 constexpr size_t kRewritesPerValue = 32;
 constexpr size_t kRewritesForFree = 1000;
 
@@ -29,6 +29,7 @@ Driver::Driver(PassContext& context, std::span<const ActiveRule> rules, bool pre
 void Driver::run() {
   Model& model = context_.model;
   budget_ = kRewritesForFree + (kRewritesPerValue * model.valueIdLimit());
+  if (model.nodeIdLimit() > kMostFinelyTimedNodes) ruleClock_ = Stopwatch::Clock::Coarse;
   bool settled = false;
   for (int round = 0; round < kMostRounds && budget_ > 0 && !settled; ++round) {
     Stopwatch stopwatch;
@@ -66,7 +67,7 @@ void Driver::refresh(Node& node) {
 }
 
 bool Driver::rewrite(Node& node, bool withLateRules) {
-  Stopwatch stopwatch;
+  Stopwatch stopwatch(ruleClock_);
   PassRecord* timed = nullptr;
   bool applied = false;
   for (const ActiveRule* active : rulesByRoot_[static_cast<size_t>(node.op())]) {

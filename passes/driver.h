@@ -6,6 +6,7 @@
 
 #include "passes/pass.h"
 #include "passes/rewriter.h"
+#include "passes/stopwatch.h"
 #include "passes/worklist.h"
 
 namespace onnxopt {
@@ -41,6 +42,7 @@ class Driver {
   /// Rewrites left before we take it that rules are undoing each other.
   size_t budget_ = 0;
   std::string_view lastRule_;
+  Stopwatch::Clock ruleClock_ = Stopwatch::Clock::Fine;
 };
 
 }  // namespace onnxopt
