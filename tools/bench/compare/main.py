@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from contenders import CONTENDERS, Contender
-from folders import CACHE, ROOT
+from folders import CACHE, HERE, ROOT
 from measure import measure
 from results import Result, Results, load_results, save_results
 from workloads import WORKLOADS, Workload
@@ -32,10 +32,11 @@ def list_of(known: list[str]) -> Callable[[str], list[str]]:
 
 
 def parse_arguments() -> argparse.Namespace:
+    others = sorted(script.stem.replace("_", "-") for script in HERE.parent.glob("*.py"))
     parser = argparse.ArgumentParser(
         prog="tools/dev bench",
         description=__doc__,
-        epilog="Other benchmarks: tools/dev bench early-exit|padding|prepack --help",
+        epilog=f"Other benchmarks: tools/dev bench {'|'.join(others)} --help",
     )
     for flag, names in (
         ("--tools", [contender.name for contender in CONTENDERS]),
