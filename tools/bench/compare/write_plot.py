@@ -1,4 +1,4 @@
-"""Plots time against the size of the generated graphs."""
+"""Plots CPU time against the size of the generated graphs."""
 
 from pathlib import Path
 
@@ -23,7 +23,7 @@ def draw(axes: Axes, contender: Contender, results: Results, **style: object) ->
         if workload.generated_nodes
         and (result := results.get(workload.name, {}).get(contender.name))
     ]
-    points = [(nodes, result.seconds) for nodes, result in runs if result.status == "done"]
+    points = [(nodes, result.cpu_seconds) for nodes, result in runs if result.status == "done"]
     if not points:
         return
     axes.plot(*zip(*points, strict=True), label=contender.name, markersize=3.5, **style)
@@ -36,7 +36,7 @@ def write_plot(results: Results, target: Path) -> None:
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(7.5, 4.2), layout="constrained")
         axes = figure.subplots()
-        axes.set(xscale="log", yscale="log", xlabel="Nodes", ylabel="Wall time, in seconds")
+        axes.set(xscale="log", yscale="log", xlabel="Nodes", ylabel="CPU time, in seconds")
         colors, dashes = iter(PEER_COLORS), iter(FLOOR_DASHES)
         for contender in CONTENDERS:
             if contender is ONNXOPT:
