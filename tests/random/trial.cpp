@@ -11,7 +11,6 @@
 #include "ir/io/load.h"
 #include "ir/io/save.h"
 #include "ir/shape/inference.h"
-#include "ir/shape/operands.h"
 #include "ir/structure.h"
 #include "ir/verifier.h"
 #include "passes/eval/comparison.h"
@@ -19,6 +18,7 @@
 #include "passes/pass_manager.h"
 #include "tests/random/dice.h"
 #include "tests/random/generator.h"
+#include "tests/random/runtime_quirks.h"
 
 namespace onnxopt::testing {
 namespace {
@@ -53,48 +53,6 @@ NamedTensors makeFeed(const Model& model, uint64_t seed, int sample) {
       feed[input->name] = tensor;
   }
   return feed;
-}
-
-constexpr double kLargestHalf = 65504;
-
-/// ONNX Runtime overwrites the statistics of a training BatchNormalization, and may skip a Cast
-/// that overflows float16. With empty tensors, it concatenates shapes that do not fit, and
-/// overlooks the negative or absent axes of a reduction.
-bool departsFromSpecification(const Node& node) {
-  if (node.is(Op::BatchNormalization) && node.outputCount() > 1) {
-    const auto isOwnConstant = [](const Use& use) {
-      return use.value()->isConstant() && use.value()->hasOneUse();
-    };
-    return !std::ranges::all_of(node.operands().subspan(3), isOwnConstant);
-  }
-  if (node.is(Op::Cast) && node.output()->dtype() == DType::Float16) {
-    return std::abs(scalarOf(node.input(0)).value_or(0)) > kLargestHalf;
-  }
-  if (isReduction(node.op())) {
-    const Ints axes = listOperand(node, "axes", 1).value_or(Ints{-1});
-    const bool mayBeEmpty =
-        node.input(0)->shape() == nullptr || !product(*node.input(0)->shape()).isPositive();
-    return mayBeEmpty && (axes.empty() || std::ranges::min(axes) < 0);
-  }
-  const auto axis = node.is(Op::Concat) ? axisOf(node, 0) : std::nullopt;
-  return axis && std::ranges::any_of(node.operands(), [&](const Use& use) {
-           Dims shape = use.value()->type.shape.value_or(Dims());
-           if (*axis < shape.size()) shape[*axis] = dimensionOf(node.input(0), *axis);
-           return shape != *node.input(0)->shape();
-         });
-}
-
-bool departsFromSpecification(const std::string& bytes, const NamedTensors& feed) {
-  const std::unique_ptr<Model> model = parseModel(bytes);
-  for (Value* input : model->graph().inputs()) {
-    if (!feed.contains(input->name)) continue;
-    const Ints& dims = feed.at(input->name)->dims();
-    input->declared->type.shape.emplace(dims.begin(), dims.end());
-  }
-  inferTypes(*model);
-  bool departs = false;
-  forEachNode(model->graph(), [&](const Node& node) { departs |= departsFromSpecification(node); });
-  return departs;
 }
 
 std::vector<Run> runOriginal(const std::string& bytes, uint64_t seed) {
