@@ -360,6 +360,11 @@ bool refineTypes(Node& node) {
 
 void refineDeclaredOutputs(Model& model) {
   forEachGraph(model.graph(), [&](Graph& graph) {
+    for (const Value* input : graph.inputs()) {
+      if (input->declared != nullptr && contradicts(input->declared->type, input->type)) {
+        refineDeclaration(input->declared->type, input->type);
+      }
+    }
     for (size_t i = 0; i < graph.outputCount(); ++i) {
       Type& declared = graph.outputInfo(i).declared.type;
       const Type& derived = graph.output(i)->type;

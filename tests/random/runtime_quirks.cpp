@@ -14,13 +14,29 @@ bool mayBeEmpty(const Value* value) {
   return value->shape() == nullptr || !product(*value->shape()).isPositive();
 }
 
-bool partsDoNotFit(const Node& concat) {
-  const auto axis = axisOf(concat, 0);
-  return axis && std::ranges::any_of(concat.operands(), [&](const Use& use) {
-           Dims shape = use.value()->type.shape.value_or(Dims());
-           if (*axis < shape.size()) shape[*axis] = dimensionOf(concat.input(0), *axis);
-           return shape != *concat.input(0)->shape();
-         });
+/// Whether the shapes differ other than along `axis`.
+bool partsDoNotFit(const Values& parts, std::optional<int64_t> axis) {
+  const auto outline = [&](const Value* part) {
+    Dims shape = part->type.shape.value_or(Dims{Dim()});
+    if (const auto index = axis ? normalizeAxis(*axis, shape.size()) : std::nullopt)
+      shape[*index] = 0;
+    return shape;
+  };
+  return std::ranges::any_of(parts,
+                             [&](const Value* part) { return outline(part) != outline(parts[0]); });
+}
+
+/// The tensors that were put into a sequence, as far as can be seen.
+Values tensorsPutInto(const Value* sequence) {
+  Values tensors;
+  while (const Node* insert = sequence->producerIf(Op::SequenceInsert)) {
+    tensors.push_back(insert->input(1));
+    sequence = insert->input(0);
+  }
+  if (const Node* construct = sequence->producerIf(Op::SequenceConstruct)) {
+    for (Value* tensor : construct->inputs()) tensors.push_back(tensor);
+  }
+  return tensors;
 }
 
 bool hasQuirk(const Node& node) {
@@ -39,7 +55,20 @@ bool hasQuirk(const Node& node) {
              std::abs(scalarOf(x).value_or(0)) > kLargestHalf;
     case Op::Concat:
       // It does not check shapes against those of an empty part.
-      return partsDoNotFit(node);
+      return partsDoNotFit(node.inputs(), node.intAttribute("axis", 0));
+    case Op::ConcatFromSequence:
+      // Nor against any, when it stacks.
+      return partsDoNotFit(tensorsPutInto(x), node.intAttribute("new_axis", 0) != 0
+                                                  ? std::nullopt
+                                                  : std::optional(node.intAttribute("axis", 0)));
+    case Op::Conv:
+    case Op::ConvTranspose:
+      // It reads past a bias that is too short.
+      return node.input(2) != nullptr &&
+             dimensionOf(node.input(2), 0) != dimensionOf(node.output(), 1);
+    case Op::Pad:
+      // It takes a matrix of amounts, but only if that is computed.
+      return node.input(1) != nullptr && node.input(1)->rank() != 1;
     case Op::Gemm:
     case Op::MatMul:
       // With nothing to sum, it ignores beta or leaves the result unwritten.
