@@ -36,6 +36,10 @@ add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 add_link_options(LINKER:--as-needed)
 if(ONNXOPT_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  # With these checks GCC cannot compare a function's address with null at compile time, as Abseil
+  # does. AddressSanitizer still reports a null pointer that is followed.
+  add_compile_options(
+    "$<$<CXX_COMPILER_ID:GNU>:-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute>")
   # Abseil lays its containers out differently under a sanitizer, and its libraries have none.
   add_compile_definitions(NDEBUG_SANITIZER)
   add_link_options(-fsanitize=address,undefined)
