@@ -69,7 +69,7 @@ bool replaceGatherNd(Node& gather, Rewriter& rewriter) {
   }
   Dims tuples = *reshape->input(0)->shape();
   tuples.push_back(1);
-  if (gather.input(1)->type.shape != tuples) return false;
+  if (gather.input(1)->type.shape != tuples || !isMovable(gather.input(0)->dtype())) return false;
   rewriter.replaceNode(gather, {rewriter.create(op::Gather, {gather.input(0), reshape->input(0)})});
   return true;
 }
@@ -120,6 +120,7 @@ bool gatherSqueezedSlice(Node& reshape, Rewriter& rewriter) {
   const Node* slice = exclusiveProducer(reshape.input(0), reshape);
   const auto ranges = slice != nullptr && slice->is(op::Slice) ? rangesOf(*slice) : std::nullopt;
   if (!ranges || ranges->size() != 1 || !squeezes(reshape, ranges->front().axis)) return false;
+  if (!isMovable(slice->input(0)->dtype())) return false;
   const SliceRange& range = ranges->front();
   const Dim size = dimensionOf(slice->input(0), range.axis);
   const Dim first = extentOf(range, size).first;
@@ -139,7 +140,9 @@ bool gatherSqueezedParts(Node& split, Rewriter& rewriter) {
     return reader != nullptr && &reader->graph() == &split.graph() && reader->input(0) == part &&
            squeezes(*reader, *axis);
   };
-  if (!axis || !std::ranges::all_of(split.outputs(), isSqueezed)) return false;
+  if (!axis || !isMovable(split.input(0)->dtype()) ||
+      !std::ranges::all_of(split.outputs(), isSqueezed))
+    return false;
   for (const Value* part : split.outputs()) {
     rewriter.replaceNode(*part->soleUser(), {createGather(rewriter, split.input(0), *axis,
                                                           scalarIndex(part->index()))});

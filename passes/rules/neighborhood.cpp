@@ -20,7 +20,8 @@ bool onlyCopies(Op op) {
 bool isElementwise(Op op) { return isUnaryElementwise(op) || isBroadcasting(op); }
 
 bool isMovable(DType dtype) {
-  return isFloat(dtype) || isInteger(dtype) || dtype == DType::Bool || dtype == DType::String;
+  // Of each block of strings, ONNX Runtime's Gather copies only the first.
+  return isFloat(dtype) || isInteger(dtype) || dtype == DType::Bool;
 }
 
 Node* exclusiveProducer(const Value* value, const Node& reader) {

@@ -139,7 +139,10 @@ class ValueSharer {
     if (entry != nullptr && holdsTheSame(*entry, value) &&
         entry->graph()->encloses(*value.graph())) {
       const Ancestry other(*entry);
-      if (other.isComplete && !other.contains(&value)) return entry;
+      // A direct read gives way only to another, or InputReader would bring it back.
+      const bool isAsGood =
+          !readsInputDirectly(*value.producer()) || readsInputDirectly(*entry->producer());
+      if (isAsGood && other.isComplete && !other.contains(&value)) return entry;
     }
     if (ancestry.isComplete) entry = &value;
     return nullptr;

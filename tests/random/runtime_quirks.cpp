@@ -69,6 +69,9 @@ bool hasQuirk(const Node& node) {
     case Op::Pad:
       // It takes a matrix of amounts, but only if that is computed.
       return node.input(1) != nullptr && node.input(1)->rank() != 1;
+    case Op::Gather:
+      // Of each block of strings it copies only the first.
+      return x->dtype() == DType::String;
     case Op::Gemm:
     case Op::MatMul:
       // With nothing to sum, it ignores beta or leaves the result unwritten.
