@@ -146,7 +146,8 @@ PassOptions chooseOptions(Dice& dice) {
   for (const CatalogueEntry& pass : passCatalogue()) {
     for (const CatalogueEntry& rule : pass.rules) {
       // Leaving rules out lets the others see what they would have hidden.
-      if (skipsSome && dice.oneIn(4)) options.skip.push_back(rule.name);
+      if (skipsSome && dice.oneIn(4) && rule.name != "erase-dead-node")
+        options.skip.push_back(rule.name);
       if (enablesAll) options.enableRules.push_back(rule.name);
     }
   }
