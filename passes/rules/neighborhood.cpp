@@ -43,6 +43,11 @@ bool isInQuantizedGroup(const Node& node) {
                              [](const Use& use) { return use.user().is(op::QuantizeLinear); });
 }
 
+bool isAbsentOrAll(const Node& node, std::string_view attribute, int64_t expected) {
+  const auto* values = node.attribute<Ints>(attribute);
+  return values == nullptr || std::ranges::count(*values, expected) == std::ssize(*values);
+}
+
 std::optional<double> fillOf(const Value* value) {
   constexpr int kMostSteps = 8;
   for (int step = 0; step < kMostSteps && value != nullptr; ++step) {

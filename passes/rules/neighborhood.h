@@ -27,6 +27,9 @@ Node* exclusiveProducer(const Value* value, const Node& reader);
 /// Whether `node` lies between a DequantizeLinear and a QuantizeLinear.
 bool isInQuantizedGroup(const Node& node);
 
+/// Whether a list attribute holds nothing but `expected`.
+bool isAbsentOrAll(const Node& node, std::string_view attribute, int64_t expected);
+
 /// The number that fills `value`, whose shape may be dynamic.
 std::optional<double> fillOf(const Value* value);
 

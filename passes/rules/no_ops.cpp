@@ -83,11 +83,6 @@ bool padsNothing(const Node& pad) {
   return amounts && std::ranges::all_of(*amounts, [](int64_t amount) { return amount == 0; });
 }
 
-bool isAbsentOrAll(const Node& node, std::string_view attribute, int64_t expected) {
-  const auto* values = node.attribute<Ints>(attribute);
-  return values == nullptr || std::ranges::count(*values, expected) == std::ssize(*values);
-}
-
 // Adaptive pooling to the size that the input has is exported as a window of one element.
 bool averagesOneElement(const Node& pool) {
   if (pool.is(op::GlobalAveragePool)) return keepsShape(pool);

@@ -1,11 +1,11 @@
 #include "passes/rules/normalizations.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ir/shape/operands.h"
 #include "passes/rewriter.h"
 #include "passes/rules/patterns.h"
+#include "passes/rules/reshaping.h"
 
 namespace onnxopt {
 namespace {
@@ -72,8 +72,7 @@ bool replaceNormalization(Node& div, Value* x, const RootMeanSquare& pattern, Op
     last = &div;
   }
   rewriter.setInsertionPoint(last->graph(), last);
-  Ints swap(rank);
-  std::iota(swap.begin(), swap.end(), 0);
+  Ints swap = identityOf(rank);
   Ints back = swap;
   if (!trailing) {
     std::rotate(swap.begin() + pattern.axes[0], swap.begin() + pattern.axes[0] + 1, swap.end());

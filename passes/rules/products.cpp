@@ -1,7 +1,6 @@
 #include "passes/rules/products.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ir/shape/operands.h"
 #include "passes/rewriter.h"
@@ -159,8 +158,7 @@ class Unflattening {
     Attributes overrides;
     if (node.is(op::Softmax)) overrides.push_back({"axis", last});
     if (node.is(op::Transpose)) {
-      Ints permutation(last + 1);
-      std::iota(permutation.begin(), permutation.end(), 0);
+      Ints permutation = identityOf(last + 1);
       std::swap(permutation[last - 1], permutation[last]);
       overrides.push_back({"perm", std::move(permutation)});
     }

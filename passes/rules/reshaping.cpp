@@ -1,6 +1,7 @@
 #include "passes/rules/reshaping.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/shape/reshape.h"
 
@@ -61,6 +62,12 @@ std::optional<Reshaping> planReshape(const Builder& builder, const Dims& from, c
   // Before opset 9, Flatten takes only floats.
   const auto axis = builder.opset() >= 9 ? flattenAxisBetween(from, to) : std::nullopt;
   return axis ? std::optional(Reshaping{Op::Flatten, {*axis}}) : std::nullopt;
+}
+
+Ints identityOf(size_t rank) {
+  Ints permutation(rank);
+  std::iota(permutation.begin(), permutation.end(), 0);
+  return permutation;
 }
 
 Ints inverseOf(std::span<const int64_t> permutation) {

@@ -24,6 +24,9 @@ struct Reshaping {
 /// The two shapes must have equally many elements on every run.
 std::optional<Reshaping> planReshape(const Builder& builder, const Dims& from, const Dims& to);
 
+/// The permutation that moves nothing.
+Ints identityOf(size_t rank);
+
 /// The permutation that undoes `permutation`.
 Ints inverseOf(std::span<const int64_t> permutation);
 

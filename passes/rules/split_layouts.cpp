@@ -1,7 +1,6 @@
 #include "passes/rules/split_layouts.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ir/shape/operands.h"
 #include "passes/rewriter.h"
@@ -14,12 +13,6 @@ namespace {
 constexpr int kMostRouteSteps = 3;
 /// How many of the parts get to propose a layout.
 constexpr size_t kMostProposers = 4;
-
-Ints identityOf(size_t rank) {
-  Ints permutation(rank);
-  std::iota(permutation.begin(), permutation.end(), 0);
-  return permutation;
-}
 
 int64_t positionOf(const Ints& permutation, int64_t axis) {
   return std::ranges::find(permutation, axis) - permutation.begin();

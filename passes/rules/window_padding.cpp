@@ -5,6 +5,7 @@
 
 #include "ir/shape/operands.h"
 #include "passes/rewriter.h"
+#include "passes/rules/neighborhood.h"
 #include "passes/rules/patterns.h"
 
 namespace onnxopt {
@@ -36,7 +37,7 @@ std::optional<Padding> paddingOf(const Node* pad) {
 }
 
 /// The number that `window` pads with.
-std::optional<double> fillOf(const Node& window) {
+std::optional<double> ownFillOf(const Node& window) {
   if (window.is(op::MaxPool)) return -std::numeric_limits<double>::infinity();
   if (window.is(op::ConvInteger) && window.input(2) != nullptr) return scalarOf(window.input(2));
   return 0;
@@ -65,15 +66,11 @@ std::optional<Ints> combinedPads(const Node& window, const Padding& padding) {
   return pads;
 }
 
-bool allEqual(const Ints* values, int64_t expected) {
-  return values == nullptr || std::ranges::count(*values, expected) == std::ssize(*values);
-}
-
 /// Whether a pool with `pads` sees the same windows, each with an element of the input in it.
 bool poolTakes(const Node& pool, const Value* x, const Ints& pads) {
   const Ints* kernel = pool.attribute<Ints>("kernel_shape");
   if (kernel == nullptr || 2 * kernel->size() != pads.size() || pool.outputCount() != 1 ||
-      pool.intAttribute("ceil_mode", 0) != 0 || !allEqual(pool.attribute<Ints>("dilations"), 1)) {
+      pool.intAttribute("ceil_mode", 0) != 0 || !isAbsentOrAll(pool, "dilations", 1)) {
     return false;
   }
   for (size_t i = 0; i < pads.size(); ++i) {
@@ -84,7 +81,7 @@ bool poolTakes(const Node& pool, const Value* x, const Ints& pads) {
   }
   // The zeros of a Pad count in an average, so the pool's own must count too.
   return pool.is(op::MaxPool) || pool.intAttribute("count_include_pad", 0) != 0 ||
-         allEqual(pool.attribute<Ints>("pads"), 0);
+         isAbsentOrAll(pool, "pads", 0);
 }
 
 // Conv(Pad(x)) -> Conv<pads>(x), and the same for pools.
@@ -92,7 +89,7 @@ bool poolTakes(const Node& pool, const Value* x, const Ints& pads) {
 // Exact where the Pad adds the number that the operator's own padding stands for.
 bool fusePadIntoWindow(Node& window, Rewriter& rewriter) {
   const auto padding = paddingOf(window.input(0)->producer());
-  if (!padding || fillOf(window) != padding->fill) return false;
+  if (!padding || ownFillOf(window) != padding->fill) return false;
   auto pads = combinedPads(window, *padding);
   const bool isPool = window.is(op::MaxPool) || window.is(op::AveragePool);
   if (!pads || (isPool && !poolTakes(window, padding->x, *pads))) return false;
