@@ -17,6 +17,10 @@ constexpr size_t kMostExpandedOperands = 8;
 /// Whether runtimes can Expand tensors of this type.
 bool isExpandable(DType dtype) { return isMovable(dtype) && dtype != DType::BFloat16; }
 
+bool dividesIntegers(const Node& node) {
+  return (node.is(op::Div) || node.is(op::Mod)) && !isFloat(node.output()->dtype());
+}
+
 /// The one element of a ConstantOfShape, as a scalar. Null if it is malformed.
 TensorPtr elementOf(const Node& constantOfShape) {
   const auto* value = constantOfShape.attribute<TensorPtr>("value");
@@ -91,6 +95,8 @@ bool bypassExpansion(Node& node, Rewriter& rewriter) {
     const Node* expansion = node.input(i)->producer();
     const std::optional<Dims> narrow = shapeBefore(expansion);
     if (!narrow || !keepsShapeWith(node, i, *narrow)) continue;
+    // ONNX Runtime refuses a divisor of 0 on sight, even where there is nothing to divide.
+    if (i == 1 && dividesIntegers(node) && fillOf(node.input(i)).value_or(0) == 0) continue;
     rewriter.setInput(node, i, valueBefore(*expansion, rewriter));
     return true;
   }
@@ -161,7 +167,7 @@ class Downstream {
       return false;
     }
     // Expanding to an empty tensor may be all that keeps an integer from being divided by 0.
-    if ((node.is(op::Div) || node.is(op::Mod)) && !isFloat(node.output()->dtype())) return false;
+    if (dividesIntegers(node)) return false;
     const auto staysSmall = [&](const Use& use) {
       return contains(use.value()) || broadcastsInto(use.value(), narrow_);
     };

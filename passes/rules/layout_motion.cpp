@@ -279,6 +279,10 @@ bool sinkCommonLayout(Node& node, Rewriter& rewriter) {
     ++dying;
   }
   if (dying < 2 || !isMovable(node.output()->dtype()) || (joins && !axisOf(node, 0))) return false;
+  // Before opset 9, Flatten takes only floats.
+  if (layout->is(op::Flatten) && rewriter.opset() < 9 && !isFloat(node.output()->dtype())) {
+    return false;
+  }
   Attributes overrides;
   if (joins) overrides.push_back({"axis", (*permutationOf(*layout))[*axisOf(node, 0)]});
   Values layoutInputs = layout->inputs();
