@@ -138,8 +138,8 @@ uint64_t growthOf(const Plan& plan, DType dtype) {
   return growth;
 }
 
-/// The new constants, in the order of the plan's passages and their operands.
-std::optional<std::vector<TensorPtr>> newConstantsOf(const Plan& plan) {
+/// The constants that take in `step`, in the order of the plan's passages and their operands.
+std::optional<std::vector<TensorPtr>> newConstantsOf(const Plan& plan, const Node& step) {
   std::vector<TensorPtr> constants;
   for (const Passage& passage : plan.passages) {
     for (const OperandMap& map : passage.operands) {
@@ -148,6 +148,7 @@ std::optional<std::vector<TensorPtr>> newConstantsOf(const Plan& plan) {
       const TensorPtr tensor =
           old != nullptr ? old->constant()
                          : Tensor::scalar(passage.node->output()->dtype(), 0)->reshaped({1});
+      if (!mayRewriteFor(step, *tensor)) return std::nullopt;
       constants.push_back(mapped(*tensor, map.affine));
       if (constants.back() == nullptr) return std::nullopt;
     }
@@ -210,7 +211,7 @@ Value* absorbAffine(Value* x, const Affine& affine, Node& reader, Rewriter& rewr
   // Zero weights still make NaN of an infinite input. Farther up, a Relu might have hidden one.
   if (!intoLayer && affine.erasesChannel()) return nullptr;
   if (!intoLayer && !affine.isExact() && reachesStep(reader.output())) return nullptr;
-  auto constants = newConstantsOf(*plan);
+  auto constants = newConstantsOf(*plan, reader);
   if (!constants) return nullptr;
   Value* result = carryOut(*plan, std::move(*constants), x, rewriter);
   rewriter.setInsertionPoint(reader.graph(), &reader);

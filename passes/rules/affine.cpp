@@ -12,30 +12,49 @@ namespace {
 
 /// Numbers beyond this stand in for infinity, or overflow on purpose.
 constexpr double kLargestOrdinary = 0x1p24;
+/// An offset of fewer steps than this, at the precision of what it is added to, counts as lost.
+constexpr double kFewestOffsetSteps = 16;
 constexpr int64_t kChunkElements = 1 << 15;
 
 struct FloatRange {
   double smallest;
   double smallestNormal;
   double largest;
+  /// The distance from 1 to the next number.
+  double epsilon;
 };
 
 FloatRange rangeOf(DType dtype) {
   switch (dtype) {
     case DType::Float16:
-      return {0x1p-24, 0x1p-14, 65504};
+      return {0x1p-24, 0x1p-14, 65504, 0x1p-10};
     case DType::BFloat16:
-      return {0x1p-133, 0x1p-126, kLargestOrdinary};
+      return {0x1p-133, 0x1p-126, kLargestOrdinary, 0x1p-7};
     case DType::Float:
-      return {0x1p-149, 0x1p-126, kLargestOrdinary};
+      return {0x1p-149, 0x1p-126, kLargestOrdinary, 0x1p-23};
     default:
-      return {0x1p-1074, 0x1p-1022, kLargestOrdinary};
+      return {0x1p-1074, 0x1p-1022, kLargestOrdinary, 0x1p-52};
   }
 }
 
-bool isOrdinary(const Affine& affine) {
+bool isOrdinary(const Affine& affine, DType dtype) {
   const auto ordinary = [](double number) { return std::abs(number) <= kLargestOrdinary; };
-  return std::ranges::all_of(affine.scale, ordinary) && std::ranges::all_of(affine.shift, ordinary);
+  // An offset that leaves no fraction finer than a half may be there to round: (x + 2^23) - 2^23.
+  const auto ordinaryShift = [&](double shift) {
+    return ordinary(shift) && std::abs(shift) * rangeOf(dtype).epsilon < 0.5;
+  };
+  return std::ranges::all_of(affine.scale, ordinary) &&
+         std::ranges::all_of(affine.shift, ordinaryShift);
+}
+
+/// The magnitude beside which `affine` would lose its offset, if all channels have the same one.
+/// That may be an epsilon, as in Log(1 - cosine + 1e-9), which counts just where the rest cancels.
+double magnitudeThatSwallows(const Affine& affine, const FloatRange& range) {
+  const std::vector<double>& shift = affine.shift;
+  if (shift.empty() || shift[0] == 0 || std::ranges::count(shift, shift[0]) != std::ssize(shift)) {
+    return std::numeric_limits<double>::infinity();
+  }
+  return std::abs(shift[0]) / (kFewestOffsetSteps * range.epsilon);
 }
 
 std::optional<std::vector<double>> numbersOf(const Value* value) {
@@ -99,6 +118,7 @@ class ElementMap {
   ElementMap(const Affine& affine, DType dtype, int64_t run)
       : affine_(affine),
         range_(rangeOf(dtype)),
+        largestResult_(std::min(range_.largest, magnitudeThatSwallows(affine, range_))),
         run_(run),
         mayFade_(bitWidth(dtype) > 16 && !affine.isUniform()),
         peaks_(affine.channels()) {}
@@ -109,7 +129,7 @@ class ElementMap {
     double result = element * scale;
     if (!affine_.shift.empty()) result += affine_.shift[channel_];
     if (std::isfinite(element)) {
-      inRange_ &= std::abs(element) <= range_.largest && std::abs(result) <= range_.largest;
+      inRange_ &= std::abs(element) <= range_.largest && std::abs(result) <= largestResult_;
       if (affine_.shift.empty() && element != 0 && scale != 0) {
         // Rounds away from zero, as an infinite input times a weight of zero would be NaN.
         result = std::copysign(std::max(std::abs(result), range_.smallest), result);
@@ -132,6 +152,7 @@ class ElementMap {
  private:
   const Affine& affine_;
   FloatRange range_;
+  double largestResult_;
   /// How many elements in a row share a channel.
   int64_t run_;
   /// Weight decay leaves single channels all but zero, and at 32 bits they count for nothing.
@@ -159,10 +180,32 @@ std::optional<AffineOperation> affineOperationOf(const Node& node) {
   } else if (node.is(op::Add) || node.is(op::Sub) || node.is(op::Mul) || node.is(op::Div)) {
     operation = arithmeticOf(node);
   }
-  if (!operation || !isOrdinary(operation->affine)) return std::nullopt;
+  if (!operation || !isOrdinary(operation->affine, node.output()->dtype())) return std::nullopt;
   // Trained networks have channels that their BatchNormalization switches off.
   if (operation->affine.erasesChannel() && !node.is(op::BatchNormalization)) return std::nullopt;
   return operation;
+}
+
+bool mayRewriteFor(const Node& step, const Tensor& constant) {
+  constexpr uint64_t kMostCheapBytes = 1 << 16;
+  constexpr int kLongestRun = 16;
+  constexpr int kHorizon = 1024;
+  if (constant.byteSize() <= kMostCheapBytes) return true;
+
+  int length = 0;
+  for (const Node* node = &step; node != nullptr && length <= kLongestRun; ++length) {
+    const auto operation = affineOperationOf(*node);
+    if (!operation) break;
+    node = soleProducer(operation->x);
+  }
+  // Whatever lies between the steps to come may yet be simplified away, unless it is a product.
+  const Node* node = soleReader(step.output());
+  for (int i = 0; i < kHorizon && node != nullptr && length <= kLongestRun; ++i) {
+    if (node->is(op::Conv) || node->is(op::Gemm) || node->is(op::MatMul)) break;
+    if (affineOperationOf(*node)) ++length;
+    node = soleReader(node->output());
+  }
+  return length <= kLongestRun;
 }
 
 bool isInferenceBatchNorm(const Node& node) {

@@ -37,15 +37,20 @@ struct AffineOperation {
 
 /// What a floating-point Add, Sub, Mul, Div, Neg or BatchNormalization does to its one operand that
 /// is not constant, if it keeps that operand's shape. Absent if a factor is zero, or a number so
-/// large that it is there to overflow or to mask.
+/// large that it is there to overflow, to mask or to round.
 std::optional<AffineOperation> affineOperationOf(const Node& node);
+
+/// Whether `constant` may be rewritten to take in `step`. A large one may not while `step` is in a
+/// long run of affine operations, as rewriting it for each of them would take quadratic time.
+bool mayRewriteFor(const Node& step, const Tensor& constant);
 
 /// Whether `node` is a BatchNormalization that uses its stored statistics, one for each channel.
 bool isInferenceBatchNorm(const Node& node);
 
 /// `affine` applied to a floating-point tensor, in double precision. A tensor of one element grows
-/// to one for each channel. Null if data is missing, or if the result would overflow or leave a
-/// channel with only subnormal numbers. A factor turns no element into zero.
+/// to one for each channel. Null if data is missing, or if the result would overflow, lose an
+/// offset that all channels share, or leave a channel with only subnormal numbers. A factor turns
+/// no element into zero.
 TensorPtr mapped(const Tensor& tensor, const Affine& affine);
 
 /// `numbers` as a tensor that broadcasts along the axis that `axesAfter` axes follow.

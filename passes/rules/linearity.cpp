@@ -101,6 +101,10 @@ bool mapBias(const Node& layer, const Affine& affine, size_t axesAfter, Passage&
 
 // (w . x + b) * s + t = (w * s) . x + (b * s + t), for each output channel.
 Passages throughLayer(Node& layer, const Affine& affine) {
+  // The parameters of a BatchNormalization may have fewer bits than its result.
+  if (layer.is(op::BatchNormalization) && layer.input(1)->dtype() != layer.output()->dtype()) {
+    return {};
+  }
   const auto axesAfter = channelAxisOf(layer);
   if (!axesAfter || (!affine.isUniform() && affine.axesAfter != *axesAfter)) return {};
   Passage passage{&layer, {}};
@@ -146,10 +150,19 @@ Passages throughMatMul(Node& matMul, const Affine& affine) {
   return {{&matMul, {{1, affine}}}};
 }
 
+/// Whether a factor could make an element of `divisor` subnormal, and so cost the quotient its
+/// precision.
+bool mayUnderflow(const Value* divisor) {
+  const auto isTiny = [](double number) { return number != 0 && std::abs(number) < 0x1p-100; };
+  const auto numbers = divisor->constant() ? divisor->constant()->toDoubles() : std::nullopt;
+  return numbers && std::ranges::any_of(*numbers, isTiny);
+}
+
 Passages throughDiv(Node& div, const Affine& affine) {
   const size_t side = div.input(1)->isConstant() ? 1 : 0;
   Affine map = affine;
   if (side == 1) {
+    if (mayUnderflow(div.input(1))) return {};
     for (double& factor : map.scale) factor = 1 / factor;
   }
   if (!fits(div.input(side), map)) return {};
@@ -157,7 +170,7 @@ Passages throughDiv(Node& div, const Affine& affine) {
 }
 
 /// Whether two offsets may be added up beforehand. In (1 - x) + 1e-9 the second would be lost,
-/// while next to the sum of a MatMul an offset has no such role.
+/// while after a MatMul the first is a bias, which takes what a layer's own would.
 bool mayMergeOffsets(const Value* x, const Value* offset, const Affine& affine) {
   if (x->producerIf(op::MatMul) != nullptr) return true;
   const auto first = scalarOf(offset);

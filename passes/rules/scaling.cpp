@@ -8,6 +8,7 @@
 #include "passes/folder.h"
 #include "passes/rewriter.h"
 #include "passes/rules/absorption.h"
+#include "passes/rules/neighborhood.h"
 #include "passes/rules/patterns.h"
 
 namespace onnxopt {
@@ -102,13 +103,11 @@ std::optional<WeightLayout> weightLayoutOf(const Node& layer) {
 
 /// Whether `layer` has a bias that can stand for an offset of its input. Padding has no offset.
 bool takesInputShift(const Node& layer, const Affine& affine) {
-  const Ints* pads = layer.attribute<Ints>("pads");
   const std::string_view autoPad = layer.stringAttribute("auto_pad", "NOTSET");
   const Value* bias = layer.input(2);
   return !layer.is(op::MatMul) && (autoPad == "NOTSET" || autoPad == "VALID") &&
-         (pads == nullptr || std::ranges::count(*pads, 0) == std::ssize(*pads)) &&
-         layer.floatAttribute("alpha", 1) == 1 && layer.floatAttribute("beta", 1) == 1 &&
-         (bias == nullptr || isPerChannel(bias, 0)) &&
+         isAbsentOrAll(layer, "pads", 0) && layer.floatAttribute("alpha", 1) == 1 &&
+         layer.floatAttribute("beta", 1) == 1 && (bias == nullptr || isPerChannel(bias, 0)) &&
          std::ranges::all_of(affine.shift,
                              [](double shift) { return std::abs(shift) <= kLargestInputShift; });
 }
@@ -152,6 +151,7 @@ bool foldIntoLayer(Node& layer, const Node& source, Rewriter& rewriter) {
     return false;
   }
   const Value* weights = layer.input(1);
+  if (!mayRewriteFor(source, *weights->constant())) return false;
   const bool copies = !affine.scale.empty() && !weights->hasOneUse();
   const uint64_t biasBytes = affine.shift.empty() ? 0 : layout->outputs * bitWidth(x->dtype()) / 8;
   if (!rewriter.affords((copies ? weights->constant()->byteSize() : 0) + biasBytes, {&source})) {

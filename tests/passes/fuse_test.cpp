@@ -1,6 +1,9 @@
 // What the text tests of the fuse pass cannot say: missing data, names, and large weights.
 
+#include <fmt/format.h>
+
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <numeric>
 
 #include "ir/io/load.h"
@@ -97,6 +100,34 @@ TEST_CASE("a run of factors is merged before the weights change", "[fuse]") {
   fuse(*model);
   REQUIRE(operatorsOf(*model) == std::vector{op::MatMul});
   CHECK(model->graph().firstNode()->input(1)->constant()->uniformValue() == 8192);
+}
+
+TEST_CASE("a large weight is not rewritten for each step of a long run", "[fuse]") {
+  const bool runComesFirst = GENERATE(false, true);
+  const int pairs = GENERATE(4, 100);
+  CAPTURE(runComesFirst, pairs);
+  std::string body = runComesFirst ? "v0 = Relu(x)" : "v0 = Conv(x, w)";
+  for (int i = 0; i < pairs; ++i) {
+    body += fmt::format(" m{0} = Mul(v{0}, s) v{1} = Add(m{0}, t)", i, i + 1);
+  }
+  body += runComesFirst ? fmt::format(" y = Conv(v{}, w)", pairs)
+                        : fmt::format(" y = Relu(v{})", pairs);
+  const auto model = parse(R"(g (float[N,256,1] x) => (float[N,256,1] y)
+      <float[1] w = {1}, float s = {1.01}, float t = {0.1}> {)" +
+                           body + "}");
+  const TensorPtr weights =
+      Tensor::fromDoubles(DType::Float, {256, 256, 1}, std::vector(size_t{256} * 256, 1.0));
+  const auto convolution = [&]() -> Node& {
+    return runComesFirst ? *model->graph().lastNode() : *model->graph().firstNode();
+  };
+  convolution().setInput(1, model->addConstant(weights));
+
+  fuse(*model);
+  if (pairs == 4) {
+    CHECK(model->graph().nodeCount() == 2);
+  } else {
+    CHECK(convolution().input(1)->constant() == weights);
+  }
 }
 
 TEST_CASE("channels stay aligned across the chunks of a large tensor", "[fuse]") {
