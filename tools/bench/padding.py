@@ -1,24 +1,82 @@
-"""Measures padding elimination on a sentence encoder, with real sentences of mixed length.
+"""Measures padding elimination on a BERT with random weights, and on a real sentence encoder.
 
-It needs numpy, onnxruntime and tokenizers 0.x. The model takes input_ids, attention_mask and
-perhaps token_type_ids. Its first output, a vector per token, is mean-pooled and normalized.
+The encoder takes input_ids, attention_mask and perhaps token_type_ids. Its first output, a vector
+per token, is mean-pooled and normalized.
 """
 
 import argparse
 import re
-import subprocess
-import sys
 import tempfile
-import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
-from tokenizers import Tokenizer
+from huggingface_hub import hf_hub_download
+from support.bert import encoder, random_tokens
+from support.graphs import Weights
+from support.harness import (
+    ROOT,
+    Feed,
+    argument_parser,
+    best_seconds,
+    checked_error,
+    load,
+    optimize,
+    print_header,
+    print_row,
+    print_runtime,
+)
+from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
 
-ROOT = Path(__file__).resolve().parents[2]
-TOLERANCE = 1e-5
-Feed = dict[str, np.ndarray]
+MINI_LM = "Xenova/all-MiniLM-L6-v2"
+LENGTH = 128
+# Batches of eight rows, of which a quarter, a half and all are real tokens.
+ROW_LENGTHS = [[128, 32, 24, 20, 16, 16, 12, 8], [128, 96, 80, 64, 48, 40, 32, 24], [128] * 8]
+SENTENCES_PER_BATCH = 16
+
+
+def real_tokens(tokens: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return tokens[mask == 1]
+
+
+def sentence_embeddings(tokens: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    sums = (tokens * mask[..., None]).sum(axis=1)
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+
+def load_both(onnxopt: Path, model: Path, pad_id: int, work: Path) -> list[ort.InferenceSession]:
+    """The model as it is, and with its padding eliminated."""
+    flags = ["--passes=mark-padding,default", f"--pad-id={pad_id}", "--padding-density=1"]
+    return [load(model), load(optimize(onnxopt, model, work / "packed.onnx", *flags))]
+
+
+def compare(
+    models: list[ort.InferenceSession],
+    feeds: list[Feed],
+    result_of: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    rounds: int,
+) -> list[str]:
+    """The density, and the second model's speed-up and error. Each batch gives its best round."""
+    seconds, error = np.zeros(2), 0.0
+    for feed in feeds:
+        runs = [partial(model.run, None, feed) for model in models]
+        expected, actual = (result_of(run()[0], feed["attention_mask"]) for run in runs)
+        error = max(error, checked_error(actual, expected))
+        seconds += best_seconds(runs, rounds)
+    density = np.concatenate([feed["attention_mask"].ravel() for feed in feeds]).mean()
+    return [f"{density:.0%}", f"{seconds[0] / seconds[1]:.2f}x", f"{error:.1e}"]
+
+
+def measure_bert(args: argparse.Namespace, work: Path) -> None:
+    source = encoder(Weights(work), args.layers, args.heads).save("bert")
+    models = load_both(args.onnxopt, source, 0, work)
+    name = f"BERT, {args.layers} layers of {args.heads} heads"
+    for lengths in ROW_LENGTHS:
+        figures = compare(models, [random_tokens(lengths, LENGTH)], real_tokens, args.rounds)
+        print_row(name, f"{len(lengths)} x {LENGTH} tokens", *figures)
+        name = ""
 
 
 def read_sentences(path: Path) -> list[str]:
@@ -26,7 +84,7 @@ def read_sentences(path: Path) -> list[str]:
     return [sentence for sentence in re.split(r"(?<=[.;:!?]) ", text) if len(sentence.split()) > 2]
 
 
-def tokenize(tokenizer: Tokenizer, sentences: list[str], inputs: set[str]) -> Feed:
+def tokenize(tokenizer: CompiledTokenizer, sentences: list[str], inputs: set[str]) -> Feed:
     rows = tokenizer.encode_batch(sentences)
     feed = {
         "input_ids": [row.ids for row in rows],
@@ -36,76 +94,41 @@ def tokenize(tokenizer: Tokenizer, sentences: list[str], inputs: set[str]) -> Fe
     return {name: np.array(values, np.int64) for name, values in feed.items() if name in inputs}
 
 
-def load(path: Path) -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    return ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+def measure_sentence_encoder(args: argparse.Namespace, work: Path) -> None:
+    model, vocabulary = args.encoder or [
+        hf_hub_download(MINI_LM, name) for name in ("onnx/model.onnx", "tokenizer.json")
+    ]
+    models = load_both(args.onnxopt, Path(model), args.pad_id, work)
+    inputs = {value.name for value in models[0].get_inputs()}
+    settings = Tokenizer.from_file(vocabulary)
+    settings.padding = Padding(pad_id=args.pad_id)
+    settings.truncation = Truncation(max_length=LENGTH)
+    tokenizer = settings.compile()
 
+    def figures(texts: list[str]) -> list[str]:
+        starts = range(0, len(texts), SENTENCES_PER_BATCH)
+        feeds = [tokenize(tokenizer, texts[i : i + SENTENCES_PER_BATCH], inputs) for i in starts]
+        return compare(models, feeds, sentence_embeddings, args.rounds)
 
-def embed(model: ort.InferenceSession, feed: Feed) -> tuple[np.ndarray, float]:
-    """The sentences' embeddings, and the processor time that the model took."""
-    start = time.process_time()
-    tokens = model.run(None, feed)[0]
-    seconds = time.process_time() - start
-    sums = (tokens * feed["attention_mask"][..., None]).sum(axis=1)
-    return sums / np.linalg.norm(sums, axis=1, keepdims=True), seconds
-
-
-def compare(
-    models: list[ort.InferenceSession], feeds: list[Feed], rounds: int
-) -> tuple[float, float]:
-    """The second model's speed-up and largest error. Each batch counts with its best round."""
-    seconds, error = np.zeros(2), 0.0
-    for feed in feeds:
-        runs = [[embed(model, feed) for model in models] for _ in range(rounds)]
-        seconds += np.min([[taken for _, taken in run] for run in runs], axis=0)
-        (expected, _), (actual, _) = runs[0]
-        error = float(np.max([error, np.abs(actual - expected).max()]))
-    return seconds[0] / seconds[1], error
+    sentences = read_sentences(args.text)
+    batches = f"{len(sentences)} sentences in batches of {SENTENCES_PER_BATCH}"
+    print_row(model if args.encoder else MINI_LM, batches, *figures(sentences))
+    print_row("", "The same, sorted by length", *figures(sorted(sentences, key=len)))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("tokenizer", type=Path, help="the model's tokenizer.json")
-    parser.add_argument("--text", type=Path, default=ROOT / "LICENSE", help="the sentences")
-    parser.add_argument("--onnxopt", type=Path, default=ROOT / "build" / "onnxopt")
-    parser.add_argument("--pad-id", type=int, default=0)
-    parser.add_argument("--batch", type=int, default=16, help="sentences in a batch")
-    parser.add_argument("--rounds", type=int, default=3, help="the best one counts")
+    parser = argument_parser(__doc__, rounds=3)
+    parser.add_argument(
+        "--encoder", nargs=2, metavar=("MODEL", "TOKENIZER"), help=f"in place of {MINI_LM}"
+    )
+    parser.add_argument("--pad-id", type=int, default=0, help="of that encoder")
+    parser.add_argument("--text", type=Path, default=ROOT / "LICENSE", help="its sentences")
     args = parser.parse_args()
-
-    original = load(args.model)
-    inputs = {value.name for value in original.get_inputs()}
-    tokenizer = Tokenizer.from_file(str(args.tokenizer))
-    tokenizer.enable_padding(pad_id=args.pad_id)
-    tokenizer.enable_truncation(128)
-    sentences = read_sentences(args.text)
-
-    def batches(texts: list[str]) -> list[Feed]:
-        starts = range(0, len(texts), args.batch)
-        return [tokenize(tokenizer, texts[i : i + args.batch], inputs) for i in starts]
-
-    with tempfile.TemporaryDirectory() as work:
-        result = Path(work) / "packed.onnx"
-        flags = [
-            "--passes=mark-padding,default",
-            f"--pad-id={args.pad_id}",
-            "--padding-density=1",
-        ]
-        subprocess.run([args.onnxopt, args.model, result, *flags, "--verify"], check=True)
-        packed = load(result)
-
-    print(f"\n{len(sentences)} sentences in batches of {args.batch}\n")
-    print("| Sentences | Density | Speed-up | Largest error |\n|---|---|---|---|")
-    orders = {"as they come": sentences, "sorted by length": sorted(sentences, key=len)}
-    for order, texts in orders.items():
-        feeds = batches(texts)
-        density = np.concatenate([feed["attention_mask"].ravel() for feed in feeds]).mean()
-        speedup, error = compare([original, packed], feeds, args.rounds)
-        print(f"| {order} | {density:.0%} | {speedup:.2f}x | {error:.1e} |", flush=True)
-        if not error <= TOLERANCE:
-            sys.exit("the embeddings differ")
+    print_runtime()
+    print_header("Model", "Input", "Density", "Speed-up", "Largest error")
+    for measure in (measure_bert, measure_sentence_encoder):
+        with tempfile.TemporaryDirectory() as work:
+            measure(args, Path(work))
 
 
 if __name__ == "__main__":
