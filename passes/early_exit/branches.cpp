@@ -29,9 +29,7 @@ Test buildTest(Builder& builder, const Condition& condition) {
 class Brancher {
  public:
   Brancher(Graph& graph, double leastFlops)
-      : flow_(graph),
-        choices_(flow_),
-        savings_(flow_, choices_, leastFlops),
+      : analysis_(graph, leastFlops),
         placeholders_(flow_),
         leastFlops_(leastFlops),
         alwaysRuns_(flow_.size()) {
@@ -57,11 +55,12 @@ class Brancher {
   /// branch. Either is corrected in the next plan.
   std::vector<Region> plan() {
     for (int attempt = 1; attempt <= kMostPlans; ++attempt) {
-      guards_ = assignGuards(flow_, choices_, savings_, placeholders_, alwaysRuns_);
-      std::vector<Region> regions = formRegions(flow_, choices_, guards_);
+      guards_ = assignGuards(analysis_, placeholders_, alwaysRuns_);
+      std::vector<Region> regions = formRegions(flow_, analysis_.choices, guards_);
       std::erase_if(regions, [&](const Region& region) { return dissolveIfTrifling(region); });
       if (keepIrreplaceableValues(regions)) continue;
-      if (attempt == kMostPlans || !savings_.dropUnprofitable(flopsByGuard())) return regions;
+      if (attempt == kMostPlans || !analysis_.savings.dropUnprofitable(flopsByGuard()))
+        return regions;
     }
     return {};
   }
@@ -83,7 +82,7 @@ class Brancher {
   }
 
   std::vector<double> flopsByGuard() const {
-    std::vector<double> flops(choices_.tree().size());
+    std::vector<double> flops(analysis_.choices.tree().size());
     for (Step step = 0; step < flow_.size(); ++step) {
       flops[guards_.of[step]] += skippableFlops(flow_, step);
     }
@@ -120,7 +119,7 @@ class Brancher {
 
     Node* place = flow_.node(region.steps.back()).next();
     Builder builder(graph, place);
-    const Test test = buildTest(builder, choices_.condition(region.guard));
+    const Test test = buildTest(builder, analysis_.choices.condition(region.guard));
     Node& branch = graph.addNode(op::If, {test.verdict},
                                  {{"then_branch", test.skipsIfTrue ? &skip : &run},
                                   {"else_branch", test.skipsIfTrue ? &run : &skip}},
@@ -148,9 +147,8 @@ class Brancher {
     skip.addOutput(placeholders_.build(builder, value, guards_.exact.contains(&value)), {});
   }
 
-  DataFlow flow_;
-  Choices choices_;
-  Savings savings_;
+  Analysis analysis_;
+  const DataFlow& flow_ = analysis_.flow;
   Placeholders placeholders_;
   double leastFlops_;
   std::vector<bool> alwaysRuns_;

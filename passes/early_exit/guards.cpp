@@ -10,14 +10,13 @@ namespace {
 /// A backward sweep in which each reader tells a value's producer when it can do without it.
 class GuardAssigner {
  public:
-  GuardAssigner(const DataFlow& flow, const Choices& choices, const Savings& savings,
-                const Placeholders& placeholders)
-      : flow_(flow),
-        choices_(choices),
-        savings_(savings),
+  GuardAssigner(const Analysis& analysis, const Placeholders& placeholders)
+      : flow_(analysis.flow),
+        choices_(analysis.choices),
+        savings_(analysis.savings),
         placeholders_(placeholders),
-        demands_(flow.size()),
-        guards_{.of = std::vector<ConditionId>(flow.size(), kNever)} {}
+        demands_(flow_.size()),
+        guards_{.of = std::vector<ConditionId>(flow_.size(), kNever)} {}
 
   Guards run(const std::vector<bool>& alwaysRuns) && {
     for (const Use& output : flow_.graph().returnNode().operands()) need(output.value(), kNever);
@@ -100,9 +99,9 @@ class GuardAssigner {
 
 }  // namespace
 
-Guards assignGuards(const DataFlow& flow, const Choices& choices, const Savings& savings,
-                    const Placeholders& placeholders, const std::vector<bool>& alwaysRuns) {
-  return GuardAssigner(flow, choices, savings, placeholders).run(alwaysRuns);
+Guards assignGuards(const Analysis& analysis, const Placeholders& placeholders,
+                    const std::vector<bool>& alwaysRuns) {
+  return GuardAssigner(analysis, placeholders).run(alwaysRuns);
 }
 
 }  // namespace onnxopt::early_exit

@@ -4,8 +4,8 @@
 
 #include <vector>
 
+#include "passes/early_exit/analysis.h"
 #include "passes/early_exit/placeholders.h"
-#include "passes/early_exit/savings.h"
 
 namespace onnxopt::early_exit {
 
@@ -23,7 +23,7 @@ struct Guards {
 };
 
 /// `alwaysRuns`, by step, marks nodes to leave unguarded.
-Guards assignGuards(const DataFlow& flow, const Choices& choices, const Savings& savings,
-                    const Placeholders& placeholders, const std::vector<bool>& alwaysRuns);
+Guards assignGuards(const Analysis& analysis, const Placeholders& placeholders,
+                    const std::vector<bool>& alwaysRuns);
 
 }  // namespace onnxopt::early_exit

@@ -5,7 +5,7 @@
 
 #include "ir/shape/operands.h"
 #include "passes/builder.h"
-#include "passes/early_exit/savings.h"
+#include "passes/early_exit/analysis.h"
 
 namespace onnxopt::early_exit {
 namespace {
@@ -33,18 +33,14 @@ bool isSameView(const Node* a, const Node* b) {
 class Unnester {
  public:
   Unnester(Graph& graph, double leastFlops)
-      : flow_(graph),
-        choices_(flow_),
-        savings_(flow_, choices_, leastFlops),
-        builder_(graph),
-        visited_(flow_.size()) {}
+      : analysis_(graph, leastFlops), builder_(graph), visited_(flow_.size()) {}
 
   size_t run() {
     size_t count = 0;
     for (Step step = flow_.size(); step-- > 0;) {
       const std::vector<Link> chain = takeChainFrom(step);
       const auto savesWork = [&](const Link& link) {
-        return savings_.tested(link.skipsRest) == link.skipsRest;
+        return analysis_.savings.tested(link.skipsRest) == link.skipsRest;
       };
       if (chain.size() < 2 || std::ranges::none_of(chain, savesWork)) continue;
       rewrite(chain);
@@ -55,7 +51,7 @@ class Unnester {
 
  private:
   bool isSelect(Step step) const {
-    return !visited_[step] && flow_.node(step).is(op::Where) && !choices_.at(step).empty();
+    return !visited_[step] && flow_.node(step).is(op::Where) && !analysis_.choices.at(step).empty();
   }
 
   /// The select that `choice` alone ignores, unless their conditions are one running flag already.
@@ -63,8 +59,10 @@ class Unnester {
     const Value* rest = flow_.node(step).input(choice.ignored);
     const std::optional<Step> inner = flow_.producerOf(rest);
     if (!inner || !rest->hasOneUse() || !isSelect(*inner)) return std::nullopt;
-    const ConditionId other = choices_.at(*inner).front().condition;
-    return choices_.lineageOf(other) != choices_.lineageOf(choice.condition) ? inner : std::nullopt;
+    const ConditionId other = analysis_.choices.at(*inner).front().condition;
+    return analysis_.choices.lineageOf(other) != analysis_.choices.lineageOf(choice.condition)
+               ? inner
+               : std::nullopt;
   }
 
   std::vector<Link> takeChainFrom(Step head) {
@@ -72,8 +70,9 @@ class Unnester {
     for (std::optional<Step> step = head; step && isSelect(*step);) {
       visited_[*step] = true;
       const Choice& onward =
-          *std::ranges::max_element(choices_.at(*step), {}, [&](const Choice& choice) {
-            return std::pair(nestedIn(*step, choice).has_value(), savings_.of(choice.condition));
+          *std::ranges::max_element(analysis_.choices.at(*step), {}, [&](const Choice& choice) {
+            return std::pair(nestedIn(*step, choice).has_value(),
+                             analysis_.savings.of(choice.condition));
           });
       chain.push_back({&flow_.node(*step), onward.ignored, onward.condition});
       step = nestedIn(*step, onward);
@@ -118,9 +117,8 @@ class Unnester {
     return result;
   }
 
-  DataFlow flow_;
-  Choices choices_;
-  Savings savings_;
+  Analysis analysis_;
+  const DataFlow& flow_ = analysis_.flow;
   Builder builder_;
   std::vector<bool> visited_;
   absl::flat_hash_map<std::tuple<Op, const Value*, const Value*>, Value*> built_;
