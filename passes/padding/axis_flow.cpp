@@ -214,7 +214,9 @@ std::optional<AxisMap> alignedAxes(const Node& node) {
   if (!hasRanks(node, 0)) return std::nullopt;
   switch (node.op()) {
     case Attention:
+    case BatchNormalization:
     case Conv:
+    case CumSum:
     case LogSoftmax:
     case RotaryEmbedding:
     case Softmax:

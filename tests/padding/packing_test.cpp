@@ -152,6 +152,21 @@ TEST_CASE("What a model writes over its padding reaches the pooling", "[padding]
                  {"product"});
 }
 
+TEST_CASE("Tokens keep their places in a convolution, a batch norm and a running sum",
+          "[padding]") {
+  requirePacking({.body = kRealColumn + R"(
+      zeroed = Where(keep, h, zero)
+      sums = CumSum(zeroed, axis1)
+      channels = Transpose<perm = [0, 2, 1]>(sums)
+      kernel = Unsqueeze(v, axis2)
+      convolved = Conv(channels, kernel)
+      variance = Exp(bias)
+      normal = BatchNormalization(convolved, bias, bias, bias, variance)
+      back = Transpose<perm = [0, 2, 1]>(normal)
+      [after] y = MatMul(back, w))"},
+                 {"after"});
+}
+
 TEST_CASE("A reversed sequence is not taken for the tokens", "[padding]") {
   requirePacking({.body = R"(
       start = Constant<value = int64[1] {-9223372036854775807}>()
