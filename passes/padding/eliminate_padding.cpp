@@ -67,7 +67,9 @@ std::vector<Request> readMarkers(PassContext& context) {
 /// Dynamic quantization takes its scale from all positions, so no mask keeps padding out of it.
 bool quantizesDynamically(const Graph& graph) {
   bool found = false;
-  forEachNode(graph, [&](const Node& node) { found |= node.is(op::DynamicQuantizeLinear); });
+  // By name, to cover ONNX Runtime's DynamicQuantizeMatMul and DynamicQuantizeLSTM too.
+  forEachNode(
+      graph, [&](const Node& node) { found |= node.opName().type.starts_with("DynamicQuantize"); });
   return found;
 }
 
@@ -85,8 +87,7 @@ std::string obstacleTo(const Request& request) {
     return "dynamic quantization takes its scales from padding too, so results would change; "
            "eliminate padding first, then quantize";
   }
-  return request.source.mask.empty() ? ""
-                                     : problemWithMask(*request.embedding, request.source.mask);
+  return {};
 }
 
 /// Completes the requests from the options, and keeps those that may be met.
@@ -124,8 +125,9 @@ size_t unmark(PassContext& context, std::vector<Request>& requests, bool lowersE
   return changes;
 }
 
-/// Why the shapes of `embedding` rule packing out, or empty.
-std::string_view problemWithShapes(const Node& embedding) {
+/// Why the shapes that show without the marker rule `request` out, or empty.
+std::string problemWithShapes(const Request& request) {
+  const Node& embedding = *request.embedding;
   const Value* table = embedding.input(0);
   const Value* ids = embedding.input(kIdsOperand);
   if ((ids->rank() != 1 && ids->rank() != 2) || dimensionOf(ids, -1) == 1) {
@@ -133,7 +135,8 @@ std::string_view problemWithShapes(const Node& embedding) {
   }
   const bool isTable = table->rank() == 2 && axisOf(embedding, 0) == 0 &&
                        areFixed(std::span(*table->shape()).last(1)) && isNumeric(table->dtype());
-  return isTable ? "" : "its table is not known to hold numbers in rows of a fixed width";
+  if (!isTable) return "its table is not known to hold numbers in rows of a fixed width";
+  return request.source.mask.empty() ? "" : problemWithMask(embedding, request.source.mask);
 }
 
 void reportPacking(PassContext& context, const Request& request, std::span<const PackedNode> plan) {
@@ -149,7 +152,7 @@ void reportPacking(PassContext& context, const Request& request, std::span<const
 /// Returns the number of nodes that it packed.
 size_t eliminate(PassContext& context, const Request& request, bool isFirst) {
   Node& embedding = *request.embedding;
-  if (const std::string_view problem = problemWithShapes(embedding); !problem.empty()) {
+  if (const std::string problem = problemWithShapes(request); !problem.empty()) {
     decline(context, request, problem);
     return 0;
   }
@@ -165,7 +168,7 @@ size_t eliminate(PassContext& context, const Request& request, bool isFirst) {
 
   const std::vector<TokenOutput> outputs = findTokenOutputs(embedding.graph(), layouts);
   context.report.intendedChanges.push_back(
-      comparingRealTokens(embedding, request.source, outputs, context.options.sampleFiles.empty()));
+      comparingRealTokens(embedding, request.source, outputs, context.options));
   reportPacking(context, request, plan);
   packTokens(plan, outputs, layouts, request.source);
   return plan.size();

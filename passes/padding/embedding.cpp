@@ -1,5 +1,6 @@
 #include "passes/padding/embedding.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,6 +8,8 @@
 #include "ir/error.h"
 #include "ir/shape/operands.h"
 #include "ir/suggest.h"
+#include "passes/eval/input_roles.h"
+#include "passes/padding/axis_flow.h"
 #include "passes/padding/marker.h"
 
 namespace onnxopt {
@@ -47,9 +50,31 @@ bool isEmbedding(const Node& node) {
 }
 
 bool keepsIds(const Node& node) {
-  using enum Op;
-  return node.is(Cast) || node.is(Identity) || node.is(Reshape) || node.is(Flatten) ||
-         node.is(Squeeze) || node.is(Unsqueeze);
+  return node.is(op::Cast) || node.is(op::Identity) || isReshaping(node);
+}
+
+bool mayHoldTokens(const Value& input) {
+  const InputRole role = roleOf(input);
+  if (input.rank() == 0 || role.kind == InputRole::Kind::Positions) return false;
+  return role.kind == InputRole::Kind::Plain || role.rows;
+}
+
+/// The values that may be computed from the caller's tokens. Positions are not: they are given, or
+/// follow from a shape, or are counted along a mask.
+absl::flat_hash_set<const Value*> valuesFromTokens(const Graph& graph) {
+  absl::flat_hash_set<const Value*> values;
+  for (const Value* input : graph.inputs()) {
+    if (mayHoldTokens(*input)) values.insert(input);
+  }
+  const auto isFromTokens = [&](const Value* value) { return values.contains(value); };
+  for (const Node& node : graph.nodes()) {
+    if (node.is(op::Shape) || node.is(op::Size)) continue;
+    if (!node.hasSubgraphs() && std::ranges::none_of(node.inputs(), isFromTokens)) continue;
+    for (const Value* output : node.outputs()) {
+      if (output != nullptr && output->dtype() != DType::Bool) values.insert(output);
+    }
+  }
+  return values;
 }
 
 void keepLarger(Node*& largest, Node& embedding) {
@@ -80,15 +105,20 @@ Node* embeddingMarkedBy(const Node& marker) {
 }
 
 Node& findTokenEmbedding(const Model& model, std::string_view name) {
-  Node* largest = nullptr;
+  const absl::flat_hash_set<const Value*> fromTokens = valuesFromTokens(model.graph());
+  Node* ofTokens = nullptr;
+  Node* ofOthers = nullptr;
   std::vector<std::string> known;
   for (Node& node : model.graph().nodes()) {
     if (name.empty() ? !isEmbedding(node) : !isLookup(node)) continue;
     const std::vector<std::string> names = {node.name, node.input(0)->name, node.output()->name};
-    if (name.empty() || std::ranges::count(names, name) > 0) keepLarger(largest, node);
+    if (name.empty() || std::ranges::count(names, name) > 0) {
+      keepLarger(fromTokens.contains(node.input(kIdsOperand)) ? ofTokens : ofOthers, node);
+    }
     known.insert(known.end(), names.begin(), names.end());
   }
-  if (largest != nullptr) return *largest;
+  if (ofTokens != nullptr) return *ofTokens;
+  if (ofOthers != nullptr) return *ofOthers;
   if (name.empty()) {
     throw UsageError(
         "mark-padding found no embedding, which is a Gather from a table of weights; "
@@ -96,6 +126,14 @@ Node& findTokenEmbedding(const Model& model, std::string_view name) {
   }
   throw UsageError(fmt::format("--embedding: no embedding has a node, table or result called {}{}",
                                quote(name), suggestion(name, known)));
+}
+
+const Value* beforeReshaping(const Value* ids) {
+  while (const Node* producer = ids->producer()) {
+    if (!keepsIds(*producer) && !isPaddingMarker(*producer)) break;
+    ids = producer->input(0);
+  }
+  return ids;
 }
 
 int64_t tableSizeOf(const Node& embedding) {

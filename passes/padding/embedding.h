@@ -17,8 +17,12 @@ inline constexpr size_t kIdsOperand = 1;
 Node* embeddingMarkedBy(const Node& marker);
 
 /// The embedding of the main graph whose node, table or result is called `name`, or, for an empty
-/// name, the one with the largest table. Throws UsageError if there is none.
+/// name, the one with the largest table. Those of positions come last, as their table may be larger
+/// than a small vocabulary's. The graph must be sorted. Throws UsageError if there is none.
 Node& findTokenEmbedding(const Model& model, std::string_view name);
+
+/// What `ids` was before casts, reshapes and markers, all of which keep the order of its elements.
+const Value* beforeReshaping(const Value* ids);
 
 /// The number of elements in the table, or 0 if that is not known.
 int64_t tableSizeOf(const Node& embedding);

@@ -8,6 +8,7 @@
 #include "passes/padding/padding.h"
 #include "passes/padding/padding_check.h"
 #include "passes/padding/real_tokens.h"
+#include "passes/padding/token_index.h"
 
 namespace onnxopt {
 namespace {
@@ -67,9 +68,10 @@ size_t markPadding(PassContext& context) {
   inferTypes(context.model);
   Node& embedding = findTokenEmbedding(context.model, options.embedding);
   context.report.intendedChanges.push_back(ignoringMarkers());
-  if (isMarked(embedding)) {
-    context.report.notes.push_back(
-        fmt::format("Padding: {} is marked already", describeEmbedding(embedding)));
+  const bool isPacked = arePacked(embedding.input(kIdsOperand));
+  if (isPacked || isMarked(embedding)) {
+    context.report.notes.push_back(fmt::format(
+        "Padding: {} is {} already", describeEmbedding(embedding), isPacked ? "packed" : "marked"));
     return 0;
   }
   const PaddingSource source = resolveSource(embedding, {}, options, context.report);

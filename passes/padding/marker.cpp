@@ -22,16 +22,10 @@ std::string_view functionOf(const Node& node) {
   return name;
 }
 
-bool isMarker(const Node& node) {
-  if (node.opName().type != kOperator || node.opName().domain != kDomain) return false;
-  if (node.isPinned() || node.input(0) == nullptr || node.outputCount() != 2) return false;
-  return functionOf(node) == kFlagOnIds || functionOf(node) == kFlagOnResult;
-}
-
 template <typename Visit>
 void forEachMarker(const Model& model, Visit visit) {
   const auto visitMarker = [&](Node& node) {
-    if (isMarker(node)) visit(node);
+    if (isPaddingMarker(node)) visit(node);
   };
   forEachNode(model.graph(), visitMarker);
   for (const Function& function : model.functions) forEachNode(*function.body, visitMarker);
@@ -64,6 +58,12 @@ bool usesDomain(const Graph& graph, std::string_view domain) {
 }
 
 }  // namespace
+
+bool isPaddingMarker(const Node& node) {
+  if (node.opName().type != kOperator || node.opName().domain != kDomain) return false;
+  if (node.isPinned() || node.input(0) == nullptr || node.outputCount() != 2) return false;
+  return functionOf(node) == kFlagOnIds || functionOf(node) == kFlagOnResult;
+}
 
 std::vector<const Node*> findPaddingMarkers(const Model& model) {
   std::vector<const Node*> markers;

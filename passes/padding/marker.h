@@ -21,7 +21,10 @@ struct PaddingSource {
   bool isKnown() const { return padId || !mask.empty(); }
 };
 
-/// The markers in the model's graphs and functions, in their order. Pinned nodes are not markers.
+/// A pinned node is not.
+bool isPaddingMarker(const Node& node);
+
+/// The markers in the model's graphs and functions, in their order.
 std::vector<const Node*> findPaddingMarkers(const Model& model);
 
 /// Whether `marker` stands on an embedding's result, rather than on ids or labels.

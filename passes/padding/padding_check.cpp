@@ -122,8 +122,11 @@ void addOnce(std::vector<std::string>& notes, std::string note) {
 class RealTokenComparison : public IntendedChange {
  public:
   RealTokenComparison(const Node& embedding, const PaddingSource& source,
-                      std::vector<TokenOutput> outputs, bool samplesAreGenerated)
-      : probe_(embedding, source), source_(source), samplesAreGenerated_(samplesAreGenerated) {
+                      std::vector<TokenOutput> outputs, const PassOptions& options)
+      : probe_(embedding, source),
+        source_(source),
+        samplesAreGenerated_(options.sampleFiles.empty()),
+        padsOnlyOnTheRight_(!options.earlyExit.ramps.empty()) {
     for (TokenOutput& output : outputs) layouts_.emplace(std::move(output.name), output.layout);
     findPaddedInputs(embedding.model());
   }
@@ -131,6 +134,7 @@ class RealTokenComparison : public IntendedChange {
   void adjustSample(NamedTensors& feed, size_t index) const override {
     const auto lead = feed.find(lead_);
     if (lead == feed.end()) return;
+    if (padsOnlyOnTheRight_) index = 0;
     if (source_.mask.empty()) {
       const auto pad = static_cast<double>(*source_.padId);
       padSample(lead->second, index, [&](double id, bool real) {
@@ -155,9 +159,14 @@ class RealTokenComparison : public IntendedChange {
       return addOnce(notes, "a sample has no padding, and so cannot show whether padding leaks");
     }
     if (samplesAreGenerated_) {
-      addOnce(notes, "the generated samples were padded on the right, on the left and with holes");
+      addOnce(notes, fmt::format("the generated samples were padded on the right{}",
+                                 padsOnlyOnTheRight_ ? "" : ", on the left and with holes"));
     }
     for (auto& [name, tensor] : expected) {
+      // Also for a ramp, which the new model lacks because its exit rule has read it.
+      if (const auto layout = layouts_.find(name); layout != layouts_.end()) {
+        tensor = zeroedAtPadding(*tensor, layout->second, real);
+      }
       const auto other = actual.find(name);
       if (other != actual.end()) reconcileOutput(name, tensor, *other->second, real, notes);
     }
@@ -185,10 +194,8 @@ class RealTokenComparison : public IntendedChange {
 
   void reconcileOutput(const std::string& name, TensorPtr& expected, const Tensor& actual,
                        const Occupancy& real, std::vector<std::string>& notes) const {
-    const auto layout = layouts_.find(name);
-    const bool isPerToken = layout != layouts_.end();
-    if (isPerToken) expected = zeroedAtPadding(*expected, layout->second, real);
     if (matches(*expected, actual)) return;
+    const bool isPerToken = layouts_.contains(name);
     const TensorPtr excused = isPerToken ? nullptr : excusingOddRows(*expected, actual, real);
     if (excused == nullptr || !matches(*excused, actual)) {
       return addOnce(notes, fmt::format("output {} changed on a padded sample: padding leaks into "
@@ -205,6 +212,8 @@ class RealTokenComparison : public IntendedChange {
   PaddingProbe probe_;
   PaddingSource source_;
   bool samplesAreGenerated_;
+  /// Ramps that read a padded position could not be excused, as the new model does not give them.
+  bool padsOnlyOnTheRight_;
   std::map<std::string, TokenLayout> layouts_;
   std::string lead_;
   std::vector<std::string> masks_;
@@ -219,9 +228,8 @@ std::shared_ptr<const IntendedChange> ignoringMarkers() {
 std::shared_ptr<const IntendedChange> comparingRealTokens(const Node& embedding,
                                                           const PaddingSource& source,
                                                           std::vector<TokenOutput> outputs,
-                                                          bool samplesAreGenerated) {
-  return std::make_shared<RealTokenComparison>(embedding, source, std::move(outputs),
-                                               samplesAreGenerated);
+                                                          const PassOptions& options) {
+  return std::make_shared<RealTokenComparison>(embedding, source, std::move(outputs), options);
 }
 
 }  // namespace onnxopt

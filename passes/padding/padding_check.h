@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "passes/eval/verify.h"
+#include "passes/options.h"
 #include "passes/padding/packer.h"
 
 // How verification treats the padding passes.
@@ -17,6 +18,6 @@ std::shared_ptr<const IntendedChange> ignoringMarkers();
 std::shared_ptr<const IntendedChange> comparingRealTokens(const Node& embedding,
                                                           const PaddingSource& source,
                                                           std::vector<TokenOutput> outputs,
-                                                          bool samplesAreGenerated);
+                                                          const PassOptions& options);
 
 }  // namespace onnxopt

@@ -31,6 +31,32 @@ Value* castIfNeeded(Builder& builder, Value* x, DType to) {
   return x->dtype() == to ? x : builder.cast(x, to);
 }
 
+/// How the elements of a mask line up with the ids.
+enum class MaskOrder : uint8_t { Same, Transposed, Unknown };
+
+MaskOrder orderOf(const Value& mask, const Value& ids) {
+  const Value* given = beforeReshaping(&ids);
+  const bool isSame = sameShape(&mask, given) || sameShape(&mask, &ids);
+  const bool isMirrored = mask.rank() == 2 && given->rank() == 2 &&
+                          dimensionOf(&mask, 0) == dimensionOf(given, 1) &&
+                          dimensionOf(&mask, 1) == dimensionOf(given, 0);
+  if (isMirrored && (!isSame || given->producerIf(op::Transpose) != nullptr)) {
+    return MaskOrder::Transposed;
+  }
+  // Where shapes prove nothing, the mask goes with the ids as the caller gives them. It says
+  // nothing about ids that the model has cut, joined or rearranged.
+  const auto isLikeGiven = [&](const Value* input) {
+    return input == given || sameShape(input, given);
+  };
+  return isSame || std::ranges::any_of(mask.graph()->inputs(), isLikeGiven) ? MaskOrder::Same
+                                                                            : MaskOrder::Unknown;
+}
+
+bool mayHaveOneForEach(const Value& mask, const Value& ids) {
+  return mask.shape() == nullptr || ids.shape() == nullptr || mask.rank() == ids.rank() ||
+         product(*mask.shape()) == product(*ids.shape());
+}
+
 /// A decoder's mask covers its cache first, and then the tokens that are embedded.
 Value* lastColumns(Builder& builder, Value* mask, Value* ids) {
   Value* start = builder.create(op::Neg, {builder.dimensions(ids, 1, 2)});
@@ -85,13 +111,17 @@ std::string problemWithMask(const Node& embedding, const std::string& mask) {
     for (const Value* other : embedding.model().graph().inputs()) names.push_back(other->name);
     return fmt::format("the model has no input {}{}", quote(mask), suggestion(mask, names));
   }
-  const Dims* own = input->shape();
-  const Dims* ids = embedding.input(kIdsOperand)->shape();
-  const bool mayFit = own == nullptr || ids == nullptr || own->size() == ids->size() ||
-                      product(*own) == product(*ids);
-  if (isNumeric(input->dtype()) && mayFit) return {};
-  return fmt::format("input {} is {}, but a mask has one number for each id", quote(mask),
-                     printable(toString(input->type)));
+  const Value* ids = embedding.input(kIdsOperand);
+  const bool mayFit =
+      mayHaveOneForEach(*input, *ids) || mayHaveOneForEach(*input, *beforeReshaping(ids));
+  if (!isNumeric(input->dtype()) || !mayFit) {
+    return fmt::format("input {} is {}, but a mask has one number for each id", quote(mask),
+                       printable(toString(input->type)));
+  }
+  if (orderOf(*input, *ids) != MaskOrder::Unknown) return {};
+  return fmt::format(
+      "the model cuts or rearranges its ids, so input {} may not line up with them; use --pad-id",
+      quote(mask));
 }
 
 Value* buildRealTokens(Builder& builder, Value* ids, const PaddingSource& source) {
@@ -100,11 +130,13 @@ Value* buildRealTokens(Builder& builder, Value* ids, const PaddingSource& source
     Value* isPad = builder.create(op::Equal, {castIfNeeded(builder, ids, DType::Int64), padId});
     return builder.create(op::Not, {isPad});
   }
-  Value* mask = castIfNeeded(builder, findInput(builder.model(), source.mask), DType::Bool);
+  Value* input = findInput(builder.model(), source.mask);
+  Value* mask = castIfNeeded(builder, input, DType::Bool);
+  if (orderOf(*input, *ids) == MaskOrder::Transposed) mask = builder.transpose(mask, {1, 0});
   if (sameShape(mask, ids)) return mask;
-  if (mask->rank() == 2 && ids->rank() == 2 && builder.opset() >= 10) {
-    mask = lastColumns(builder, mask, ids);
-  }
+  const bool mayCoverCache =
+      mask->rank() == 2 && ids->rank() == 2 && !sameShape(mask, beforeReshaping(ids));
+  if (mayCoverCache && builder.opset() >= 10) mask = lastColumns(builder, mask, ids);
   return builder.create(op::Reshape, {mask, builder.create(op::Shape, {ids})});
 }
 

@@ -1,5 +1,7 @@
 #include "passes/padding/token_index.h"
 
+#include "passes/padding/embedding.h"
+
 namespace onnxopt {
 namespace {
 
@@ -99,6 +101,15 @@ Value* TokenIndex::inverse(bool sequenceMajor, std::span<const Dim> shape) {
     shaped = builder_.create(op::Reshape, {ordered, list(shape)});
   }
   return shaped;
+}
+
+bool arePacked(const Value* ids) {
+  const auto producer = [](const Value* value, Op op) {
+    return value != nullptr ? beforeReshaping(value)->producerIf(op) : nullptr;
+  };
+  const Node* gather = producer(ids, op::Gather);
+  const Node* positions = gather != nullptr ? producer(gather->input(1), op::Concat) : nullptr;
+  return positions != nullptr && producer(positions->input(1), op::NonZero) != nullptr;
 }
 
 Ints featuresOf(const Value& value, TokenRows rows) {

@@ -55,6 +55,9 @@ class TokenIndex {
   absl::flat_hash_map<std::pair<bool, Dims>, Value*> shapedInverses_;
 };
 
+/// Whether TokenIndex::pack made `ids`, in this run or an earlier one.
+bool arePacked(const Value* ids);
+
 /// The dimensions of `value` after the leading ones, which must be constant.
 Ints featuresOf(const Value& value, TokenRows rows);
 

@@ -38,14 +38,24 @@ std::string flaggedAten(int padId) {
       c, h = com.microsoft.PythonOp<func_name = "_FlagPaddingElimination">(e))";
 }
 
+PassOptions markingByMask() {
+  PassOptions options = markingOptions();
+  options.padding = {.mask = "mask", .density = 1};
+  return options;
+}
+
+Ints zeroRowsIn(const Tensor& y) {
+  const std::vector<double> numbers = *y.toDoubles();
+  Ints rows;
+  for (int64_t row = 0; 4 * row < std::ssize(numbers); ++row) {
+    if (numbers[4 * row] == 0) rows.push_back(row);
+  }
+  return rows;
+}
+
 /// The positions at which y is zero for the ids 0, 1, 2 and 3, with a mask that is 0 only at id 0.
 Ints paddingOf(Model& model) {
-  const auto y = *Session(model).run(feedFor(model, {{0, 1, 2, 3}})).at("y")->toDoubles();
-  Ints positions;
-  for (int64_t i = 0; i < 4; ++i) {
-    if (y[4 * i] == 0) positions.push_back(i);
-  }
-  return positions;
+  return zeroRowsIn(*Session(model).run(feedFor(model, {{0, 1, 2, 3}})).at("y"));
 }
 
 /// Turns the weights into constants, so that samples need hold only the ids and the mask.
@@ -104,6 +114,15 @@ TEST_CASE("Where nothing can be packed, the marker goes with a warning", "[paddi
       {.body = "q, scale, point = DynamicQuantizeLinear(h)  y = DequantizeLinear(q, scale, point)",
        .embedding = flagged},
       0, "dynamic quantization");
+}
+
+TEST_CASE("The runtime's own dynamic quantization is not packed either", "[padding]") {
+  const auto model = Encoder{.body = R"(
+      q = Cast<to = 3>(w)
+      y = com.microsoft.DynamicQuantizeMatMul(h, q, one))"}
+                         .parse();
+  CHECK(anyContains(runPasses(*model, markingOptions()).warnings, "dynamic quantization"));
+  CHECK(countNodes(*model, "NonZero") == 0);
 }
 
 TEST_CASE("A marker on labels is only removed, and other PythonOps stay", "[padding]") {
@@ -166,6 +185,77 @@ TEST_CASE("The largest table is marked, once, unless another is named", "[paddin
   }
 }
 
+TEST_CASE("Positions are not marked, even if their table is the largest", "[padding]") {
+  for (const std::string positions :
+       {"at = Identity(position_ids)",
+        "size = Shape<start = 1>(ids)  end = Squeeze(size)  step = Squeeze(axis1) "
+        "at = Range(first, end, step)",
+        "count = CumSum(mask, last)  at = Mul(count, mask)",
+        "real = Greater(ids, first)  ones = Cast<to = 7>(real)  at = CumSum(ones, last)"}) {
+    CAPTURE(positions);
+    const auto model =
+        Encoder{
+            .body = positions + "p = Gather(many, at)  y = Add(h, p)",
+            .inputs =
+                "int64[B, S] ids, int64[B, S] mask, int64[B, S] position_ids, float[512, 4] many"}
+            .parse();
+    runPasses(*model, markingOptions({}));
+    CHECK(findPaddingMarkers(*model).at(0)->input(0)->name == "ids");
+  }
+}
+
+TEST_CASE("A packed model is not marked again", "[padding]") {
+  for (const Encoder& encoder :
+       {Encoder{.body = attentionLayer()}, Encoder{.body = kProduct,
+                                                   .outputs = "float[S, 4] y",
+                                                   .inputs = "int32[S] ids, bool[S] mask"}}) {
+    for (const PassOptions& options : {markingOptions(), markingByMask()}) {
+      const auto packed = encoder.parse();
+      runPasses(*packed, options);
+      const PassReport report = runPasses(*parseModel(serializeModel(*packed)), options);
+      CHECK(anyContains(report.notes, "is packed already"));
+      for (const PassRecord& pass : report.passes) CHECK(pass.changes == 0);
+    }
+  }
+}
+
+TEST_CASE("A mask follows ids that are transposed or reshaped", "[padding]") {
+  const auto check = [](const std::string& inputs, const std::string& arranging, const Ints& idDims,
+                        const Ints& maskDims, const Ints& mask) {
+    CAPTURE(inputs, arranging);
+    const auto model = Encoder{.body = kProduct,
+                               .outputs = "float[X, Y, 4] y",
+                               .inputs = inputs,
+                               .embedding = arranging + "h = Gather(table, arranged)"}
+                           .parse();
+    NamedTensors feed = feedFor(*model, {{0}});
+    feed["ids"] = Tensor::fromInts(DType::Int64, idDims, Ints(mask.size(), 5));
+    feed["mask"] = Tensor::fromInts(DType::Int64, maskDims, mask);
+    CHECK(runPasses(*model, markingByMask()).warnings.empty());
+    return zeroRowsIn(*Session(*model).run(feed).at("y"));
+  };
+  const std::string transposed = "arranged = Transpose(ids)";
+  const Ints mask = {1, 0, 1, 1, 1, 1};
+  CHECK(check("int64[B, S] ids, int64[B, S] mask", transposed, {3, 2}, {3, 2}, mask) == Ints{3});
+  CHECK(check("int64[2, 2] ids, int64[2, 2] mask", transposed, {2, 2}, {2, 2}, {1, 0, 1, 1}) ==
+        Ints{2});
+  CHECK(check("int64[S, B] ids, int64[B, S] mask", "arranged = Identity(ids)", {2, 3}, {3, 2},
+              mask) == Ints{3});
+  CHECK(check("int64[B, 3, S] ids, int64[B, 3, S] mask",
+              "size = Shape<start = 2>(ids)  to = Concat<axis = 0>(last, size)"
+              "arranged = Reshape(ids, to)",
+              {1, 3, 2}, {1, 3, 2}, mask) == Ints{1});
+}
+
+TEST_CASE("A mask is refused for ids that the model cuts", "[padding]") {
+  const auto model =
+      Encoder{.body = kProduct,
+              .outputs = "float[B, T, 4] y",
+              .embedding = "cut = Slice(ids, axis0, last, axis1)  h = Gather(table, cut)"}
+          .parse();
+  CHECK_THROWS_WITH(runPasses(*model, markingByMask()), ContainsSubstring("may not line up"));
+}
+
 TEST_CASE("A saved marker keeps its pad id or its mask", "[padding]") {
   const auto check = [](const PaddingOptions& padding, int64_t position) {
     const auto marked = Encoder{.body = kProduct}.parse();
@@ -199,10 +289,7 @@ TEST_CASE("Verification passes a model that masks its padding", "[padding]") {
   CHECK(verifyPasses(marked, {}).failure == "");
   CHECK(verifyPasses({.body = attentionLayer()}, markingOptions()).failure == "");
   CHECK(verifyPasses({.body = attentionLayer()}, markingOptions({})).failure == "");
-
-  PassOptions byMask = markingOptions();
-  byMask.padding = {.mask = "mask", .density = 1};
-  CHECK(verifyPasses({.body = attentionLayer()}, byMask).failure == "");
+  CHECK(verifyPasses({.body = attentionLayer()}, markingByMask()).failure == "");
 
   const Encoder reordered{.body = R"(
       a = MatMul(h, w)
@@ -211,6 +298,21 @@ TEST_CASE("Verification passes a model that masks its padding", "[padding]") {
       rows = Reshape(t, flat))",
                           .outputs = "float[4, S, B] channels, float[N, 4] rows"};
   CHECK(verifyPasses(reordered, markingOptions()).failure == "");
+}
+
+TEST_CASE("Verification passes a packed model whose ramps became exits", "[padding]") {
+  PassOptions options = markingOptions({"default", "early-exit"});
+  options.earlyExit = {{"early", "late"}, ExitRule::MaxProbability, {0.5}};
+  const Encoder pooled{.body = attentionLayer() + R"(
+      early = Gather<axis = 1>(q, first)
+      late = Gather<axis = 1>(y, first))",
+                       .outputs = "float[B, 4] early, float[B, 4] late"};
+  const Encoder perToken{.body = attentionLayer() + "early = Tanh(q)  late = Tanh(y)",
+                         .outputs = "float[B, S, 4] early, float[B, S, 4] late"};
+  CHECK(verifyPasses(pooled, options).failure == "");
+  options.earlyExit.thresholds = {2};
+  CHECK(verifyPasses(pooled, options).failure == "");
+  CHECK(verifyPasses(perToken, options).failure == "");
 }
 
 TEST_CASE("Verification fails where padding leaks", "[padding]") {
