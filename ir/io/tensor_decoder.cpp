@@ -166,6 +166,10 @@ class TensorDecoder {
     if (length) checkSize(*length);
 
     const auto range = files.find(reference_->location, reference_->offset, length);
+    if (!range && raw_ && !raw_->extent().empty()) {
+      // So onnx leaves a tensor between marking it and saving it. The reference has no offset yet.
+      fail("has its data inside, but is marked as external; write the model with onnx.save");
+    }
     if (!range) return Tensor::Missing{};
     if (range->size >= kSmallTensorBytes) return *range;
     std::string bytes(range->size, '\0');

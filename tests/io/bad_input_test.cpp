@@ -119,6 +119,13 @@ TEST_CASE("bad external data entries are refused", "[io]") {
   CHECK_THROWS_WITH(loadModel(scratch / "in/m.onnx"), ContainsSubstring(cause));
 }
 
+TEST_CASE("data inside a tensor is not dropped for a file that was never written", "[io]") {
+  onnx::ModelProto proto = weightsModel({"abcd"});
+  point(weight(proto, 0), {{"location", "d"}});
+  weight(proto, 0).set_raw_data("abcd");
+  CHECK_THROWS_WITH(modelOf(proto), ContainsSubstring("'w0' has its data inside"));
+}
+
 TEST_CASE("external data in a training graph is refused", "[io]") {
   onnx::ModelProto proto = weightsModel({"abcd"});
   point(*proto.add_training_info()->mutable_algorithm()->add_initializer(), {{"location", "d"}});
