@@ -40,7 +40,7 @@ void write(const Plan& plan, const fs::path& path, bool inPlace, const SaveOptio
   };
   io::StagedFile modelFile(path, onWritten);
   std::optional<io::StagedFile> dataFile;
-  if (!plan.layout.placed().empty()) dataFile.emplace(plan.layout.result().dataFile, onWritten);
+  if (!plan.layout.placed().empty()) dataFile.emplace(modelFile, plan.layout.result().dataFile);
   for (const auto& [tensor, offset] : plan.layout.placed()) {
     dataFile->padTo(offset);
     dataFile->write(*tensor);

@@ -32,10 +32,10 @@ fs::path folderOf(const fs::path& file) {
   return file.has_parent_path() ? file.parent_path() : ".";
 }
 
-fs::path hiddenName(const fs::path& target, std::string_view suffix) {
-  constexpr size_t kLongestStem = 230;
-  const std::string stem = target.filename().string().substr(0, kLongestStem);
-  return target.parent_path() / fmt::format(".{}.onnxopt-{}", stem, suffix);
+std::string hiddenStemOf(const fs::path& target) {
+  constexpr size_t kLongestName = 230;
+  const std::string name = target.filename().string().substr(0, kLongestName);
+  return target.parent_path() / fmt::format(".{}.onnxopt", name);
 }
 
 void prepareTarget(const fs::path& target) {
@@ -85,9 +85,16 @@ void renameAll(const std::vector<Rename>& renames, const fs::path& target) {
 
 }  // namespace
 
-StagedFile::StagedFile(fs::path target, std::function<void(uint64_t)> onWritten)
+StagedFile::StagedFile(const fs::path& target, std::function<void(uint64_t)> onWritten)
+    : StagedFile(target, hiddenStemOf(target), std::move(onWritten)) {}
+
+StagedFile::StagedFile(const StagedFile& model, fs::path target)
+    : StagedFile(std::move(target), model.stem_ + "-data", model.onWritten_) {}
+
+StagedFile::StagedFile(fs::path target, std::string stem, std::function<void(uint64_t)> onWritten)
     : target_(std::move(target)),
-      hidden_(hiddenName(target_, "new")),
+      stem_(std::move(stem)),
+      hidden_(stem_ + "-new"),
       onWritten_(std::move(onWritten)) {
   prepareTarget(target_);
   if (::access("/proc/self/fd", X_OK) == 0) {
@@ -166,13 +173,16 @@ uint64_t StagedFile::copyInKernel(const Tensor::FileRange& range) {
   return done;
 }
 
-void StagedFile::finishWriting() {
+// Returns whether it will replace a file.
+bool StagedFile::finishWriting(bool mustSync) {
   flush();
   struct stat older{};
   const bool replaces = ::stat(target_.c_str(), &older) == 0;
   if (replaces) ::fchmod(descriptor_, older.st_mode & ACCESSPERMS);
   // A power cut must not cost the older file, and network file systems report errors this late.
-  if ((replaces || hasHiddenName_) && ::fsync(descriptor_) != 0 && errno != EINVAL) fail();
+  if ((mustSync || replaces || hasHiddenName_) && ::fsync(descriptor_) != 0 && errno != EINVAL)
+    fail();
+  return replaces;
 }
 
 void StagedFile::giveHiddenName() {
@@ -184,29 +194,30 @@ void StagedFile::giveHiddenName() {
 }
 
 void StagedFile::commit(StagedFile* data, bool olderIgnoresData) {
-  if (data != nullptr) data->finishWriting();
-  finishWriting();
+  const bool replaces = finishWriting(/*mustSync=*/false);
+  // The older model may be the only other file that holds these weights.
+  if (data != nullptr) data->finishWriting(/*mustSync=*/replaces);
   const FolderLock lock(folderOf(target_));
   std::vector<Rename> renames;
-  const auto setAside = [&](const fs::path& path) {
+  const auto setAside = [&](const StagedFile& file) {
     std::error_code error;
-    if (fs::exists(fs::symlink_status(path, error)))
-      renames.push_back({path, hiddenName(path, "old")});
+    if (fs::exists(fs::symlink_status(file.target_, error))) {
+      renames.push_back({file.target_, file.stem_ + "-old"});
+    }
   };
   if (data != nullptr) {
     data->giveHiddenName();
-    if (!olderIgnoresData) setAside(target_);
-    setAside(data->target_);
+    if (!olderIgnoresData) setAside(*this);
+    setAside(*data);
     renames.push_back({data->hidden_, data->target_});
   }
   giveHiddenName();
   renames.push_back({hidden_, target_});
   renameAll(renames, target_);
-  for (StagedFile* file : {this, data}) {
-    if (file == nullptr) continue;
-    file->hasHiddenName_ = false;
-    ::unlink(hiddenName(file->target_, "old").c_str());
-  }
+  hasHiddenName_ = false;
+  if (data != nullptr) data->hasHiddenName_ = false;
+  // A killed run may have left any of these.
+  for (const char* suffix : {"-old", "-data-old", "-data-new"}) ::unlink((stem_ + suffix).c_str());
 }
 
 void StagedFile::fail() const { failToWrite(target_, std::generic_category().message(errno)); }

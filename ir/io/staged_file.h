@@ -17,7 +17,11 @@ namespace onnxopt::io {
 class StagedFile {
  public:
   /// Creates missing folders. `onWritten` hears of each number of bytes that reached the file.
-  explicit StagedFile(std::filesystem::path target, std::function<void(uint64_t)> onWritten = {});
+  explicit StagedFile(const std::filesystem::path& target,
+                      std::function<void(uint64_t)> onWritten = {});
+  /// The data file of `model`, in the same folder. Its hidden names derive from the model's, so the
+  /// next run clears them away whichever data file it writes, if any.
+  StagedFile(const StagedFile& model, std::filesystem::path target);
   StagedFile(const StagedFile&) = delete;
   StagedFile& operator=(const StagedFile&) = delete;
   ~StagedFile();
@@ -34,15 +38,19 @@ class StagedFile {
   void commit(StagedFile* data = nullptr, bool olderIgnoresData = false);
 
  private:
+  StagedFile(std::filesystem::path target, std::string stem,
+             std::function<void(uint64_t)> onWritten);
   void openHidden();
   void flush();
   void writeThrough(std::string_view bytes);
   uint64_t copyInKernel(const Tensor::FileRange& range);
-  void finishWriting();
+  bool finishWriting(bool mustSync);
   void giveHiddenName();
   [[noreturn]] void fail() const;
 
   std::filesystem::path target_;
+  /// What its hidden names begin with.
+  std::string stem_;
   std::filesystem::path hidden_;
   std::function<void(uint64_t)> onWritten_;
   int descriptor_ = -1;

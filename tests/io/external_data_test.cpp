@@ -228,6 +228,14 @@ TEST_CASE("an output that would harm something is refused", "[io]") {
                     ContainsSubstring("regular file"));
 }
 
+TEST_CASE("an output may have as long a name as its data file can", "[io]") {
+  const Scratch scratch;
+  writeExternalModel(scratch / "in/m.onnx", "weights", someWeights());
+  const fs::path out = scratch / (std::string(245, 'a') + ".onnx");
+  for (int run = 0; run < 2; ++run) resave(scratch / "in/m.onnx", out);
+  CHECK(weightsIn(out) == someWeights());
+}
+
 TEST_CASE("a replaced output keeps its permissions, and progress reaches the total", "[io]") {
   const Scratch scratch;
   writeExternalModel(scratch / "in/m.onnx", "weights", someWeights());

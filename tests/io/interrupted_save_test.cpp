@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <catch2/generators/catch_generators.hpp>
 #include <set>
 
@@ -43,9 +44,9 @@ std::vector<char*> pointersTo(Strings& strings) {
   return pointers;
 }
 
-Outcome run(const fs::path& in, const fs::path& out, const Fault& fault) {
+Outcome run(Strings arguments, const Fault& fault) {
   const Scratch scratch;
-  Strings arguments{executablePath(), in, out, "--passes=none", "--external-data=copy", "--quiet"};
+  arguments.insert(arguments.begin(), {executablePath(), "--passes=none", "--quiet"});
   Strings environment{
       "LD_PRELOAD=" + (executablePath().parent_path() / "libonnxopt_fault_shim.so").string(),
       "ASAN_OPTIONS=verify_asan_link_order=0",
@@ -68,24 +69,37 @@ Outcome run(const fs::path& in, const fs::path& out, const Fault& fault) {
   return {WIFEXITED(status) ? std::optional(WEXITSTATUS(status)) : std::nullopt, readFile(log)};
 }
 
-/// An input, and at the output's path either that input or an older output.
+enum class Place : uint8_t { New, OverOlderOutput, OverInput };
+
+/// An input and whatever is at the output's path, with their weights inside or in a data file.
 struct Scene {
-  explicit Scene(bool inPlace) : in(inPlace ? out : scratch / "in/m.onnx") {
+  Scene(Place place, bool external, std::string mode)
+      : in(place == Place::OverInput ? out : scratch / "in/m.onnx"), mode(std::move(mode)) {
+    const auto create = [&](const fs::path& path, const Strings& weights) {
+      writeProto(path, external ? writeExternalModel(path, "m.onnx.data", weights)
+                                : weightsModel(weights));
+    };
+    fs::create_directories(out.parent_path());
     // The older weights lie at other offsets, so a mixture equals neither.
-    if (!inPlace) writeExternalModel(out, "m.onnx.data", older);
-    writeExternalModel(in, "m.onnx.data", newer);
+    if (place == Place::OverOlderOutput) create(out, older);
+    create(in, newer);
     inputBefore = snapshot(in.parent_path());
     outputBefore = snapshot(out.parent_path());
   }
 
-  void checkInputIsWhole() const {
-    CHECK(weightsIn(in) == newer);
-    CHECK(readFile(in.parent_path() / "m.onnx.data") == inputBefore.at("m.onnx.data"));
-    if (in != out) CHECK(snapshot(in.parent_path()) == inputBefore);
+  Outcome save(const Fault& fault) const {
+    return run({in, out, "--external-data=" + mode}, fault);
   }
 
-  void checkOutputIsNoMixture() const {
+  void checkNothingIsLostOrMixed() const {
+    CHECK(weightsIn(in) == newer);
+    if (in != out) CHECK(snapshot(in.parent_path()) == inputBefore);
     if (fs::exists(out)) CHECK((weightsIn(out) == newer || weightsIn(out) == older));
+  }
+
+  ptrdiff_t hiddenFiles() const {
+    return std::ranges::count_if(snapshot(out.parent_path()),
+                                 [](const auto& file) { return file.first.starts_with('.'); });
   }
 
   Scratch scratch;
@@ -93,23 +107,33 @@ struct Scene {
   Strings newer{pattern(70000, 3), pattern(2000, 4)};
   fs::path out = scratch / "out/m.onnx";
   fs::path in;
+  std::string mode;
   std::map<std::string, std::string> inputBefore;
   std::map<std::string, std::string> outputBefore;
 };
 
 TEST_CASE("a kill or a failure at any step of saving loses nothing", "[io][faults]") {
-  const bool inPlace = GENERATE(false, true);
+  const auto [place, external, mode] = GENERATE(table<Place, bool, std::string>({
+      {Place::New, true, "copy"},
+      {Place::OverOlderOutput, true, "copy"},
+      {Place::OverOlderOutput, false, "auto"},
+      {Place::OverInput, true, "copy"},
+      {Place::OverInput, false, "auto"},
+      {Place::OverInput, false, "external"},
+  }));
   Fault fault{.kind = GENERATE("kill", "once", "always"),
               .withoutNamelessFiles = GENERATE(false, true),
               .step = 0};
-  std::set<std::string> faultyCalls;
+  std::multiset<std::string> faultyCalls;
   while (true) {
     ++fault.step;
-    const Scene scene(inPlace);
-    const Outcome outcome = run(scene.in, scene.out, fault);
-    CAPTURE(inPlace, fault.kind, fault.withoutNamelessFiles, fault.step, outcome.messages);
-    scene.checkInputIsWhole();
-    scene.checkOutputIsNoMixture();
+    const Scene scene(place, external, mode);
+    const Outcome outcome = scene.save(fault);
+    CAPTURE(place, mode, fault.kind, fault.withoutNamelessFiles, fault.step, outcome.messages);
+    scene.checkNothingIsLostOrMixed();
+    if (external) {
+      CHECK(readFile(scene.in.string() + ".data") == scene.inputBefore.at("m.onnx.data"));
+    }
     if (outcome.status == 0) {
       CHECK(weightsIn(scene.out) == scene.newer);
     } else if (outcome.status) {
@@ -121,15 +145,34 @@ TEST_CASE("a kill or a failure at any step of saving loses nothing", "[io][fault
     }
     if (outcome.faultyCall().empty()) break;
     faultyCalls.insert(outcome.faultyCall());
+    CHECK(outcome.status.has_value() == (fault.kind != "kill"));
 
-    // The next run clears away whatever is left.
-    CHECK(run(scene.in, scene.out, {fault.kind, fault.withoutNamelessFiles, 0}).status == 0);
-    CHECK_THAT(listing(scene.out.parent_path()), !ContainsSubstring("onnxopt"));
+    // The next run clears away whatever is left, even if it writes no data file.
+    const Fault none{fault.kind, fault.withoutNamelessFiles, 0};
+    CHECK(run({scene.in, scene.out, "--external-data=inline"}, none).status == 0);
+    CHECK(scene.hiddenFiles() == 0);
     CHECK(weightsIn(scene.out) == scene.newer);
   }
-  for (const char* call : {"open", "write", "copy_file_range", "fsync", "rename", "unlink"}) {
+  for (const char* call : {"open", "write", "copy_file_range", "rename", "unlink"}) {
     CHECK(faultyCalls.contains(call));
   }
+  CHECK(faultyCalls.contains("linkat") != fault.withoutNamelessFiles);
+  // Both new files must be on the disk before an older model goes.
+  if (place != Place::New) CHECK(faultyCalls.count("fsync") == (mode == "auto" ? 1U : 2U));
+}
+
+TEST_CASE("one killed run after another piles nothing up", "[io][faults]") {
+  const Scene scene(GENERATE(Place::OverOlderOutput, Place::OverInput), true, "copy");
+  Fault fault{.kind = "kill", .withoutNamelessFiles = GENERATE(false, true), .step = 0};
+  for (bool killed = true; killed;) {
+    ++fault.step;
+    killed = !scene.save(fault).status;
+    CAPTURE(scene.in, fault.withoutNamelessFiles, fault.step, listing(scene.out.parent_path()));
+    scene.checkNothingIsLostOrMixed();
+    CHECK(scene.hiddenFiles() <= (killed ? 4 : 0));
+    CHECK_FALSE(fs::exists(scene.out.string() + ".2.data"));
+  }
+  CHECK(weightsIn(scene.out) == scene.newer);
 }
 
 }  // namespace
