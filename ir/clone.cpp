@@ -12,7 +12,7 @@ Value* Cloner::lookup(Value* value) {
   Value* copy = value->sparse() != nullptr ? target_.addSparseConstant(value->sparse(), value->name)
                                            : target_.addConstant(value->constant(), value->name);
   if (value->staysInMainGraph()) copy->keepInMainGraph();
-  map(value, copy);
+  describeLike(*value, *copy);
   return copy;
 }
 

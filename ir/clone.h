@@ -41,7 +41,8 @@ class Cloner {
   absl::flat_hash_map<const Value*, Value*> values_;
 };
 
-/// An independent copy of a sorted model. Derived dimensions other than constants are forgotten.
+/// An independent copy of a sorted model. Constants that nothing reads are left out, and derived
+/// dimensions other than constants are forgotten.
 std::unique_ptr<Model> cloneModel(const Model& model);
 
 }  // namespace onnxopt

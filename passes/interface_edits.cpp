@@ -62,6 +62,7 @@ class Editor {
     spreadSizes();
     setInputs(edits.inputValues);
     spreadSizes();
+    if (!sizes_.empty()) fixAnnotations();
     if (edits.freezeInitializers) freezeInitializers();
     graph_.eraseInputs(replaced_);
     if (!edits.keepOutputs.empty()) keepOutputs(edits.keepOutputs);
@@ -119,15 +120,24 @@ class Editor {
     }
   }
 
-  /// Equal names are equal sizes, so a name that is fixed anywhere is fixed everywhere.
+  /// Equal names are equal sizes, so a name that is fixed on one input is fixed on all.
   void spreadSizes() {
     for (Value* input : graph_.inputs()) {
       if (input->declared == nullptr) continue;
       substitute(input->declared->type);
       substitute(input->type);
     }
-    for (size_t i = 0; i < graph_.outputCount(); ++i)
-      substitute(graph_.outputInfo(i).declared.type);
+  }
+
+  /// Inference reads these only where it cannot derive a shape. The outputs' declarations wait for
+  /// what it derives: exporters often give an input's name to a dimension of another size, and
+  /// runtimes fold a declared constant into the model's results.
+  void fixAnnotations() {
+    forEachNode(graph_, [&](const Node& node) {
+      for (const Value* result : node.outputs()) {
+        if (result != nullptr && result->declared != nullptr) substitute(result->declared->type);
+      }
+    });
   }
 
   void substitute(Type& type) const {

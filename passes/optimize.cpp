@@ -30,13 +30,12 @@ void noteMissingData(const Model& model, bool required, Report& report) {
   }
 }
 
-/// Returns the model as it was, or null if it has that opset already.
+/// Returns the model as it was, or null if there is nothing to convert.
 std::unique_ptr<Model> changeOpset(std::unique_ptr<Model>& model, int64_t opset, Report& report) {
-  if (model->opset() == opset) return nullptr;
+  if (model->opset() == opset || (model->opset() == 0 && model->functions.empty())) return nullptr;
   liftConstantNodes(model->graph());
   inferTypes(*model);
   std::unique_ptr<Model> original = std::exchange(model, convertOpset(*model, opset));
-  model->spillFolder = original->spillFolder;
   report.passes.notes.push_back(fmt::format("Converted opset {} to {}", original->opset(), opset));
   return original;
 }
@@ -49,6 +48,14 @@ void runAndRecordPasses(Model& model, const PassOptions& options, Report& report
   report.changed |=
       std::ranges::any_of(passes.passes, [](const PassRecord& pass) { return pass.changes > 0; });
   for (const char* figure : {"bytes_packed", "bytes_released"}) passes.figures.emplace(figure, 0);
+}
+
+/// Passes end by deriving the outputs' shapes. Fixed inputs must show there even if none ran.
+void deriveOutputs(Model& model, const InterfaceEdits& edits) {
+  if (edits.dimensions.empty() && edits.inputShapes.empty() && edits.inputValues.empty()) return;
+  if (!model.hasTrainingInfo) liftConstantNodes(model.graph());
+  inferTypes(model);
+  refineDeclaredOutputs(model);
 }
 
 void warnOfUnusedPaddingOptions(const PaddingOptions& padding, PassReport& report) {
@@ -76,19 +83,14 @@ void noteWeightsAmongInputs(const Graph& graph, PassReport& report) {
 /// Everything between loading and saving.
 void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Report& report) {
   noteMissingData(*model, options.requireData, report);
-  // Even a kept node has to be converted, so with a new opset it is pinned only afterwards.
-  InterfaceEdits edits = options.edits;
-  if (options.opset) edits.keepNodes.clear();
-  report.passes.notes = applyInterfaceEdits(*model, edits);
+  report.passes.notes = applyInterfaceEdits(*model, options.edits);
   std::unique_ptr<Model> reference;
-  if (options.opset) {
-    reference = changeOpset(model, *options.opset, report);
-    applyInterfaceEdits(*model, {.keepNodes = options.edits.keepNodes});
-  }
+  if (options.opset) reference = changeOpset(model, *options.opset, report);
   if (options.verify && reference == nullptr) reference = cloneModel(*model);
   report.changed = !report.passes.notes.empty();
 
   runAndRecordPasses(*model, options.passes, report);
+  if (report.passes.passes.empty()) deriveOutputs(*model, options.edits);
   warnOfUnusedPaddingOptions(options.passes.padding, report.passes);
   noteWeightsAmongInputs(model->graph(), report.passes);
   if (!options.verify) return;

@@ -17,6 +17,8 @@
 // libonnx's converter is quadratic in the graph, copies all weights and drops what it does not
 // know. So it never sees the model. It converts one specimen of each kind of node that changes, and
 // we repeat on the nodes of that kind what it did to the specimen.
+//
+// A pinned node must be converted too, so its operator is taken from opName().
 
 namespace onnxopt {
 namespace {
@@ -38,7 +40,8 @@ bool isReference(const Attribute& attribute) {
 
 /// Lowering turns constant axes into attributes, so there the specimen needs their values.
 TensorPtr shownValueOf(const Node& node, size_t input, OpsetChange change) {
-  const bool isAxes = (isReduction(node.op()) && input == 1) || (node.is(Op::DFT) && input == 2);
+  const Op op = node.opName().op;
+  const bool isAxes = (isReduction(op) && input == 1) || (op == Op::DFT && input == 2);
   const TensorPtr tensor =
       isAxes && change.to < change.from ? io::tensorOf(node.input(input)) : nullptr;
   return tensor != nullptr && !tensor->isMissing() ? tensor : nullptr;
@@ -92,7 +95,8 @@ void addSpecimen(const Node& node, OpsetChange change, Model& specimens) {
   while (!inputs.empty() && inputs.back() == nullptr) inputs.pop_back();
   Attributes attributes = node.attributes();
   std::erase_if(attributes, isReference);
-  Node& specimen = graph.addNode(node.op(), inputs, std::move(attributes), node.outputCount());
+  Node& specimen =
+      graph.addNode(node.opName().op, inputs, std::move(attributes), node.outputCount());
   for (size_t i = 0; i < node.outputCount(); ++i) {
     if (node.output(i) != nullptr) specimen.output(i)->type.dtype = node.output(i)->dtype();
   }
@@ -190,7 +194,7 @@ bool convertDirectly(Node& node, OpsetChange change) {
   // These have only gained types. Their specimens would be as large as weights or graphs.
   const bool isVariadic =
       !source->inputs().empty() && source->inputs().back().GetOption() == onnx::OpSchema::Variadic;
-  return isVariadic || node.hasSubgraphs() || node.is(Op::Constant);
+  return isVariadic || node.hasSubgraphs() || node.opName().op == Op::Constant;
 }
 
 void convertGraph(Graph& graph, std::vector<OpsetImport>& opsets, int64_t version) {

@@ -99,7 +99,7 @@ void adaptResize(Node& node, OpsetChange change) {
   const TensorPtr tensor = tensorOf(scales);
   const auto known = tensor != nullptr ? tensor->toDoubles() : std::nullopt;
   const bool mayShrink = !known || std::ranges::any_of(*known, [](double s) { return s < 1; });
-  if (mode == "nearest" && node.is(Op::Resize) && mayShrink) {
+  if (mode == "nearest" && node.opName().op == Op::Resize && mayShrink) {
     Value* one = constantFor(node, Tensor::scalar(DType::Float, 1));
     Value* shrinking = emitBefore(node, Op::Min, {scales, one});
     input = emitBefore(node, Op::Resize, {input, noRegion, shrinking}, attributes("ceil"));
@@ -113,7 +113,7 @@ std::string_view obstacleFor(const Node& node, OpsetChange change) {
   const auto uses = [&](std::string_view attribute, std::string_view value) {
     return node.stringAttribute(attribute, "") == value;
   };
-  switch (node.op()) {
+  switch (node.opName().op) {
     case Op::Scan:
       return change.crosses(9) ? "opset 9 removed its batch axis" : "";
     case Op::Dropout:
@@ -167,7 +167,7 @@ bool adaptNode(Node& node, OpsetChange change) {
   if (const std::string_view obstacle = obstacleFor(node, change); !obstacle.empty()) {
     refuseConversion(node, change, obstacle);
   }
-  const Adapter adapter = adapterFor(node.op(), change);
+  const Adapter adapter = adapterFor(node.opName().op, change);
   if (adapter == nullptr) return false;
   requireLiteralAttributes(node, change);
   adapter(node, change);
@@ -199,6 +199,7 @@ void respell(Node& node, std::string_view type, const Values& inputs, Attributes
   successor.setAttributes(std::move(attributes));
   successor.name = std::move(node.name);
   successor.extras = std::move(node.extras);
+  if (node.isPinned()) successor.pin();
   for (Value* result : node.outputs()) {
     if (result == nullptr) continue;
     Value& heir = *successor.output(result->index());

@@ -136,6 +136,32 @@ TEST_CASE("Fixing a named dimension fixes it wherever it appears", "[cli]") {
   }
 }
 
+TEST_CASE("An output's dimension is fixed only where its size follows from the inputs", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", R"(g (float[N] x, bool[N] keep) => (float[N] kept, float[N] custom) {
+    kept = Compress(x, keep)
+    custom = local.Op(x)
+  })");
+  for (const std::string passes : {"none", "default"}) {
+    shell.ok("onnxopt in.onnx out.onnx --set-dim N=4 --passes=" + passes);
+    CHECK(ports(shell, "outputs") == "kept: float[N]; custom: float[4]");
+  }
+}
+
+TEST_CASE("Kept nodes are converted to a new opset, and stay", "[cli]") {
+  const Shell shell;
+  shell.write("in.onnxtxt", R"(<ir_version: 8, opset_import: ["": 9]>
+    g (float[1,1,2,2] x) => (float[1,1,2,2] y) {
+      scales = Constant<value = float[4] {1, 1, 2, 2}>()
+      large = Upsample(x, scales)
+      sum = ReduceSum<axes = [2]>(x)
+      y = Neg(x)
+    })");
+  shell.ok("onnxopt in.onnxtxt out.onnx --opset 18 --keep-nodes scales,large,sum --keep-outputs x");
+  CHECK(operators(shell) == R"({"ReduceSum":1,"Resize":1})");
+  shell.ok("onnxopt verify out.onnx out.onnx");
+}
+
 TEST_CASE("A shape must still fit the input's default", "[cli]") {
   const Shell shell;
   shell.model("in.onnx", "g (float[N] x) => (float[N] y) <float[2] x = {1, 2}> { y = Neg(x) }");
