@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "ir/error.h"
+#include "ir/io/text_printer.h"
 #include "ir/shape/flops.h"
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
@@ -14,15 +15,19 @@
 namespace onnxopt {
 namespace {
 
+std::string portType(const Type& type) {
+  return type.composite != nullptr ? io::printType(*type.composite) : toString(type);
+}
+
 void describeInterface(const Graph& graph, ModelDescription& description) {
   for (const Value* input : graph.inputs()) {
     const Type& type = input->declared != nullptr ? input->declared->type : input->type;
     const bool hasDefault = input->defaultValue() != nullptr || input->sparse() != nullptr;
-    description.inputs.push_back({input->name, toString(type), hasDefault});
+    description.inputs.push_back({input->name, portType(type), hasDefault});
   }
   for (size_t i = 0; i < graph.outputCount(); ++i) {
     const OutputInfo& output = graph.outputInfo(i);
-    description.outputs.push_back({output.name, toString(output.declared.type)});
+    description.outputs.push_back({output.name, portType(output.declared.type)});
   }
 }
 

@@ -121,6 +121,21 @@ class Printer {
     return text;
   }
 
+  std::string type(const onnx::TypeProto& t) {
+    if (t.has_tensor_type()) return tensorType(t.tensor_type());
+    if (t.has_sequence_type()) return "seq(" + type(t.sequence_type().elem_type()) + ")";
+    if (t.has_optional_type()) return "optional(" + type(t.optional_type().elem_type()) + ")";
+    if (t.has_sparse_tensor_type()) {
+      return "sparse_tensor(" + tensorType(t.sparse_tensor_type()) + ")";
+    }
+    if (t.has_map_type()) {
+      return fmt::format("map({}, {})", nameOf(static_cast<DType>(t.map_type().key_type())),
+                         type(t.map_type().value_type()));
+    }
+    omit("an opaque or incomplete type");
+    return "unknown";
+  }
+
  private:
   void omit(std::string what) {
     if (omission_.empty()) omission_ = std::move(what);
@@ -260,21 +275,6 @@ class Printer {
     return (info.has_type() ? type(info.type()) + " " : "") + spell(info.name());
   }
 
-  std::string type(const onnx::TypeProto& t) {
-    if (t.has_tensor_type()) return tensorType(t.tensor_type());
-    if (t.has_sequence_type()) return "seq(" + type(t.sequence_type().elem_type()) + ")";
-    if (t.has_optional_type()) return "optional(" + type(t.optional_type().elem_type()) + ")";
-    if (t.has_sparse_tensor_type()) {
-      return "sparse_tensor(" + tensorType(t.sparse_tensor_type()) + ")";
-    }
-    if (t.has_map_type()) {
-      return fmt::format("map({}, {})", nameOf(static_cast<DType>(t.map_type().key_type())),
-                         type(t.map_type().value_type()));
-    }
-    omit("an opaque or incomplete type");
-    return "unknown";
-  }
-
   template <typename TensorType>
   static std::string tensorType(const TensorType& t) {
     std::string text(nameOf(static_cast<DType>(t.elem_type())));
@@ -300,6 +300,11 @@ PrintedText printText(std::string_view serialized, Tensors tensors) {
   Printer printer(tensors);
   std::string text = printer.model(proto);
   return {std::move(text), printer.omission(), proto.SerializeAsString()};
+}
+
+std::string printType(std::string_view serialized) {
+  onnx::TypeProto proto;
+  return proto.ParseFromString(serialized) ? Printer(Tensors::Whole).type(proto) : "unknown";
 }
 
 }  // namespace onnxopt::io

@@ -22,6 +22,9 @@ enum class Tensors : uint8_t { Whole, Abridged };
 /// `serialized` is a ModelProto as encodeModel writes it.
 PrintedText printText(std::string_view serialized, Tensors tensors);
 
+/// A serialized TypeProto, as in "seq(map(int64, float))".
+std::string printType(std::string_view serialized);
+
 /// Text that loads as the same model. Throws Error, which says what would be lost.
 std::string printExactText(std::string_view serialized);
 

@@ -107,6 +107,13 @@ TEST_CASE("inspect --tensor gives statistics", "[cli]") {
              ContainsSubstring("'weights'"));
 }
 
+TEST_CASE("inspect spells out the types that are not tensors", "[cli]") {
+  const Shell shell;
+  shell.model("m.onnx", "g (float[2] x) => (seq(map(int64, float)) y) { y = local.ZipMap(x) }");
+  CHECK(jsonAt(shell.ok("onnxopt inspect m.onnx --json"), "/outputs/0/type") ==
+        "seq(map(int64, float))");
+}
+
 TEST_CASE("diff puts two models side by side", "[cli]") {
   const Shell shell;
   shell.model("a.onnx", "g (float[N] x, float[N] old) => (float[N] y) { a = Neg(x) y = Neg(a) }");
