@@ -64,6 +64,19 @@ class ModuleTest(unittest.TestCase):
         result, _ = onnxopt.optimize(self.save_with_data_file())
         self.assertEqual(run(result, x=X, bias=BIAS), [[0, 0], [2, 2]])
 
+    def test_none_leaves_an_option_out(self) -> None:
+        model = make_model()
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(999), "large"))
+        onnx.save(model, self.folder / "in.onnx", save_as_external_data=True)
+        result, _ = onnxopt.optimize(self.folder / "in.onnx", passes="none", external_data=None)
+        self.assertEqual(result.graph.initializer[1].raw_data, np.ones(999).tobytes())
+
+    def test_a_dimension_may_have_a_comma(self) -> None:
+        model = make_model()
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "Max(a, b)"
+        result, _ = onnxopt.optimize(model, set_dim={"Max(a, b)": 3})
+        self.assertEqual(onnxopt.inspect(result)["inputs"][0]["type"], "float[3, 2]")
+
     def test_unloaded_weights_stay_references(self) -> None:
         bare = onnx.load(self.save_with_data_file(), load_external_data=False)
         with self.assertWarnsRegex(onnxopt.ModelWarning, "w.bin"):

@@ -39,8 +39,8 @@ def optimize(
     The result is the path of `output` if there is one, and otherwise a new onnx.ModelProto that
     holds its weights. Raises Error, and warns with ModelWarning.
     """
-    if output is None:
-        options.setdefault("external_data", "inline")
+    if output is None and options.get("external_data") is None:
+        options["external_data"] = "inline"
     with temporary_arguments() as arguments:
         target = arguments.folder / "optimized.onnx" if output is None else Path(output)
         report_file = arguments.folder / "report.json"

@@ -59,7 +59,10 @@ class Arguments:
         if name == "inputs":
             return [self._sample(sample) for sample in (value if _is_list(value) else [value])]
         if isinstance(value, Mapping):
-            return [f"{key}={self._assigned(name, item)}" for key, item in value.items()]
+            assignments = [f"{key}={self._assigned(name, item)}" for key, item in value.items()]
+            if name != "set_dim":
+                return assignments
+            value = assignments  # A list flag, in which commas must be escaped.
         if not _is_list(value):
             return [_text(value)]
         if not value and name in ("passes", "keep_outputs"):
