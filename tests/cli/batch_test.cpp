@@ -35,10 +35,7 @@ TEST_CASE("A batch mirrors the tree, and a bad model stops no other", "[cli][bat
 
 TEST_CASE("A job that is killed stops no other", "[cli][batch]") {
   const Shell shell;
-  shell.model("in/a-endless.onnx",
-              R"(g (float[2] x) => (float[2] y) <int64 n = {4000000000000000000}, bool go = {1}> {
-    y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Identity(c) w = Sin(v) }>
-  })");
+  shell.endlessModel("in/a-endless.onnx");
   shell.model("in/b.onnx", kSmallModel);
   const std::string error = shell.fails(1, R"(
     onnxopt batch in out -j 1 --verify &
@@ -67,7 +64,7 @@ TEST_CASE("A batch redoes exactly what changed", "[cli][batch]") {
       {"echo '{' >out/.onnxopt/a.onnx.json", "optimized up-to-date"},
       {R"(sed -i 's/"format": 1/"format": 2/' out/.onnxopt/a.onnx.json)", "optimized up-to-date"},
       {R"(sed -i 's/"version": "/&old/' out/.onnxopt/b.onnx.json)", "up-to-date optimized"},
-      {"mv in/a.onnx.data aside", "optimized up-to-date"},
+      {"mv in/a.onnx.data aside; rm out/a.onnx.data", "optimized up-to-date"},
       {"mv aside in/a.onnx.data", "optimized up-to-date"},
   };
   for (const auto& [change, expected] : steps) {
@@ -100,6 +97,33 @@ TEST_CASE("An output never finds another model's weights under the name of its m
   shell.ok("cd in; mv b.onnx a.onnx; rm b.onnx.data; mv c.onnx b.onnx");
   CHECK(statuses(shell, "", 1) == "failed optimized");
   CHECK(shell.ok("ls out") == "b.onnx\nb.onnx.data\n");
+}
+
+TEST_CASE("An output never finds its own older weights under the name of its missing data",
+          "[cli][batch]") {
+  const Shell shell;
+  shell.modelWithData("in/a.onnx");
+  shell.ok("onnxopt batch in out; cp out/a.onnx older.onnx; rm in/a.onnx.data");
+  CHECK_THAT(shell.fails(1, "onnxopt batch in out"), ContainsSubstring("delete out/a.onnx.data"));
+  CHECK(shell.read("out/a.onnx") == shell.read("older.onnx"));
+  // Any other file of that name is the user's way to complete the output.
+  shell.ok("printf x | dd of=out/a.onnx.data conv=notrunc");
+  CHECK(statuses(shell) == "optimized");
+}
+
+TEST_CASE("A batch knows its data files by any name", "[cli][batch]") {
+  const Shell shell;
+  shell.write("in/sub/w", "abcd");
+  shell.write("m.onnxtxt", R"(<ir_version: 8, opset_import: ["": 17]>
+    g () => (uint8[4] w) <uint8[4] w = ["location": "sub\\w"]> {})");
+  shell.ok("onnxopt m.onnxtxt in/m.onnx");
+  REQUIRE(statuses(shell) == "optimized");
+  shell.write("in/sub/w", "efgh");
+  CHECK(statuses(shell, "--depfile d") == "optimized");
+  CHECK_THAT(shell.read("d"), ContainsSubstring("in/sub/w"));
+  shell.fails(2, "onnxopt batch in out --report in/sub/w");
+  shell.fails(2, "onnxopt in/m.onnx o.onnx --report in/sub/w");
+  CHECK(shell.read("in/sub/w") == "efgh");
 }
 
 TEST_CASE("Shards cover the models once, and may share a folder inside the input", "[cli][batch]") {

@@ -65,6 +65,13 @@ void Shell::modelWithData(const std::string& name, int weight) const {
      std::to_string(weight) + "; rm source.onnx");
 }
 
+void Shell::endlessModel(const std::string& name) const {
+  model(name,
+        R"(g (float[2] x) => (float[2] y) <int64 n = {4000000000000000000}, bool go = {1}> {
+    y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Identity(c) w = Sin(v) }>
+  })");
+}
+
 std::string Shell::read(const std::string& name) const { return readFile(folder_ / name); }
 
 std::string Shell::list() const {

@@ -28,6 +28,8 @@ class Shell {
   void model(const std::string& name, const std::string& graph) const;
   /// A model whose weight of 64 KiB is in `name`.data.
   void modelWithData(const std::string& name, int weight = 2) const;
+  /// A model that runs for ever.
+  void endlessModel(const std::string& name) const;
   std::string read(const std::string& name) const;
   /// Every file and folder, sorted, with spaces between.
   std::string list() const;

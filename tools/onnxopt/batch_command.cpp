@@ -9,6 +9,7 @@
 #include "tools/onnxopt/commands.h"
 #include "tools/onnxopt/files.h"
 #include "tools/onnxopt/json.h"
+#include "tools/onnxopt/loading.h"
 #include "tools/onnxopt/processes.h"
 #include "tools/onnxopt/table.h"
 #include "tools/onnxopt/terminal.h"
@@ -71,12 +72,9 @@ void rejectBorrowedData(const Request& request, std::vector<JobResult>& results)
   for (JobResult& result : results) {
     if (result.status == JobStatus::Failed) continue;
     for (const std::string& location : parseReport(result.report).missingData) {
-      const fs::path data = (result.model.parent_path() / location).lexically_normal();
+      const fs::path data = dataPathOf(result.model, location);
       const fs::path other = fs::path(data).replace_extension();
-      if (!fs::is_regular_file(statePath(to, other))) continue;
-      const auto state = parseModelState(readSmallFile(statePath(to, other)));
-      if (!state || std::ranges::count(state->outputs, data.string(), &Fingerprint::path) == 0)
-        continue;
+      if (!holdsWeightsOf(to, data, other)) continue;
       fs::remove(to / result.model);
       result = {
           .model = result.model,
@@ -125,13 +123,18 @@ std::string markdownOf(const Request& request, const std::vector<JobResult>& res
   return toMarkdown(tables);
 }
 
+std::vector<fs::path> inputsOf(const Request& request, const JobResult& result) {
+  std::vector<fs::path> inputs(result.inputs.begin(), result.inputs.end());
+  for (fs::path& input : inputs) input = request.operands[0] / input;
+  return inputs;
+}
+
 std::string dependencyRules(const Request& request, const std::vector<JobResult>& results) {
   std::string rules;
   for (const JobResult& result : results) {
     if (result.status == JobStatus::Failed) continue;
-    std::vector<fs::path> inputs(result.inputs.begin(), result.inputs.end());
-    for (fs::path& input : inputs) input = request.operands[0] / input;
-    rules += dependencyRule(request.operands[1] / result.model, withOptionFiles(inputs, request));
+    rules += dependencyRule(request.operands[1] / result.model,
+                            withOptionFiles(inputsOf(request, result), request));
   }
   return rules;
 }
@@ -145,6 +148,9 @@ int runBatch(const Request& request) {
   if (!request.options.save.dryRun) rejectBorrowedData(request, results);
 
   if (!request.quiet) print(toText(tablesOf(request, results)));
+  // Only now are the names of the data files known.
+  for (const JobResult& result : results)
+    checkTargets(sideFiles(request), inputsOf(request, result));
   for (const fs::path& path : request.reports) {
     writeSmallFile(path, isMarkdown(path) ? markdownOf(request, results) : toJson(results));
   }

@@ -1,5 +1,7 @@
 #include "tools/onnxopt/batch_job.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
@@ -36,9 +38,7 @@ class Job {
  private:
   /// The recorded state, if nothing has changed since.
   std::optional<ModelState> currentState() const {
-    const fs::path path = statePath(to_, model_);
-    if (!fs::is_regular_file(path)) return std::nullopt;
-    const std::optional<ModelState> recorded = parseModelState(readSmallFile(path));
+    const std::optional<ModelState> recorded = recordedState(to_, model_);
     if (!recorded || recorded->version != version() || recorded->flags != request_.resultFlags ||
         !std::ranges::equal(recorded->optionFiles, filesNamedBy(request_.options), {},
                             [](const Fingerprint& file) { return fs::path(file.path); })) {
@@ -49,7 +49,7 @@ class Job {
         !stillMatch(to_, state.outputs)) {
       return std::nullopt;
     }
-    if (writes_ && state != *recorded) writeSmallFile(path, toJson(state));
+    if (writes_ && state != *recorded) writeSmallFile(statePath(to_, model_), toJson(state));
     return state;
   }
 
@@ -63,7 +63,8 @@ class Job {
     state.inputs.push_back(fingerprint(from_, model_));
     std::unique_ptr<Model>& model = loadUntilExit(from_ / model_);
     for (const ExternalFile& data : model->externalFiles) {
-      state.inputs.push_back(fingerprint(from_, model_.parent_path() / data.location));
+      if (writes_ && data.file == nullptr) rejectOlderData(data);
+      state.inputs.push_back(fingerprint(from_, dataPathOf(model_, data.location)));
     }
     for (const fs::path& file : filesNamedBy(request_.options)) {
       state.optionFiles.push_back(fingerprint("", file));
@@ -76,6 +77,17 @@ class Job {
     }
     if (writes_) writeSmallFile(statePath(to_, model_), toJson(state));
     return state;
+  }
+
+  /// The new output would keep the input's offsets, and read the older output's weights at them.
+  void rejectOlderData(const ExternalFile& unavailable) const {
+    const fs::path data = dataPathOf(model_, unavailable.location);
+    if (!holdsWeightsOf(to_, data, model_)) return;
+    throw Error(
+        fmt::format("{}: data file {} {}, and the older output's weights have its name; restore "
+                    "it, or delete {}",
+                    printable((from_ / model_).string()), quote(unavailable.location),
+                    unavailable.problem, printable((to_ / data).string())));
   }
 
   /// A dry run keeps no state, so it need not read the weights.

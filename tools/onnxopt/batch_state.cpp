@@ -12,6 +12,8 @@
 #include <utility>
 
 #include "ir/data_file.h"
+#include "tools/onnxopt/files.h"
+#include "tools/onnxopt/json.h"
 
 namespace onnxopt::cli {
 namespace {
@@ -64,6 +66,18 @@ bool stillMatch(const fs::path& folder, std::vector<Fingerprint>& files) {
     const Fingerprint before = std::exchange(file, refreshed(folder, file));
     return before.hash == file.hash;
   });
+}
+
+std::optional<ModelState> recordedState(const fs::path& outputFolder, const fs::path& model) {
+  const fs::path path = statePath(outputFolder, model);
+  return fs::is_regular_file(path) ? parseModelState(readSmallFile(path)) : std::nullopt;
+}
+
+bool holdsWeightsOf(const fs::path& outputFolder, const fs::path& data, const fs::path& model) {
+  const std::optional<ModelState> state = recordedState(outputFolder, model);
+  return state && std::ranges::any_of(state->outputs, [&](const Fingerprint& file) {
+           return file.path == data && refreshed(outputFolder, file).hash == file.hash;
+         });
 }
 
 fs::path statePath(const fs::path& outputFolder, const fs::path& model) {

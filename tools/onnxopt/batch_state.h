@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,15 @@ Fingerprint fingerprintOf(const std::filesystem::path& folder, const std::filesy
 
 /// Whether all the files still have their contents. Brings their signatures up to date.
 bool stillMatch(const std::filesystem::path& folder, std::vector<Fingerprint>& files);
+
+/// What the run that last wrote `model` recorded, if that is there and can be understood.
+std::optional<ModelState> recordedState(const std::filesystem::path& outputFolder,
+                                        const std::filesystem::path& model);
+
+/// Whether the file `data` still holds the weights that a batch wrote for `model`. Both are
+/// relative to the folder.
+bool holdsWeightsOf(const std::filesystem::path& outputFolder, const std::filesystem::path& data,
+                    const std::filesystem::path& model);
 
 /// Where the state of `model`, which is relative to the folder, is kept.
 std::filesystem::path statePath(const std::filesystem::path& outputFolder,

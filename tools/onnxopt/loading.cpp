@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "ir/io/external_files.h"
 #include "ir/io/load.h"
 
 namespace onnxopt::cli {
@@ -12,10 +13,14 @@ std::unique_ptr<Model>& loadUntilExit(const std::filesystem::path& path) {
   return models->emplace_back(loadModel(path));
 }
 
+std::filesystem::path dataPathOf(const std::filesystem::path& model, const std::string& location) {
+  return model.parent_path() / io::normalLocation(location);
+}
+
 std::vector<std::filesystem::path> filesOf(const Model& model) {
   std::vector files = {model.sourcePath};
   for (const ExternalFile& external : model.externalFiles) {
-    files.push_back(model.sourcePath.parent_path() / external.location);
+    files.push_back(dataPathOf(model.sourcePath, external.location));
   }
   return files;
 }
