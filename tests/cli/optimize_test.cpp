@@ -33,6 +33,25 @@ TEST_CASE("A real export is optimized, verified and reported", "[cli]") {
   CHECK(shell.ok("onnxopt --check --quiet new/out.onnx").empty());
 }
 
+TEST_CASE("A Markdown report counts the weights that nothing read", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", "g (float[2] x) => (float[2] y) <float[3] w = {1, 2, 3}> { y = Neg(x) }");
+  shell.ok("onnxopt in.onnx out.onnx --report r.md");
+  CHECK_THAT(shell.read("r.md"), ContainsSubstring("| Parameters | 3 | 0 |"));
+}
+
+TEST_CASE("Every JSON document names the release that wrote it", "[cli]") {
+  const Shell shell;
+  shell.modelWithData("in/m.onnx");
+  const std::string printed = shell.ok("onnxopt --version");
+  for (const std::string command :
+       {"in/m.onnx --dry-run -q --report /dev/stdout", "batch in out -q --report /dev/stdout",
+        "verify in/m.onnx in/m.onnx --json", "diff in/m.onnx in/m.onnx --json",
+        "inspect in/m.onnx --json", "inspect in/m.onnx --tensor w --json"}) {
+    CHECK("onnxopt " + jsonAt(shell.ok("onnxopt " + command), "/version") + "\n" == printed);
+  }
+}
+
 TEST_CASE("Bad usage is named, and writes nothing", "[cli]") {
   const Shell shell;
   shell.model("in.onnx", kSmall);
@@ -43,6 +62,8 @@ TEST_CASE("Bad usage is named, and writes nothing", "[cli]") {
       {"--passes=default,", "empty"},
       {"--fold-limit=8Q", "expected a size"},
       {"--fold-limit=1 --fold-limit=2", "more than once"},
+      {"--report --verify", "--report needs a value"},
+      {"--report= third.onnx", "--report needs a value"},
       {"--threads=-1", "at least 0"},
       {"--external-data=link", "auto or copy"},
       {"--set-dim N", "NAME=VALUE"},
@@ -140,6 +161,9 @@ TEST_CASE("the option --opset converts, and the result is verified against the o
   CHECK(jsonAt(shell.ok("onnxopt inspect out.onnx --json"), "/opsets/ai.onnx") == "18");
   shell.ok("onnxopt out.onnx --opset 18 --check");
   shell.ok("onnxopt in.onnx out.onnx --opset 18 --keep-nodes y --verify");
+  shell.write("custom.onnxtxt", R"(<ir_version: 8, opset_import: ["local": 1]>
+    g (float x) => (float y) { y = local.Op(x) })");
+  shell.ok("onnxopt custom.onnxtxt --opset 18 --check");
 }
 
 TEST_CASE("the option --target packs weights, and says when there were none", "[cli]") {
@@ -169,6 +193,27 @@ TEST_CASE("Colour needs a terminal, and yields to NO_COLOR", "[cli]") {
   CHECK_THAT(shell.ok("TERM=xterm NO_COLOR= " + onTerminal), ContainsSubstring("\x1b[1mUsage"));
   CHECK_THAT(shell.ok("TERM=xterm NO_COLOR=1 " + onTerminal),
              ContainsSubstring("Usage") && !ContainsSubstring("\x1b"));
+}
+
+TEST_CASE("A progress bar shows only on a terminal, and leaves no trace", "[cli][batch]") {
+  const Shell shell;
+  shell.endlessModel("in/a.onnx");
+  shell.model("in/b.onnx", kSmall);
+  // The bar waits until the work has taken a while, so the first job is ended only then.
+  shell.write("slow.sh", R"(
+    onnxopt batch in out -j 1 --verify --force "$@" &
+    until job=$(cat /proc/$!/task/$!/children); [[ $job ]]; do sleep 0.01; done
+    sleep 0.4; kill -KILL $job; wait $!)");
+  const std::string onTerminal =
+      "TERM=xterm python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' bash slow.sh";
+  const std::string shown = shell.ok(onTerminal);
+  CHECK_THAT(shown, ContainsSubstring("\r[" + std::string(15, '#') + std::string(15, ' ') +
+                                      "] 1 of 2 models"));
+  CHECK(shown.find("2 of 2 models\x1b[K\r\x1b[K") < shown.find("Status"));
+  CHECK_THAT(shell.ok(onTerminal + " --quiet"),
+             ContainsSubstring("signal 9") && !ContainsSubstring("of 2 models"));
+  CHECK_THAT(shell.fails(1, "TERM=xterm bash slow.sh"),
+             ContainsSubstring("signal 9") && !ContainsSubstring("of 2 models"));
 }
 
 TEST_CASE("A padding flag that meets no marker is not ignored silently", "[cli]") {
@@ -205,12 +250,32 @@ TEST_CASE("A configuration file gives options, and the command line overrides it
   CHECK(jsonAt(shell.read("etc/r.json"), "/verification") == "null");
 }
 
+TEST_CASE("A list in a configuration file may be written as on the command line", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kSmall);
+  shell.write("c.toml", "keep-outputs = 'a,y'");
+  shell.ok("onnxopt in.onnx out.onnx --config c.toml");
+  CHECK(jsonAt(shell.ok("onnxopt inspect out.onnx --json"), "/outputs/1/name") == "y");
+}
+
+TEST_CASE("The command line can switch off what other keys of the file depend on", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kSmall);
+  shell.write("c.toml", "verify = true\nrtol = 0.1\ninputs = 'absent.npz'");
+  shell.ok("onnxopt in.onnx out.onnx --config c.toml --verify=false");
+  shell.fails(2, "onnxopt in.onnx out.onnx --config c.toml --verify=false --atol 1");
+  shell.write("c.toml", "rtol = 0.1");
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx out.onnx --config c.toml"),
+             ContainsSubstring("without --verify"));
+}
+
 TEST_CASE("A bad configuration file is named with its line", "[cli]") {
   const Shell shell;
   const std::pair<std::string, std::string> cases[] = {
       {"\nverfy = true", "c.toml:2: there is no option 'verfy'; did you mean 'verify'?"},
       {"verify = 'no'", "c.toml:1: verify takes true or false"},
       {"threads = [1, 2]", "c.toml:1: threads takes N"},
+      {"\nthreads = -1", "c.toml:2: --threads '-1': expected at least 0"},
       {"config = 'c.toml'", "command line only"},
       {"fold-limit = 1\nfold_limit = 2", "set twice"},
       {"\n\npasses = [", "c.toml:3:"},

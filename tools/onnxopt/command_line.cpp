@@ -8,20 +8,6 @@
 namespace onnxopt::cli {
 namespace {
 
-/// Splits at commas. A name that contains one spells it "\,".
-void appendItems(const std::string& list, std::vector<std::string>& items) {
-  items.emplace_back();
-  for (const char letter : list) {
-    if (letter != ',') {
-      items.back() += letter;
-    } else if (items.back().ends_with('\\')) {
-      items.back().back() = ',';
-    } else {
-      items.emplace_back();
-    }
-  }
-}
-
 void declare(CLI::App& app, const Flag& flag, Settings& settings) {
   const std::string names = (flag.letter.empty() ? "--" : "-" + flag.letter + ",--") + flag.name;
   if (flag.value.empty()) {
@@ -46,6 +32,20 @@ void declare(CLI::App& app, const Flag& flag, Settings& settings) {
   app.add_option(names, CLI::callback_t(store))->type_name(flag.value)->take_all();
 }
 
+/// A shell variable that is not set leaves a flag without its value, and CLI11 would take the next
+/// word instead: a model to write the report over, or the --verify that the run was to have.
+void requireValues(const Command& command, std::span<const std::string> words) {
+  for (size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
+    if (!words[i].starts_with("--")) continue;
+    const bool endsEarly = words[i].ends_with('=');
+    const Flag* flag = findFlag(command, words[i].substr(2, words[i].size() - (endsEarly ? 3 : 2)));
+    if (flag == nullptr || flag->value.empty()) continue;
+    if (endsEarly || i + 1 == words.size() || words[i + 1].starts_with("--")) {
+      throw UsageError("--" + flag->name + " needs a value: " + flag->value);
+    }
+  }
+}
+
 std::vector<std::string> operandsAmong(const std::vector<std::string>& words,
                                        const Command& command) {
   std::vector<std::string> operands;
@@ -68,6 +68,7 @@ std::vector<std::string> operandsAmong(const std::vector<std::string>& words,
 }  // namespace
 
 Arguments parseArguments(const Command& command, std::span<const std::string> words) {
+  requireValues(command, words);
   Arguments arguments;
   CLI::App app;
   app.set_help_flag();
@@ -82,6 +83,19 @@ Arguments parseArguments(const Command& command, std::span<const std::string> wo
   }
   arguments.operands = operandsAmong(app.remaining(), command);
   return arguments;
+}
+
+void appendItems(const std::string& list, std::vector<std::string>& items) {
+  items.emplace_back();
+  for (const char letter : list) {
+    if (letter != ',') {
+      items.back() += letter;
+    } else if (items.back().ends_with('\\')) {
+      items.back().back() = ',';
+    } else {
+      items.emplace_back();
+    }
+  }
 }
 
 const Flag* findFlag(const Command& command, const std::string& name) {

@@ -31,7 +31,7 @@ struct Flag {
   Repeat repeat = Repeat::Never;
   /// Its one-letter form, or empty.
   std::string letter = {};
-  /// The pass, or the "--flag", without which it would do nothing.
+  /// The pass, or "--verify", without which it would do nothing.
   std::string needs = {};
 };
 
@@ -63,6 +63,9 @@ struct Arguments {
 
 /// Sorts `words` into operands and settings, without judging the values. Throws UsageError.
 Arguments parseArguments(const Command& command, std::span<const std::string> words);
+
+/// Splits `list` at commas. A name that contains one spells it "\,".
+void appendItems(const std::string& list, std::vector<std::string>& items);
 
 /// Null if `command` has no such flag.
 const Flag* findFlag(const Command& command, const std::string& name);

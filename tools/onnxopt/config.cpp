@@ -8,6 +8,7 @@
 #include "ir/error.h"
 #include "ir/suggest.h"
 #include "tools/onnxopt/files.h"
+#include "tools/onnxopt/request.h"
 
 namespace onnxopt::cli {
 namespace {
@@ -23,6 +24,7 @@ class ConfigReader {
     for (const auto& [key, node] : table) {
       const Flag& flag = flagFor(key);
       std::vector<std::string> values = valuesOf(flag, node);
+      checkValues(flag, values, node);
       for (std::string& value : values) anchorPath(flag, value);
       if (!settings.emplace(flag.name, std::move(values)).second) {
         refuse(key.source(), flag.name + " is set twice");
@@ -65,9 +67,12 @@ class ConfigReader {
       refuse(node.source(), fmt::format("{} takes {}", flag.name,
                                         flag.value.empty() ? "true or false" : flag.value));
     }
-    if (node.is_value()) return {textOf(node)};
     std::vector<std::string> values;
-    if (node.is_array() && flag.repeat != Repeat::Never) {
+    if (node.is_string() && flag.repeat == Repeat::AsList) {
+      appendItems(textOf(node), values);
+    } else if (node.is_value()) {
+      values.push_back(textOf(node));
+    } else if (node.is_array() && flag.repeat != Repeat::Never) {
       for (const toml::node& item : *node.as_array()) values.push_back(textOf(item));
     } else if (node.is_table() && flag.value.starts_with("NAME=")) {
       for (const auto& [name, item] : *node.as_table()) {
@@ -77,6 +82,17 @@ class ConfigReader {
       refuse(node.source(), fmt::format("{} takes {}", flag.name, flag.value));
     }
     return values;
+  }
+
+  /// Once the values are merged with the command line's, an error could no longer name their line.
+  void checkValues(const Flag& flag, const std::vector<std::string>& values,
+                   const toml::node& node) const {
+    try {
+      Request trial;
+      for (const std::string& value : values) applyFlag(flag, value, trial);
+    } catch (const UsageError& error) {
+      refuse(node.source(), error.what());
+    }
   }
 
   std::string joinedTextOf(const toml::node& node) const {

@@ -15,6 +15,12 @@ std::string dump(const Json& json) {
   return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
+/// What users may keep says which release wrote it.
+std::string document(Json json) {
+  json["version"] = version();
+  return dump(json);
+}
+
 template <typename Item, typename Convert>
 Json arrayOf(const std::vector<Item>& items, Convert convert) {
   Json array = Json::array();
@@ -94,8 +100,7 @@ std::string toJson(const Report& report) {
             {"seconds", each.seconds},
             {"rules", each.rules}};
   };
-  Json json = {{"version", version()},
-               {"input", report.input.string()},
+  Json json = {{"input", report.input.string()},
                {"output", report.output.string()},
                {"changed", report.changed},
                {"written", report.written},
@@ -115,15 +120,15 @@ std::string toJson(const Report& report) {
                {"verification", report.verdict ? jsonOf(*report.verdict) : Json()},
                {"seconds", report.seconds}};
   for (const auto& [name, value] : report.passes.figures) json.emplace(name, numberOf(value));
-  return dump(json);
+  return document(json);
 }
 
-std::string toJson(const Verdict& verdict) { return dump(jsonOf(verdict)); }
+std::string toJson(const Verdict& verdict) { return document(jsonOf(verdict)); }
 
-std::string toJson(const ModelDescription& model) { return dump(jsonOf(model)); }
+std::string toJson(const ModelDescription& model) { return document(jsonOf(model)); }
 
 std::string toJson(const ModelDescription& a, const ModelDescription& b) {
-  return dump({{"a", jsonOf(a)}, {"b", jsonOf(b)}});
+  return document({{"a", jsonOf(a)}, {"b", jsonOf(b)}});
 }
 
 std::string toJson(const TensorDescription& tensor) {
@@ -147,7 +152,7 @@ std::string toJson(const TensorDescription& tensor) {
                           {"sparsity", tensor.sparsity()},
                           {"histogram", arrayOf(statistics->histogram, bin)}};
   }
-  return dump(json);
+  return document(json);
 }
 
 std::string toJson(const std::vector<JobResult>& results) {
@@ -157,7 +162,7 @@ std::string toJson(const std::vector<JobResult>& results) {
             {"error", textOrNull(result.error)},
             {"report", result.report.empty() ? Json() : Json::parse(result.report)}};
   };
-  return dump({{"version", version()}, {"models", arrayOf(results, model)}});
+  return document({{"models", arrayOf(results, model)}});
 }
 
 std::string toJson(const ModelState& state) {

@@ -24,12 +24,12 @@ std::optional<std::string> information(const Command& command, const Settings& s
 int dispatch(std::span<const std::string> words) {
   const Command* named = words.empty() || words[0].empty() ? nullptr : findCommand(words[0]);
   const Command& command = named != nullptr ? *named : commands().front();
-  Arguments arguments = parseArguments(command, words.subspan(named != nullptr ? 1 : 0));
+  const Arguments arguments = parseArguments(command, words.subspan(named != nullptr ? 1 : 0));
   if (const auto text = information(command, arguments.settings)) {
     print(*text);
     return kDone;
   }
-  return command.run(makeRequest(command, std::move(arguments)));
+  return command.run(makeRequest(command, arguments));
 }
 
 }  // namespace

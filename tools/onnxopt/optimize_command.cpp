@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "ir/clone.h"
+#include "ir/io/load.h"
 #include "tools/onnxopt/commands.h"
 #include "tools/onnxopt/comparison.h"
 #include "tools/onnxopt/files.h"
@@ -68,7 +68,9 @@ int runOptimize(const Request& request) {
   checkTargets(sideFiles(request), inUse);
 
   std::optional<ModelDescription> before;
-  if (std::ranges::any_of(request.reports, isMarkdown)) before = describeModel(*cloneModel(*model));
+  if (std::ranges::any_of(request.reports, isMarkdown)) {
+    before = describeModel(*loadModel(request.operands[0]));
+  }
   const Report report = optimizeWithProgress(model, request);
 
   for (const std::string& warning : report.passes.warnings) {

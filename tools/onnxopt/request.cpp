@@ -21,15 +21,6 @@ bool isOn(const Flag& flag, const Settings& settings) {
   return !flag.value.empty() || found->second.front() == "true";
 }
 
-void applyFlag(const Flag& flag, const std::string& value, Request& request) {
-  if (value.empty()) throw UsageError(fmt::format("--{}: a value is empty", flag.name));
-  try {
-    flag.apply(request, value);
-  } catch (const UsageError& error) {
-    throw UsageError(fmt::format("--{} {}: {}", flag.name, quote(value), error.what()));
-  }
-}
-
 void applySettings(const Command& command, const Settings& settings, Request& request) {
   // The flag appends to this list, so the default has to make room.
   if (settings.contains("passes")) request.options.passes.passes.clear();
@@ -52,9 +43,8 @@ bool runsOptInPass(const PassOptions& options, const std::string& pass) {
 void checkNeeds(const Command& command, const Flag& flag, const Settings& settings,
                 const Request& request) {
   if (flag.needs.empty() || !isOn(flag, settings)) return;
-  if (flag.needs.starts_with("--")) {
-    const Flag* needed = findFlag(command, flag.needs.substr(2));
-    if (needed == nullptr || isOn(*needed, settings)) return;
+  if (flag.needs == "--verify") {
+    if (request.options.verify || findFlag(command, "verify") == nullptr) return;
     throw UsageError(fmt::format("--{} does nothing without {}", flag.name, flag.needs));
   }
   if (runsOptInPass(request.options.passes, flag.needs)) return;
@@ -63,6 +53,7 @@ void checkNeeds(const Command& command, const Flag& flag, const Settings& settin
                   flag.needs == "mark-padding" ? "mark-padding,default" : "default," + flag.needs));
 }
 
+/// Each of `settings` must have an effect.
 void checkCombinations(const Command& command, const Settings& settings, const Request& request) {
   for (const FlagGroup& group : command.groups) {
     for (const Flag& flag : group.flags) checkNeeds(command, flag, settings, request);
@@ -76,7 +67,7 @@ void checkCombinations(const Command& command, const Settings& settings, const R
   checkPassNames(passes);
   const bool readsSamples = request.options.verify || runsOptInPass(passes, "early-exit") ||
                             runsOptInPass(passes, "mark-padding");
-  if (!passes.sampleFiles.empty() && !readsSamples) {
+  if (settings.contains("inputs") && !passes.sampleFiles.empty() && !readsSamples) {
     throw UsageError("--inputs does nothing without --verify, early-exit or mark-padding");
   }
 }
@@ -111,16 +102,29 @@ void takeOperands(const Command& command, const std::vector<std::string>& words,
 
 }  // namespace
 
-Request makeRequest(const Command& command, Arguments arguments) {
+void applyFlag(const Flag& flag, const std::string& value, Request& request) {
+  if (value.empty()) throw UsageError(fmt::format("--{}: a value is empty", flag.name));
+  try {
+    flag.apply(request, value);
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("--{} {}: {}", flag.name, quote(value), error.what()));
+  }
+}
+
+Request makeRequest(const Command& command, const Arguments& arguments) {
   Request request;
-  Settings& settings = arguments.settings;
+  const Settings& typed = arguments.settings;
+  Settings settings = typed;
   if (const auto config = settings.find("config"); config != settings.end()) {
     request.config = config->second.front();
     // One file serves single runs and batches, whose flags include all the others.
     settings.merge(readConfig(request.config, *findCommand("batch")));
   }
   applySettings(command, settings, request);
-  checkCombinations(command, settings, request);
+  // Switching off what the file switches on may leave its other keys idle, which is no mistake.
+  const bool overrides =
+      typed.contains("verify") || typed.contains("passes") || typed.contains("skip-passes");
+  checkCombinations(command, overrides ? typed : settings, request);
   takeOperands(command, arguments.operands, request);
   return request;
 }

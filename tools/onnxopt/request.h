@@ -40,9 +40,12 @@ struct Request {
   std::optional<std::string> tensor;
 };
 
+/// Throws UsageError, which names the flag and the value.
+void applyFlag(const Flag& flag, const std::string& value, Request& request);
+
 /// Adds the configuration file's settings, and checks everything that can be checked without a
 /// model. Throws UsageError.
-Request makeRequest(const Command& command, Arguments arguments);
+Request makeRequest(const Command& command, const Arguments& arguments);
 
 /// The files other than the model that the result depends on: samples and input values.
 std::vector<std::filesystem::path> filesNamedBy(const OptimizeOptions& options);

@@ -46,6 +46,22 @@ std::string textOf(const Table& table) {
   return text;
 }
 
+/// `text` as Markdown that shows exactly that, and links to nothing.
+std::string markdownLiteral(const std::string& text) {
+  const auto isPlain = [](unsigned char c) {
+    return absl::ascii_isalnum(c) || c == ' ' || c == '-';
+  };
+  if (std::ranges::all_of(text, isPlain)) return text;
+  size_t longestRun = 0;
+  for (size_t run = 0; const char letter : text) {
+    run = letter == '`' ? run + 1 : 0;
+    longestRun = std::max(longestRun, run);
+  }
+  const std::string fence(longestRun + 1, '`');
+  const char* gap = longestRun > 0 ? " " : "";
+  return fence + gap + printable(text) + gap + fence;
+}
+
 std::string markdownLine(const Row& row, const std::string& alignment) {
   std::string line = "|";
   for (size_t i = 0; i < alignment.size(); ++i) {
@@ -77,21 +93,6 @@ std::string joined(const std::vector<Table>& tables, std::string (*render)(const
 std::string toText(const std::vector<Table>& tables) { return joined(tables, textOf); }
 
 std::string toMarkdown(const std::vector<Table>& tables) { return joined(tables, markdownOf); }
-
-std::string markdownLiteral(const std::string& text) {
-  const auto isPlain = [](unsigned char c) {
-    return absl::ascii_isalnum(c) || c == ' ' || c == '-';
-  };
-  if (std::ranges::all_of(text, isPlain)) return text;
-  size_t longestRun = 0;
-  for (size_t run = 0; const char letter : text) {
-    run = letter == '`' ? run + 1 : 0;
-    longestRun = std::max(longestRun, run);
-  }
-  const std::string fence(longestRun + 1, '`');
-  const char* gap = longestRun > 0 ? " " : "";
-  return fence + gap + printable(text) + gap + fence;
-}
 
 std::string formatCount(uint64_t count) { return fmt::to_string(fmt::group_digits(count)); }
 

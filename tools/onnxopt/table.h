@@ -22,9 +22,6 @@ struct Table {
 std::string toText(const std::vector<Table>& tables);
 std::string toMarkdown(const std::vector<Table>& tables);
 
-/// `text` as Markdown that shows exactly that, and links to nothing.
-std::string markdownLiteral(const std::string& text);
-
 /// "1,234,567"
 std::string formatCount(uint64_t count);
 /// "1.2 MiB"
