@@ -140,14 +140,8 @@ void separateOutputs(Graph& graph) {
 }
 
 bool isDead(const Node& node) {
-  if (node.outputCount() == 0 || node.isPinned() || !node.isUnused()) return false;
-  bool holdsPinned = false;
-  if (node.hasSubgraphs()) {
-    for (const Graph* subgraph : node.subgraphs()) {
-      forEachNode(*subgraph, [&](const Node& inner) { holdsPinned |= inner.isPinned(); });
-    }
-  }
-  return !holdsPinned;
+  return node.outputCount() > 0 && node.isUnused() && !node.isPinned() &&
+         !holdsNode(node, &Node::isPinned);
 }
 
 size_t eraseDeadCode(Model& model) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 #include "ir/model.h"
@@ -8,6 +10,22 @@
 // Whole-graph utilities. Each is linear in what it is given.
 
 namespace onnxopt {
+
+/// Whether `predicate` holds for a node of `graph` or of a graph within it.
+template <typename Predicate>
+bool anyNode(const Graph& graph, Predicate predicate) {
+  bool found = false;
+  forEachNode(graph, [&](const Node& node) { found = found || std::invoke(predicate, node); });
+  return found;
+}
+
+/// The same for the subgraphs of `node`.
+template <typename Predicate>
+bool holdsNode(const Node& node, Predicate predicate) {
+  return node.hasSubgraphs() && std::ranges::any_of(node.subgraphs(), [&](const Graph* subgraph) {
+           return anyNode(*subgraph, predicate);
+         });
+}
 
 /// The values that the subgraphs of `node` read from enclosing graphs, constants included, once
 /// each in order of first use.

@@ -1,6 +1,7 @@
 #include "passes/folder.h"
 
 #include <absl/container/flat_hash_set.h>
+#include <absl/hash/hash.h>
 
 #include <algorithm>
 
@@ -22,15 +23,6 @@ constexpr uint64_t kCacheBytes = 32U << 20U;
 
 constexpr std::string_view kTooLarge = "folding them would exceed --fold-limit";
 constexpr std::string_view kFailed = "they could not be evaluated";
-
-bool isMachineLearningOperator(const Node& node) {
-  constexpr int64_t kNewestVersion = 5;
-  const OpName& name = node.opName();
-  const Model& model = node.model();
-  return !node.isPinned() && name.domain == "ai.onnx.ml" &&
-         model.opset(name.domain).value_or(INT64_MAX) <= kNewestVersion &&
-         std::ranges::count(model.functions, &name, &Function::name) == 0;
-}
 
 /// Some quantizers write a Cast and a Mul in place of DequantizeLinear. Zero points are not
 /// weights.
@@ -62,12 +54,19 @@ bool marksQuantization(const Node& node) {
 }
 
 bool bodiesMayBeFolded(const Node& node) {
-  bool allowed = true;
+  const auto isSmall = [](const Graph* body) { return body->nodeCount() <= kMostBodyNodes; };
+  return std::ranges::all_of(node.subgraphs(), isSmall) && !holdsNode(node, marksQuantization);
+}
+
+/// Changes when a rule edits the subgraphs of `node`.
+size_t hashOfBodies(const Node& node) {
+  size_t hash = 0;
   for (const Graph* body : node.subgraphs()) {
-    if (body->nodeCount() > kMostBodyNodes) return false;
-    forEachNode(*body, [&](const Node& inner) { allowed = allowed && !marksQuantization(inner); });
+    forEachNode(*body, [&](const Node& inner) {
+      for (const Use& use : inner.operands()) hash = absl::HashOf(hash, inner.id(), use.value());
+    });
   }
-  return allowed;
+  return hash;
 }
 
 bool isRelayout(Op op) {
@@ -163,6 +162,13 @@ bool Folder::foldTogether(std::span<Node* const> nodes, Rewriter& rewriter) {
   if (!std::ranges::all_of(nodes, [&](const Node* node) { return isCandidate(*node); })) {
     return false;
   }
+  for (const Node* node : nodes) {
+    if (!node->hasSubgraphs()) continue;
+    // What could not be evaluated may have been simplified away since.
+    Record& record = records_[node];
+    const size_t hash = hashOfBodies(*node);
+    if (std::exchange(record.bodyHash, hash) != hash) record.failed = false;
+  }
   Cone cone;
   const Nodes roots = cone.withoutTwins(nodes);
   if (!std::ranges::all_of(roots, [&](Node* root) { return addToCone(*root, cone); })) return false;
@@ -202,7 +208,6 @@ bool Folder::isCandidate(const Node& node) const {
     if (operand.value() != nullptr && !isAvailable(operand.value())) return false;
   }
   if (node.is(op::Return) || node.is(op::Constant) || node.isUnused()) return false;
-  if (node.is(op::Opaque)) return isMachineLearningOperator(node);
   if (node.hasSubgraphs() && !bodiesMayBeFolded(node)) return false;
   return isDeterministic(node) && !marksQuantization(node);
 }

@@ -4,6 +4,7 @@
 
 #include "ir/shape/failures.h"
 #include "ir/shape/operands.h"
+#include "ir/structure.h"
 #include "passes/input_dimensions.h"
 #include "passes/rewriter.h"
 #include "passes/rules/neighborhood.h"
@@ -11,12 +12,6 @@
 
 namespace onnxopt {
 namespace {
-
-bool holdsPinnedNode(const Graph& graph) {
-  bool found = false;
-  forEachNode(graph, [&](const Node& node) { found |= node.isPinned(); });
-  return found;
-}
 
 /// Control flow may turn a tensor or a sequence into an optional on the way out.
 bool hasSameKindOfType(const Value& a, const Value* b) {
@@ -31,7 +26,7 @@ bool inlineTakenBranch(Node& node, Rewriter& rewriter) {
   if (!condition || node.isUnused()) return false;
   Graph& taken = *node.subgraph(*condition != 0 ? "then_branch" : "else_branch");
   const Graph& other = *node.subgraph(*condition != 0 ? "else_branch" : "then_branch");
-  if (!taken.inputs().empty() || holdsPinnedNode(other)) return false;
+  if (!taken.inputs().empty() || anyNode(other, &Node::isPinned)) return false;
   for (size_t i = 0; i < node.outputCount(); ++i) {
     if (!hasSameKindOfType(*taken.output(i), node.output(i))) return false;
   }

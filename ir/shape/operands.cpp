@@ -1,10 +1,11 @@
 #include "ir/shape/operands.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <numeric>
 
-#include "ir/model.h"
+#include "ir/structure.h"
 
 namespace onnxopt {
 namespace {
@@ -50,7 +51,7 @@ bool isTrainingDropout(const Node& node) {
 }
 
 bool isDeterministicItself(const Node& node) {
-  if (node.is(Op::Opaque)) return node.opName().domain == "ai.onnx.ml" && !node.isPinned();
+  if (node.is(Op::Opaque)) return isMachineLearningOperator(node) && !node.isPinned();
   if (node.is(Op::Dropout) && node.model().opset() < 7) return node.intAttribute("is_test", 0) != 0;
   return !isRandom(node.op()) && !isTrainingDropout(node);
 }
@@ -239,14 +240,17 @@ std::optional<Dims> padsOf(const Node& pad) {
   return pads;
 }
 
+bool isMachineLearningOperator(const Node& node) {
+  constexpr int64_t kNewestVersion = 5;
+  const OpName& name = node.opName();
+  const Model& model = node.model();
+  return name.domain == "ai.onnx.ml" &&
+         model.opset(name.domain).value_or(INT64_MAX) <= kNewestVersion &&
+         std::ranges::count(model.functions, &name, &Function::name) == 0;
+}
+
 bool isDeterministic(const Node& node) {
-  bool deterministic = isDeterministicItself(node);
-  if (!node.hasSubgraphs()) return deterministic;
-  for (const Graph* subgraph : node.subgraphs()) {
-    forEachNode(*subgraph,
-                [&](const Node& inner) { deterministic &= isDeterministicItself(inner); });
-  }
-  return deterministic;
+  return isDeterministicItself(node) && !holdsNode(node, std::not_fn(isDeterministicItself));
 }
 
 }  // namespace onnxopt

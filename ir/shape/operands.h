@@ -81,6 +81,10 @@ SliceExtent extentOf(const SliceRange& range, Dim dimension);
 /// The amounts of a Pad for every axis of its input: all beginnings, then all ends.
 std::optional<Dims> padsOf(const Node& pad);
 
+/// Whether `node` is of ai.onnx.ml, in a version that we know. No rule matches these operators, but
+/// they are inferred, folded and merged.
+bool isMachineLearningOperator(const Node& node);
+
 /// Whether `node` is an operator that we know, and gives the same outputs for the same inputs.
 /// It looks into subgraphs.
 bool isDeterministic(const Node& node);

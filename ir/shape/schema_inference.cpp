@@ -16,12 +16,9 @@ namespace {
 constexpr uint64_t kMostDataBytes = 1024;
 
 const onnx::OpSchema* schemaOf(const Node& node) {
-  constexpr int64_t kNewestMlOpset = 5;
   const OpName& name = node.opName();
+  if (name.op == Op::Opaque && !isMachineLearningOperator(node)) return nullptr;
   const int64_t version = node.model().opset(name.domain).value_or(0);
-  const bool standard =
-      name.op != Op::Opaque || (name.domain == "ai.onnx.ml" && version <= kNewestMlOpset);
-  if (!standard) return nullptr;
   return onnx::OpSchemaRegistry::Schema(name.type, static_cast<int>(version), name.domain);
 }
 
@@ -117,15 +114,33 @@ void forgetShapes(onnx::TypeProto& type) {
   if (type.has_optional_type()) forgetShapes(*type.mutable_optional_type()->mutable_elem_type());
 }
 
-/// Shows one node to libonnx. A symbolic dimension travels as a dim_param that is its index here.
+/// Shows one node to libonnx.
 class NodeContext final : public onnx::InferenceContext {
  public:
-  explicit NodeContext(const Node& node)
-      : node_(node), inputs_(node.inputCount()), outputs_(node.outputCount()) {
+  /// How a symbolic dimension travels.
+  enum class Symbols : uint8_t {
+    /// As a dim_param that is its index here.
+    Named,
+    /// As a made-up size with many divisors.
+    Sized,
+  };
+
+  NodeContext(const Node& node, Symbols spelling)
+      : node_(node), spelling_(spelling), inputs_(node.inputCount()), outputs_(node.outputCount()) {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (node.input(i) != nullptr) describeType(node.input(i)->type, inputs_[i]);
     }
   }
+
+  /// False if the node will fail when it runs, or libonnx is stricter than the runtime.
+  bool infer(const onnx::OpSchema& schema) try {
+    schema.GetTypeAndShapeInferenceFunction()(*this);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+
+  bool hasSymbols() const { return !symbols_.empty(); }
 
   Type outputType(size_t index) {
     onnx::TypeProto& proto = outputs_[index];
@@ -193,7 +208,11 @@ class NodeContext final : public onnx::InferenceContext {
       }
       const auto index = std::ranges::find(symbols_, dim) - symbols_.begin();
       if (index == std::ssize(symbols_)) symbols_.push_back(dim);
-      shape.add_dim()->set_dim_param(std::to_string(index));
+      if (spelling_ == Symbols::Named) {
+        shape.add_dim()->set_dim_param(std::to_string(index));
+      } else {
+        shape.add_dim()->set_dim_value(kDivisibleSize);
+      }
     }
   }
 
@@ -205,13 +224,32 @@ class NodeContext final : public onnx::InferenceContext {
     return index < symbols_.size() ? symbols_[index] : Dim();
   }
 
+  static constexpr int64_t kDivisibleSize = 5040;
+
   const Node& node_;
+  Symbols spelling_;
   std::vector<onnx::TypeProto> inputs_;
   std::vector<onnx::TypeProto> outputs_;
   Dims symbols_;
   mutable std::deque<onnx::AttributeProto> attributes_;
   mutable std::deque<onnx::TensorProto> data_;
 };
+
+/// Some inference functions read a symbol as the size 0, and give constants that follow from that.
+/// A true constant is still there when the symbols have other sizes.
+void dropFalseConstants(const Node& node, const onnx::OpSchema& schema, OutputTypes& outputs) {
+  NodeContext probe(node, NodeContext::Symbols::Sized);
+  const bool accepted = probe.infer(schema);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    std::optional<Dims>& shape = outputs[i].shape;
+    const std::optional<Dims> other = accepted ? probe.outputType(i).shape : std::nullopt;
+    if (shape && other && shape->size() != other->size()) shape.reset();
+    for (size_t axis = 0; shape && axis < shape->size(); ++axis) {
+      Dim& dim = (*shape)[axis];
+      if (dim.isConstant() && (other ? (*other)[axis] != dim : dim == 0)) dim = Dim();
+    }
+  }
+}
 
 }  // namespace
 
@@ -227,18 +265,13 @@ bool inferBySchema(const Node& node, OutputTypes& outputs) {
   const onnx::OpSchema* schema = schemaOf(node);
   if (schema == nullptr || !schema->has_type_and_shape_inference_function()) return false;
   if (!fitsSchema(node, *schema)) return true;
-  NodeContext context(node);
-  bool trustShapes = !hasDoubtfulShapes(node);
-  try {
-    schema->GetTypeAndShapeInferenceFunction()(context);
-  } catch (const std::exception&) {
-    // The node will fail if it ever runs, or libonnx is stricter than the runtime.
-    trustShapes = false;
-  }
+  NodeContext context(node, NodeContext::Symbols::Named);
+  const bool trustShapes = context.infer(*schema) && !hasDoubtfulShapes(node);
   for (size_t i = 0; i < outputs.size(); ++i) {
     outputs[i] = context.outputType(i);
     if (!trustShapes) outputs[i].shape.reset();
   }
+  if (trustShapes && context.hasSymbols()) dropFalseConstants(node, *schema, outputs);
   return true;
 }
 

@@ -1,9 +1,11 @@
 #include "passes/early_exit/savings.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "ir/shape/flops.h"
+#include "ir/structure.h"
 
 namespace onnxopt::early_exit {
 namespace {
@@ -69,12 +71,7 @@ bool isSkippable(const Node& node) {
   const auto hasNoOtherPurpose = [](const Node& each) {
     return !each.isPinned() && each.outputCount() > 0;
   };
-  bool skippable = hasNoOtherPurpose(node);
-  if (!node.hasSubgraphs()) return skippable;
-  for (const Graph* subgraph : node.subgraphs()) {
-    forEachNode(*subgraph, [&](const Node& inner) { skippable &= hasNoOtherPurpose(inner); });
-  }
-  return skippable;
+  return hasNoOtherPurpose(node) && !holdsNode(node, std::not_fn(hasNoOtherPurpose));
 }
 
 double skippableFlops(const DataFlow& flow, Step step) {

@@ -110,11 +110,7 @@ void guardIntegerDivisions(Model& model) {
 
 }  // namespace
 
-struct Session::State {
-  std::unique_ptr<RuntimeSession> runtime;
-};
-
-Session::Session(Model& model) : state_(std::make_unique<State>()) {
+Session::Session(Model& model) {
   sortTopologically(model.graph());
   const auto snapshot = cloneModel(model);
   liftConstantNodes(snapshot->graph());
@@ -122,12 +118,12 @@ Session::Session(Model& model) : state_(std::make_unique<State>()) {
   seedRandomNodes(snapshot->graph());
   for (const Function& function : snapshot->functions) seedRandomNodes(*function.body);
   guardIntegerDivisions(*snapshot);
-  state_->runtime = loadInRuntime(*snapshot, RuntimeSession::Purpose::Inference);
-  for (const auto& [name, tensor] : weights) state_->runtime->bind(name, tensor);
+  runtime_ = loadInRuntime(*snapshot, RuntimeSession::Purpose::Inference);
+  for (const auto& [name, tensor] : weights) runtime_->bind(name, tensor);
 }
 
 Session::~Session() = default;
 
-NamedTensors Session::run(const NamedTensors& feed) { return state_->runtime->run(feed); }
+NamedTensors Session::run(const NamedTensors& feed) { return runtime_->run(feed); }
 
 }  // namespace onnxopt

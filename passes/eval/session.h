@@ -6,6 +6,8 @@
 
 namespace onnxopt {
 
+class RuntimeSession;
+
 /// A whole model loaded in ONNX Runtime, which is told to rewrite nothing.
 class Session {
  public:
@@ -20,8 +22,7 @@ class Session {
   NamedTensors run(const NamedTensors& feed);
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<RuntimeSession> runtime_;
 };
 
 }  // namespace onnxopt

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "ir/error.h"
+#include "ir/structure.h"
 #include "passes/eval/comparison.h"
 #include "passes/eval/runtime.h"
 #include "passes/eval/sample_generator.h"
@@ -69,11 +70,10 @@ std::vector<std::string> outputNames(const Graph& graph) {
 
 template <typename Predicate>
 bool anyNode(const Model& model, Predicate predicate) {
-  bool found = false;
-  const auto visit = [&](const Node& node) { found = found || predicate(node); };
-  forEachNode(model.graph(), visit);
-  for (const Function& function : model.functions) forEachNode(*function.body, visit);
-  return found;
+  return anyNode(model.graph(), predicate) ||
+         std::ranges::any_of(model.functions, [&](const Function& function) {
+           return anyNode(*function.body, predicate);
+         });
 }
 
 bool drawsRandomNumbers(const Node& node) {

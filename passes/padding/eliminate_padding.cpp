@@ -7,6 +7,7 @@
 #include "ir/shape/flops.h"
 #include "ir/shape/inference.h"
 #include "ir/shape/operands.h"
+#include "ir/structure.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/matching_inputs.h"
 #include "passes/padding/packer.h"
@@ -66,11 +67,9 @@ std::vector<Request> readMarkers(PassContext& context) {
 
 /// Dynamic quantization takes its scale from all positions, so no mask keeps padding out of it.
 bool quantizesDynamically(const Graph& graph) {
-  bool found = false;
   // By name, to cover ONNX Runtime's DynamicQuantizeMatMul and DynamicQuantizeLSTM too.
-  forEachNode(
-      graph, [&](const Node& node) { found |= node.opName().type.starts_with("DynamicQuantize"); });
-  return found;
+  return anyNode(
+      graph, [](const Node& node) { return node.opName().type.starts_with("DynamicQuantize"); });
 }
 
 /// Why `request` cannot be met, as far as that shows while the marker is in place. Else empty.

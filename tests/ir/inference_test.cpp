@@ -81,6 +81,12 @@ TEST_CASE("other operators keep their symbols through libonnx", "[inference]") {
                "y = Einsum<equation = \"...ij, ...jk -> ...ki\">(a, b)") == "float[B, K, I]");
 }
 
+TEST_CASE("constants that libonnx derives from a symbol are not believed", "[inference]") {
+  const std::string body = "y = Attention<q_num_heads = 4, kv_num_heads = 2>(q, k, v)";
+  CHECK(derive("float[B,S,32] q, float[B,T,16] k, float[B,T,V] v", body, 23) == "float[B, S, ?]");
+  CHECK(derive("float[B,S,32] q, float[B,T,16] k, float[B,T,6] v", body, 23) == "float[B, S, 12]");
+}
+
 TEST_CASE("branches keep the dimensions that they agree on", "[inference]") {
   CHECK(derive("float[N,3] x, bool c", R"(y = If(c) <then_branch = a () => (p) { p = Neg(x) },
                                            else_branch = b () => (q) { q = Concat<axis = 1>(x, x) }>)") ==
