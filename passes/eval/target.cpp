@@ -1,6 +1,8 @@
 #include "passes/eval/target.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,27 +19,60 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kFolderPrefix = ".onnxopt-pack-";
+
+/// A descriptor that holds the folder's lock, or -1 if another run does.
+int tryToLock(const fs::path& folder) {
+  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  if (descriptor < 0 || ::flock(descriptor, LOCK_EX | LOCK_NB) == 0) return descriptor;
+  ::close(descriptor);
+  return -1;
+}
+
+/// The runtime needs files with names, which a kill would leave. So the folder is locked while it
+/// is in use, and the next run removes those that are not.
 class TemporaryFolder {
  public:
   explicit TemporaryFolder(const fs::path& parent) {
-    std::string name = (parent / ".onnxopt-pack-XXXXXX").string();
+    removeAbandoned(parent);
+    std::string name = (parent / fmt::format("{}XXXXXX", kFolderPrefix)).string();
     if (::mkdtemp(name.data()) == nullptr) {
       throw Error(fmt::format("cannot create a temporary folder in {}: {}",
                               printable(parent.string()), std::generic_category().message(errno)));
     }
     path_ = name;
+    lock_ = tryToLock(path_);
+    std::error_code ignored;  // Writing the first file reports it.
+    fs::create_directory(files(), ignored);
   }
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
+  ~TemporaryFolder() { remove(path_, lock_); }
 
-  fs::path operator/(const fs::path& name) const { return path_ / name; }
+  fs::path operator/(const fs::path& name) const { return files() / name; }
 
  private:
+  /// One level down, because saving waits for the lock of the folder that it writes to.
+  fs::path files() const { return path_ / "files"; }
+
+  static void remove(const fs::path& folder, int lock) {
+    std::error_code ignored;
+    fs::remove_all(folder, ignored);
+    if (lock >= 0) ::close(lock);
+  }
+
+  static void removeAbandoned(const fs::path& parent) {
+    std::error_code ignored;
+    for (const fs::path& entry : fs::directory_iterator(parent, ignored)) {
+      if (!entry.filename().string().starts_with(kFolderPrefix)) continue;
+      // An empty one may be another run's, which is about to lock it.
+      if (fs::is_empty(entry, ignored)) continue;
+      if (const int lock = tryToLock(entry); lock >= 0) remove(entry, lock);
+    }
+  }
+
   fs::path path_;
+  int lock_ = -1;
 };
 
 /// Reads the digits at the front of `text`, and drops the separator after them.
