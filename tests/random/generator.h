@@ -23,7 +23,4 @@ class Generator {
   std::vector<std::vector<std::string>> seeds_;
 };
 
-/// Makes `value` an output of the main graph, declared by its element type and rank.
-void exposeAsOutput(Model& model, Value* value);
-
 }  // namespace onnxopt::testing

@@ -12,8 +12,15 @@ constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
 
 Value* Grower::grow(Value* x) {
   constexpr size_t kHighestRank = 5;
-  if (!x->type.isTensor() || x->shape() == nullptr || x->rank() > kHighestRank) return x;
+  if (!x->type.isTensor()) return x;
+  if (x->shape() == nullptr || x->rank() > kHighestRank)
+    return pool_.emplace_back(dice_.oneIn(2) ? b_.create(Shape, {x}) : b_.reshape(x, {-1}));
   using G = Grower;
+  if (x->rank() > 0 && dice_.oneIn(4)) {
+    const auto rare = dice_.among({&G::alongAxis, &G::rearrange, &G::throughSequence, &G::calculate,
+                                   &G::calculate, &G::branch, &G::branch, &G::loop, &G::scan});
+    return pool_.emplace_back((this->*rare)(x));
+  }
   const auto step =
       x->rank() == 0 ? dice_.among({&G::unary, &G::binary, &G::select, &G::cast, &G::changeUnitAxes,
                                     &G::expand})

@@ -34,6 +34,22 @@ class Grower {
   Value* slideWindow(Value* x);
   Value* measure(Value* x);
 
+  // In grower_rare.cpp.
+  Value* alongAxis(Value* x);
+  Value* rearrange(Value* x);
+  Value* contract(Value* x);
+  Value* resize(Value* x);
+  Value* throughSequence(Value* x);
+  Value* calculate(Value* x);
+
+  // In grower_subgraphs.cpp.
+  Value* branch(Value* x);
+  Value* loop(Value* x);
+  Value* scan(Value* x);
+  Value* growWithin(Graph& body, Value* x);
+  Value* condition(Builder& builder, Value* x);
+
+  Value* pickOutput(const Node& node) { return dice_.among(node.outputs()); }
   Value* constantFor(const Value* x, DType dtype);
   Value* partnerFor(Value* x, DType dtype);
   Value* dimension(Value* x, int64_t axis);

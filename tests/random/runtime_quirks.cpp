@@ -4,8 +4,9 @@
 #include <cmath>
 
 #include "ir/io/load.h"
-#include "ir/shape/inference.h"
 #include "ir/shape/operands.h"
+#include "ir/structure.h"
+#include "passes/pass_manager.h"
 
 namespace onnxopt::testing {
 namespace {
@@ -43,6 +44,10 @@ bool hasQuirk(const Node& node) {
   constexpr double kLargestHalf = 65504;
   const Value* x = node.input(0);
   switch (node.op()) {
+    case Op::ArgMax:
+    case Op::ArgMin:
+      // On an empty tensor it overlooks a negative axis, and the specification has no answer.
+      return mayBeEmpty(x);
     case Op::BatchNormalization:
       // In training it overwrites its statistics, whoever else reads them.
       return node.outputCount() > 1 &&
@@ -81,6 +86,13 @@ bool hasQuirk(const Node& node) {
     case Op::RNN:
       // It reads past weights that do not fit.
       return dimensionOf(x, 2) != dimensionOf(node.input(1), 2);
+    case Op::Loop:
+      // It makes up the shape of what is stacked in no trips.
+      return node.outputCount() + 2 > node.inputCount() && node.outputs().back() != nullptr &&
+             node.outputs().back()->shape() == nullptr;
+    case Op::Squeeze:
+      // It takes an empty list of axes for none given, where onnx's checker squeezes nothing.
+      return node.input(1) != nullptr && mayBeEmpty(node.input(1));
     case Op::LogSoftmax:
       // In double, an infinite input gives a positive number.
       return x->dtype() == DType::Double;
@@ -88,8 +100,9 @@ bool hasQuirk(const Node& node) {
       break;
   }
   if (!isReduction(node.op())) return false;
-  // On an empty tensor it overlooks negative and absent axes.
   const Ints axes = listOperand(node, "axes", 1).value_or(Ints());
+  // On a scalar it overlooks any axis, and on an empty tensor negative and absent ones.
+  if (x->rank() == 0) return !axes.empty();
   return mayBeEmpty(x) && (axes.empty() || std::ranges::min(axes) < 0);
 }
 
@@ -102,10 +115,8 @@ bool departsFromSpecification(const std::string& model, const NamedTensors& feed
     const Ints& dims = feed.at(input->name)->dims();
     input->declared->type.shape.emplace(dims.begin(), dims.end());
   }
-  inferTypes(*fixed);
-  bool departs = false;
-  forEachNode(fixed->graph(), [&](const Node& node) { departs |= hasQuirk(node); });
-  return departs;
+  runPasses(*fixed, {.passes = {"inline-functions"}});
+  return anyNode(fixed->graph(), hasQuirk);
 }
 
 }  // namespace onnxopt::testing

@@ -16,8 +16,9 @@
 #include "passes/eval/comparison.h"
 #include "passes/eval/session.h"
 #include "passes/pass_manager.h"
+#include "tests/random/annotations.h"
 #include "tests/random/dice.h"
-#include "tests/random/generator.h"
+#include "tests/random/malformed_subgraphs.h"
 #include "tests/random/runtime_quirks.h"
 
 namespace onnxopt::testing {
@@ -73,13 +74,7 @@ std::vector<Run> runOriginal(const std::string& bytes, uint64_t seed) {
   } catch (const std::exception&) {
     return {};
   }
-  // A branch that no run entered may be malformed in ways that only show once it is folded.
-  const auto entersBranches = [](const Run& run) {
-    return std::ranges::all_of(run.feed, [](const auto& entry) {
-      return !entry.first.starts_with("flag") || entry.second->uniformValue() == 1;
-    });
-  };
-  return std::ranges::any_of(runs, entersBranches) ? runs : std::vector<Run>();
+  return runs;
 }
 
 /// Takes the data of some float constants away for the time of the passes.
@@ -125,8 +120,7 @@ Tolerance toleranceOf(const Tensor& expected, bool hasHalves) {
   return {.relative = relative, .absolute = relative * largest / (hasHalves ? 1 : 10)};
 }
 
-void compareResults(Model& model, const std::vector<Run>& runs, bool hasHalves) {
-  Session session(model);
+void compareResults(Session& session, const std::vector<Run>& runs, bool hasHalves) {
   for (const Run& run : runs) {
     const NamedTensors outputs = session.run(run.feed);
     for (const auto& [name, expected] : run.outputs) {
@@ -174,7 +168,7 @@ bool removeSomething(Model& model, size_t index) {
     if (&node.graph() == &graph && !output->isGraphOutput()) {
       edits.emplace_back([&, output] {
         while (graph.outputCount() > 0) graph.eraseOutput(0);
-        exposeAsOutput(model, output);
+        addDeclaredOutput(graph, output);
       });
     }
     for (Value* input : node.inputs()) {
@@ -208,6 +202,7 @@ std::optional<Outcome> runTrial(const std::string& model, uint64_t seed,
   Dice dice(seed);
   Outcome outcome;
   const std::unique_ptr<Model> result = parseModel(model);
+  bool isLoading = false;
   try {
     inferTypes(*result);
     const bool hasHalves = dump(*result).find("float16") != std::string::npos;
@@ -220,11 +215,17 @@ std::optional<Outcome> runTrial(const std::string& model, uint64_t seed,
     hideout.restore(*result);
     verify(*result);
     const std::string bytes = serializeModel(*result);
+    isLoading = true;
     checkWithOnnx(bytes);
-    compareResults(*result, runs, hasHalves);
+    Session session(*result);
+    isLoading = false;
+    compareResults(session, runs, hasHalves);
     if (!hides && hasChanges(runPasses(*parseModel(bytes), options)))
       throw Error("a second run finds more to do");
   } catch (const std::exception& error) {
+    std::vector<NamedTensors> feeds;
+    for (const Run& run : runs) feeds.push_back(run.feed);
+    if (isLoading && hasMalformedSubgraph(model, feeds)) return std::nullopt;
     outcome.fault = error.what() + ("\n" + dump(*result));
   }
   return outcome;
