@@ -115,7 +115,8 @@ void sortTopologically(Graph& graph) {
 bool canBeOutput(const Value& value, const Graph& graph, size_t index) {
   if (value.isConstant()) {
     // Other readers could pull the constant out of a subgraph, as IR version 3 always does.
-    if (&graph != &graph.model().graph()) return value.hasOneUse() && graph.model().irVersion >= 4;
+    if (&graph != &graph.model().graph())
+      return value.hasOneUse() && !value.staysInMainGraph() && graph.model().irVersion >= 4;
   } else if (value.graph() != &graph) {
     return false;
   }
