@@ -52,6 +52,10 @@ bool isOverwritten(const Use& use) {
   return user.opName().op == op::BatchNormalization && user.outputCount() > 1 && use.index() >= 3;
 }
 
+bool isModelOutput(const Use& use) {
+  return use.user().is(op::Return) && use.user().graph().owner() == nullptr;
+}
+
 // Equal bytes under an equal type and shape are one constant. Each constant is looked up once, when
 // its first reader is visited.
 class ConstantMerger {
@@ -60,12 +64,12 @@ class ConstantMerger {
     bool merged = false;
     for (const Use& use : reader.operands()) {
       Value* value = use.value();
-      // A graph output needs a name of its own, so merging it would only add an Identity.
-      if (value == nullptr || value->constant() == nullptr || value->isGraphOutput()) continue;
+      if (!isAvailable(value) || value->constant() == nullptr) continue;
       if (seen_.size() <= value->id()) seen_.resize(2 * (size_t{value->id()} + 1));
       if (seen_[value->id()]) continue;
       seen_[value->id()] = true;
       if (std::ranges::any_of(value->uses(), isOverwritten)) continue;
+      if (value->isGraphOutput() && std::ranges::any_of(value->uses(), isModelOutput)) continue;
       if (Value* twin = findTwin(*value)) {
         rewriter.replace(value, twin);
         merged = true;
@@ -75,8 +79,10 @@ class ConstantMerger {
   }
 
  private:
+  /// Merging a constant that is only an output would add an Identity, to give it a name of its own.
   static bool isAvailable(const Value* value) {
-    return value != nullptr && value->isConstant() && !value->isGraphOutput();
+    return value != nullptr && value->isConstant() &&
+           !(value->isGraphOutput() && value->hasOneUse());
   }
 
   /// An earlier constant that is equal to `value`. Failing that, remembers `value`.
