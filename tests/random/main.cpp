@@ -13,6 +13,7 @@
 #include "ir/io/text.h"
 #include "passes/pass_manager.h"
 #include "tests/random/generator.h"
+#include "tests/random/spelling.h"
 #include "tests/random/trial.h"
 
 namespace onnxopt::testing {
@@ -74,7 +75,8 @@ class Campaign {
  private:
   std::string candidate() const {
     Dice dice((progress_.seed << 16U) + progress_.attempt);
-    return serializeBare(*generator_.generate(dice));
+    const std::string model = serializeBare(*generator_.generate(dice));
+    return respell(model, dice);
   }
 
   [[noreturn]] void work() {

@@ -77,6 +77,13 @@ bool hasQuirk(const Node& node) {
     case Op::Gather:
       // Of each block of strings it copies only the first.
       return x->dtype() == DType::String;
+    case Op::GatherND:
+      // It does not check indices into an empty tensor.
+      return mayBeEmpty(x);
+    case Op::Slice:
+      // Going backwards, it may take an element from an empty axis.
+      return mayBeEmpty(x) && std::ranges::any_of(listOperand(node, "steps", 4).value_or(Ints()),
+                                                  [](int64_t step) { return step < 0; });
     case Op::Gemm:
     case Op::MatMul:
       // With nothing to sum, it ignores beta or leaves the result unwritten.

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "tests/random/dice.h"
+
+namespace onnxopt::testing {
+
+/// The same serialized model as another producer might write it. Our own writer has habits, such as
+/// unique names and constants beside their readers, that would otherwise hide faults.
+std::string respell(const std::string& model, Dice& dice);
+
+}  // namespace onnxopt::testing
