@@ -10,8 +10,13 @@ namespace {
 
 constexpr char kEllipsis = '.';
 
-/// The dimensions that each label stands for: one for a letter, any number for the ellipsis.
-using Bindings = std::map<char, Dims>;
+/// The dimensions that a label stands for: one for a letter, any number for the ellipsis.
+struct Binding {
+  Dims dims;
+  /// libonnx then says 1 for the result, and its checker refuses any other number.
+  bool startedAsOne = false;
+};
+using Bindings = std::map<char, Binding>;
 
 bool bind(std::string_view term, const Dims* shape, Bindings& bindings) {
   if (shape == nullptr) return false;
@@ -21,7 +26,9 @@ bool bind(std::string_view term, const Dims* shape, Bindings& bindings) {
   for (const char label : term) {
     const auto count = label == kEllipsis ? std::ssize(*shape) + 1 - std::ssize(term) : 1;
     if (count > shape->end() - next) return false;
-    bindings[label] = broadcastShapes(bindings[label], Dims(next, next + count));
+    Binding& binding = bindings[label];
+    if (label != kEllipsis && binding.dims.empty()) binding.startedAsOne = *next == 1;
+    binding.dims = broadcastShapes(binding.dims, Dims(next, next + count));
     next += count;
   }
   return true;
@@ -47,7 +54,9 @@ std::optional<Dims> shapeOfEinsum(const Node& einsum) {
   }
   Dims shape;
   for (const char label : equation.substr(arrow + 2)) {
-    shape.insert(shape.end(), bindings[label].begin(), bindings[label].end());
+    const Binding& binding = bindings[label];
+    for (const Dim dim : binding.dims)
+      shape.push_back(binding.startedAsOne && dim.constant().value_or(1) != 1 ? Dim() : dim);
   }
   return shape;
 }

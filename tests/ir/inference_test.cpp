@@ -79,6 +79,8 @@ TEST_CASE("other operators keep their symbols through libonnx", "[inference]") {
   CHECK(derive("float[B,S] x", "y = NonZero(x)") == "int64[2, ?]");
   CHECK(derive("float[1,I,J] a, float[B,J,K] b",
                "y = Einsum<equation = \"...ij, ...jk -> ...ki\">(a, b)") == "float[B, K, I]");
+  const std::string product = "y = Einsum<equation = \"ij, ij -> ij\">(a, b)";
+  CHECK(derive("float[1,3] a, float[2,1] b", product) == "float[?, 3]");
 }
 
 TEST_CASE("constants that libonnx derives from a symbol are not believed", "[inference]") {
