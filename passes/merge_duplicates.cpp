@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "ir/shape/operands.h"
+#include "ir/structure.h"
 #include "passes/rewriter.h"
 
 namespace onnxopt {
@@ -81,8 +82,10 @@ class ConstantMerger {
  private:
   /// Merging a constant that is only an output would add an Identity, to give it a name of its own.
   static bool isAvailable(const Value* value) {
-    return value != nullptr && value->isConstant() &&
-           !(value->isGraphOutput() && value->hasOneUse());
+    if (value == nullptr || !value->isConstant()) return false;
+    if (!value->isGraphOutput() || !value->hasOneUse()) return true;
+    const Use& use = *value->uses().begin();
+    return !canBeOutput(*value, use.user().graph(), use.index());
   }
 
   /// An earlier constant that is equal to `value`. Failing that, remembers `value`.
