@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <onnx/onnx_pb.h>
+#include <onnx/shape_inference/implementation.h>
 
 #include <algorithm>
 #include <map>
@@ -17,6 +18,10 @@ std::vector<onnx::GraphProto*> bodiesIn(onnx::GraphProto& graph) {
     }
   }
   return bodies;
+}
+
+bool isInput(const onnx::GraphProto& graph, const onnx::TensorProto& tensor) {
+  return std::ranges::count(graph.input(), tensor.name(), &onnx::ValueInfoProto::name) != 0;
 }
 
 onnx::NodeProto& prependNode(onnx::GraphProto& graph, const char* type, const std::string& output) {
@@ -48,8 +53,7 @@ void useConstantNodes(onnx::GraphProto& graph, Dice& dice) {
   for (onnx::GraphProto* body : bodiesIn(graph)) useConstantNodes(*body, dice);
   for (int i = graph.initializer_size(); i-- > 0;) {
     const onnx::TensorProto& tensor = graph.initializer(i);
-    const auto isNamesake = [&](const auto& input) { return input.name() == tensor.name(); };
-    if (dice.oneIn(3) || std::ranges::any_of(graph.input(), isNamesake)) continue;
+    if (dice.oneIn(3) || isInput(graph, tensor)) continue;
     onnx::AttributeProto& value = *prependNode(graph, "Constant", tensor.name()).add_attribute();
     value.set_name("value");
     value.set_type(onnx::AttributeProto::TENSOR);
@@ -77,7 +81,6 @@ void reuseNames(onnx::GraphProto& graph, std::map<std::string, std::string> name
   for (onnx::GraphProto* body : bodiesIn(graph)) reuseNames(*body, names, depth + 1);
 }
 
-/// Makes one initializer a default, which the feeds then override.
 void listAsInput(onnx::GraphProto& graph, const onnx::TensorProto& tensor) {
   onnx::ValueInfoProto& input = *graph.add_input();
   input.set_name(tensor.name());
@@ -87,6 +90,21 @@ void listAsInput(onnx::GraphProto& graph, const onnx::TensorProto& tensor) {
   for (const int64_t size : tensor.dims()) shape.add_dim()->set_dim_value(size);
 }
 
+/// In IR version 3 every initializer is listed as an input, and is still a constant.
+void useOldestFormat(onnx::ModelProto& model) {
+  onnx::GraphProto& graph = *model.mutable_graph();
+  for (const onnx::TensorProto& tensor : graph.initializer()) {
+    if (!isInput(graph, tensor)) listAsInput(graph, tensor);
+  }
+  model.set_ir_version(3);
+}
+
+void annotate(onnx::ModelProto& model) try {
+  onnx::shape_inference::InferShapes(model);
+} catch (const std::exception&) {
+  return;  // The trial will sift the model out.
+}
+
 }  // namespace
 
 std::string respell(const std::string& model, Dice& dice) {
@@ -94,12 +112,15 @@ std::string respell(const std::string& model, Dice& dice) {
   if (!proto.ParseFromString(model)) return model;
   onnx::GraphProto& graph = *proto.mutable_graph();
   if (dice.oneIn(2)) hoistInitializers(graph, dice);
+  // An initializer that is listed as an input is a default, which the feeds override.
   if (dice.oneIn(10) && graph.initializer_size() > 0) {
     const onnx::TensorProto& tensor = graph.initializer(dice.below(graph.initializer_size()));
     if (tensor.data_type() == onnx::TensorProto::FLOAT) listAsInput(graph, tensor);
   }
   if (dice.oneIn(4)) useConstantNodes(graph, dice);
   if (dice.oneIn(3)) reuseNames(graph, {}, 0);
+  if (dice.oneIn(12) && proto.functions().empty()) useOldestFormat(proto);
+  if (dice.oneIn(4)) annotate(proto);
   return proto.SerializeAsString();
 }
 

@@ -19,6 +19,7 @@
 #include "tests/random/annotations.h"
 #include "tests/random/dice.h"
 #include "tests/random/malformed_subgraphs.h"
+#include "tests/random/requests.h"
 #include "tests/random/runtime_quirks.h"
 
 namespace onnxopt::testing {
@@ -132,23 +133,6 @@ void compareResults(Session& session, const std::vector<Run>& runs, bool hasHalv
   }
 }
 
-PassOptions chooseOptions(Dice& dice) {
-  PassOptions options;
-  options.threads = 1;
-  const bool skipsSome = dice.oneIn(4);
-  const bool enablesAll = dice.oneIn(2);
-  for (const CatalogueEntry& pass : passCatalogue()) {
-    for (const CatalogueEntry& rule : pass.rules) {
-      // Leaving rules out lets the others see what they would have hidden.
-      if (skipsSome && dice.oneIn(4) && rule.name != "erase-dead-node")
-        options.skip.push_back(rule.name);
-      if (enablesAll) options.enableRules.push_back(rule.name);
-    }
-  }
-  if (dice.oneIn(8)) options.foldLimit = dice.among({8, 16});
-  return options;
-}
-
 bool hasChanges(const PassReport& report) {
   return std::ranges::any_of(report.passes,
                              [](const PassRecord& pass) { return pass.changes > 0; });
@@ -196,14 +180,21 @@ std::string serializeBare(Model& model) {
 
 std::optional<Outcome> runTrial(const std::string& model, uint64_t seed,
                                 const std::function<void()>& accepted) {
-  const std::vector<Run> runs = runOriginal(model, seed);
+  std::vector<Run> runs = runOriginal(model, seed);
   if (runs.empty()) return std::nullopt;
   accepted();
   Dice dice(seed);
   Outcome outcome;
-  const std::unique_ptr<Model> result = parseModel(model);
+  std::unique_ptr<Model> result = parseModel(model);
   bool isLoading = false;
   try {
+    if (dice.oneIn(8)) {
+      runs = {dice.among(runs)};
+      fixShapes(*result, runs[0].feed);
+    }
+    const bool pins = dice.oneIn(12);
+    if (pins) pinSomeNodes(*result, dice);
+    if (dice.oneIn(6)) convertToSomeOpset(result, dice);
     inferTypes(*result);
     const bool hasHalves = dump(*result).find("float16") != std::string::npos;
     const PassOptions options = chooseOptions(dice);
@@ -220,7 +211,7 @@ std::optional<Outcome> runTrial(const std::string& model, uint64_t seed,
     Session session(*result);
     isLoading = false;
     compareResults(session, runs, hasHalves);
-    if (!hides && hasChanges(runPasses(*parseModel(bytes), options)))
+    if (!hides && !pins && hasChanges(runPasses(*parseModel(bytes), options)))
       throw Error("a second run finds more to do");
   } catch (const std::exception& error) {
     std::vector<NamedTensors> feeds;

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+
+#include "ir/io/samples.h"
+#include "ir/model.h"
+#include "passes/options.h"
+#include "tests/random/dice.h"
+
+// What a user might ask for besides the default passes.
+
+namespace onnxopt::testing {
+
+PassOptions chooseOptions(Dice& dice);
+
+/// As --input-shape does, for each input.
+void fixShapes(Model& model, const NamedTensors& feed);
+
+/// As --keep-nodes does.
+void pinSomeNodes(Model& model, Dice& dice);
+
+/// As --opset does. A model that is refused stays as it is.
+void convertToSomeOpset(std::unique_ptr<Model>& model, Dice& dice);
+
+}  // namespace onnxopt::testing
