@@ -7,6 +7,7 @@
 
 #include "ir/shape/operands.h"
 #include "ir/structure.h"
+#include "passes/dequantization.h"
 #include "passes/rewriter.h"
 
 namespace onnxopt {
@@ -53,8 +54,10 @@ bool isOverwritten(const Use& use) {
   return user.opName().op == op::BatchNormalization && user.outputCount() > 1 && use.index() >= 3;
 }
 
-bool isModelOutput(const Use& use) {
-  return use.user().is(op::Return) && use.user().graph().owner() == nullptr;
+bool needsOwnConstant(const Use& use) {
+  const Node& user = use.user();
+  const bool isModelOutput = user.is(op::Return) && user.graph().owner() == nullptr;
+  return isModelOutput || isOverwritten(use) || dequantizesInnerWeight(user);
 }
 
 // Equal bytes under an equal type and shape are one constant. Each constant is looked up once, when
@@ -69,8 +72,7 @@ class ConstantMerger {
       if (seen_.size() <= value->id()) seen_.resize(2 * (size_t{value->id()} + 1));
       if (seen_[value->id()]) continue;
       seen_[value->id()] = true;
-      if (std::ranges::any_of(value->uses(), isOverwritten)) continue;
-      if (value->isGraphOutput() && std::ranges::any_of(value->uses(), isModelOutput)) continue;
+      if (std::ranges::any_of(value->uses(), needsOwnConstant)) continue;
       if (Value* twin = findTwin(*value)) {
         rewriter.replace(value, twin);
         merged = true;

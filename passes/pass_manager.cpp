@@ -11,6 +11,7 @@
 #include "ir/structure.h"
 #include "ir/suggest.h"
 #include "ir/verifier.h"
+#include "passes/dequantization.h"
 #include "passes/driver.h"
 #include "passes/eval/evaluator.h"
 #include "passes/registry.h"
@@ -70,6 +71,7 @@ class PassManager {
     if (rulesAreDue_) applyRules();
     if (!typesAreFresh_) inferTypes(model);
     refineDeclaredOutputs(model);
+    localizeDequantizedConstants(model);
     separateOutputs(model.graph());
   }
 

@@ -6,6 +6,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 
+#include "ir/io/load.h"
+#include "ir/io/save.h"
 #include "passes/early_exit/implication_tree.h"
 #include "passes/eval/session.h"
 #include "tests/support/exit_networks.h"
@@ -53,6 +55,24 @@ void checkFourLayers(const Conversion& model) {
   CHECK(model.compare(leavingAt({1, 3, 2})) == 2);
   CHECK(model.compare(leavingAt({4, 1, 3, 2})) == 3);
   CHECK(model.compare(leavingAt({})) == 0);
+}
+
+TEST_CASE("each branch holds the operands of the weight that it dequantizes", "[exit]") {
+  const std::string layer =
+      "s_# = Constant<value = float {0.125}>()  z# = Constant<value = uint8 {9}>()"
+      "q# = QuantizeLinear(w_layer#, s_#, z#)  v# = DequantizeLinear(q#, s_#, z#)"
+      "m# = MatMul(h@, v#)  h# = Tanh(m#)  ";
+  const Conversion model(perceptron(kRunningSelect, "", layer));
+  checkFourLayers(model);
+  const auto saved = parseModel(serializeModel(*model.after));
+  size_t inBranches = 0;
+  forEachNode(saved->graph(), [&](const Node& node) {
+    if (!node.is(Op::DequantizeLinear) || &node.graph() == &saved->graph()) return;
+    ++inBranches;
+    CHECK_FALSE(node.input(1)->staysInMainGraph());
+    CHECK_FALSE(node.input(2)->staysInMainGraph());
+  });
+  CHECK(inBranches == 3);
 }
 
 TEST_CASE("a layer is skipped once every row has left, however the select is spelled", "[exit]") {

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ir/model.h"
+
+// ONNX Runtime fuses a dequantized weight into its MatMul, and looks for the operands only among
+// the initializers of that very graph. With a weight or a scale further out it refuses the model,
+// and a zero point it silently takes to be absent. So subgraphs must not share these constants.
+
+namespace onnxopt {
+
+/// Whether `node` is a DequantizeLinear of a constant, in a subgraph.
+bool dequantizesInnerWeight(const Node& node);
+
+/// Gives such nodes a copy of each operand that would be saved in an outer graph.
+void localizeDequantizedConstants(Model& model);
+
+}  // namespace onnxopt
