@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "ir/io/load.h"
 #include "ir/shape/operands.h"
@@ -38,6 +39,25 @@ Values tensorsPutInto(const Value* sequence) {
     for (Value* tensor : construct->inputs()) tensors.push_back(tensor);
   }
   return tensors;
+}
+
+/// Going backwards, the runtime may take an element from an empty axis. It also reads the largest
+/// end as the beginning, against its own inference, which only in a subgraph is an error.
+bool goesBackwardsOddly(const Node& slice) {
+  const Ints steps = listOperand(slice, "steps", 4).value_or(Ints());
+  if (steps.empty() || std::ranges::min(steps) > 0) return false;
+  const Ints ends = listOperand(slice, "ends", 2).value_or(Ints());
+  return mayBeEmpty(slice.input(0)) ||
+         (slice.graph().owner() != nullptr && std::ranges::count(ends, INT64_MAX) != 0);
+}
+
+/// The runtime overlooks an axis that is given twice, or out of range.
+bool hasInvalidAxes(const Ints& axes, std::optional<size_t> rank) {
+  std::set<size_t> seen;
+  return rank && std::ranges::any_of(axes, [&](int64_t axis) {
+           const auto index = normalizeAxis(axis, *rank);
+           return !index || !seen.insert(*index).second;
+         });
 }
 
 bool hasQuirk(const Node& node) {
@@ -81,9 +101,11 @@ bool hasQuirk(const Node& node) {
       // It does not check indices into an empty tensor.
       return mayBeEmpty(x);
     case Op::Slice:
-      // Going backwards, it may take an element from an empty axis.
-      return mayBeEmpty(x) && std::ranges::any_of(listOperand(node, "steps", 4).value_or(Ints()),
-                                                  [](int64_t step) { return step < 0; });
+      return goesBackwardsOddly(node);
+    case Op::Split:
+      // From opset 18 the sizes or their number must be given, and the runtime does not insist.
+      return node.model().opset() >= 18 && node.input(1) == nullptr &&
+             node.attribute<int64_t>("num_outputs") == nullptr;
     case Op::Gemm:
     case Op::MatMul:
       // With nothing to sum, it ignores beta or leaves the result unwritten.
@@ -108,8 +130,8 @@ bool hasQuirk(const Node& node) {
   }
   if (!isReduction(node.op())) return false;
   const Ints axes = listOperand(node, "axes", 1).value_or(Ints());
-  // On a scalar it overlooks any axis, and on an empty tensor negative and absent ones.
-  if (x->rank() == 0) return !axes.empty();
+  if (hasInvalidAxes(axes, x->rank())) return true;
+  // On an empty tensor it overlooks negative axes and absent ones.
   return mayBeEmpty(x) && (axes.empty() || std::ranges::min(axes) < 0);
 }
 

@@ -11,6 +11,7 @@
 #include "ir/io/load.h"
 #include "ir/io/save.h"
 #include "ir/shape/inference.h"
+#include "ir/shape/operands.h"
 #include "ir/structure.h"
 #include "ir/verifier.h"
 #include "passes/eval/comparison.h"
@@ -188,7 +189,8 @@ std::optional<Outcome> runTrial(const std::string& model, uint64_t seed,
   std::unique_ptr<Model> result = parseModel(model);
   bool isLoading = false;
   try {
-    if (dice.oneIn(8)) {
+    // Random numbers depend on the runs that came before.
+    if (dice.oneIn(8) && !anyNode(result->graph(), std::not_fn(isDeterministic))) {
       runs = {dice.among(runs)};
       fixShapes(*result, runs[0].feed);
     }
