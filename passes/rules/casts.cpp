@@ -45,6 +45,12 @@ bool isDetour(DType from, DType via, DType to) {
   return keepsLowBits || isLossless(from, via);
 }
 
+bool isLossyCast(const Node* cast) {
+  if (cast == nullptr) return false;
+  const DType from = cast->input(0)->dtype();
+  return !isNumeric(from) || !isLossless(from, cast->output()->dtype());
+}
+
 // Cast(Cast(x)) -> Cast(x), where the first loses nothing that the second would keep
 bool mergeCasts(Node& outer, Rewriter& rewriter) {
   const Node* inner = outer.input(0)->producerIf(op::Cast);
@@ -52,6 +58,9 @@ bool mergeCasts(Node& outer, Rewriter& rewriter) {
       !isDetour(inner->input(0)->dtype(), inner->output()->dtype(), outer.output()->dtype())) {
     return false;
   }
+  // ONNX Runtime 1.24 skips any Cast that stands right before one to bool.
+  if (outer.output()->dtype() == DType::Bool && isLossyCast(inner->input(0)->producerIf(op::Cast)))
+    return false;
   rewriter.setInput(outer, 0, inner->input(0));
   return true;
 }
