@@ -67,8 +67,9 @@ class PassManager {
     // The driver holds pointers to the records.
     context_.report.passes.reserve(schedule.size());
     liftConstantNodes(model.graph());
-    for (const Pass* pass : schedule) runPass(*pass);
-    if (rulesAreDue_) applyRules();
+    for (unfinished_ = schedule; !unfinished_.empty(); unfinished_ = unfinished_.subspan(1))
+      runPass(*unfinished_.front());
+    if (rulesAreDue_ || aRuleWaits_) applyRules();
     if (!typesAreFresh_) inferTypes(model);
     refineDeclaredOutputs(model);
     localizeDequantizedConstants(model);
@@ -115,6 +116,7 @@ class PassManager {
     const PassOptions& options = context_.options;
     std::vector<ActiveRule> active;
     bool prepacking = false;
+    aRuleWaits_ = false;
     for (const auto& [pass, record] : rulePasses_) {
       prepacking |= pass->name == "prepack";
       for (Rule& rule : rulesOf(*pass)) {
@@ -122,7 +124,9 @@ class PassManager {
                             !contains(options.skip, rule.name);
         // A model without the default domain has no old operators either.
         const bool fits = context_.model.opset("").value_or(kNewestOpset) >= rule.minOpset;
-        if (wanted && fits) active.push_back({std::move(rule), record});
+        const bool waits = std::ranges::count(unfinished_, rule.waitsFor, &Pass::name) != 0;
+        aRuleWaits_ |= waits;
+        if (wanted && fits && !waits) active.push_back({std::move(rule), record});
       }
     }
     Driver(context_, active, prepacking).run();
@@ -139,6 +143,8 @@ class PassManager {
   Evaluator evaluator_;
   PassContext context_;
   std::vector<std::pair<const Pass*, PassRecord*>> rulePasses_;
+  std::span<const Pass* const> unfinished_;
+  bool aRuleWaits_ = false;
   bool rulesAreDue_ = false;
   bool typesAreFresh_ = false;
 };

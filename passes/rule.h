@@ -22,6 +22,8 @@ struct Rule {
   std::function<bool(Node&, Rewriter&)> apply;
   /// Waits until the other rules have nothing left to do, because it would hide their patterns.
   bool late = false;
+  /// A pass whose work it would spoil. It stays off while that is still to come.
+  std::string_view waitsFor = {};
   /// False for a rule that can slow a model down.
   bool byDefault = true;
   /// Before opset 7, broadcasting and many attributes meant something else.

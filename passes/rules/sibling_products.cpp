@@ -163,7 +163,9 @@ void addSiblingProductRules(RuleSet& rules) {
              .summary = "Merge the matrix products of one input, such as Q, K and V",
              .roots = {op::MatMul, op::Gemm, op::MatMulInteger},
              .apply = mergeSiblingProducts,
-             .late = true});
+             .late = true,
+             // Merged with a ramp, the next layer could not be skipped.
+             .waitsFor = "early-exit"});
 }
 
 }  // namespace onnxopt

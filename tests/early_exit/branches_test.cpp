@@ -57,6 +57,16 @@ void checkFourLayers(const Conversion& model) {
   CHECK(model.compare(leavingAt({})) == 0);
 }
 
+TEST_CASE("products are merged only once the layers have their branches", "[exit]") {
+  const std::string layer =
+      "q# = MatMul(h@, w_layer#)  u# = Add(w_layer#, w_layer#)  k# = MatMul(h@, u#)"
+      "n# = Neg(w_layer#)  v# = MatMul(h@, n#)  m# = Sum(q#, k#, v#)  h# = Tanh(m#)  ";
+  const Conversion model(perceptron(kRunningSelect, "", layer));
+  checkFourLayers(model);
+  // One for each layer, and one for each ramp.
+  CHECK(countOf(*model.after, Op::MatMul) == 8);
+}
+
 TEST_CASE("each branch holds the operands of the weight that it dequantizes", "[exit]") {
   const std::string layer =
       "s_# = Constant<value = float {0.125}>()  z# = Constant<value = uint8 {9}>()"
