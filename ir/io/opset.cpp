@@ -12,6 +12,7 @@
 #include "ir/error.h"
 #include "ir/io/load.h"
 #include "ir/io/opset_adapters.h"
+#include "ir/io/opset_types.h"
 #include "ir/io/save.h"
 
 // libonnx's converter is quadratic in the graph, copies all weights and drops what it does not
@@ -218,6 +219,8 @@ void convertGraph(Graph& graph, std::vector<OpsetImport>& opsets, int64_t versio
     groups[entry->second].push_back(&node);
   });
   convertGroups(groups, change);
+  if (version < change.from)
+    forEachNode(graph, [&](const Node& node) { io::checkElementTypes(node, change); });
   opset->version = version;
 }
 

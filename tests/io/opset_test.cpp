@@ -5,6 +5,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "ir/io/text.h"
+#include "ir/shape/inference.h"
 #include "passes/eval/verify.h"
 #include "tests/io/fixtures.h"
 
@@ -91,8 +92,13 @@ TEST_CASE("what cannot be converted faithfully is refused by name", "[io][opset]
       {19, 18, R"({ y = Pad <mode = "wrap"> (x, x) })", "new in opset 19"},
       {19, 18, "{ y = AveragePool <kernel_shape = [2], dilations = [2]> (x) }", "'dilations'"},
       {18, 17, "{ s = Shape(x)  a = ReduceMax(x)  [bad] y = ReduceMean(a, s) }", "node 'bad'"},
+      {21, 18, "{ h = Cast <to = 10> (x)  q = Cast <to = 3> (x)  y = DequantizeLinear(q, h) }",
+       "lacks float16"},
+      {14, 13, "{ q = Cast <to = 3> (x)  r = Add(q, q)  y = Cast <to = 1> (r) }", "Add node"},
   }));
-  CHECK_THROWS_WITH(convertOpset(*modelAt(from, body), to), ContainsSubstring(cause));
+  const auto model = modelAt(from, body);
+  inferTypes(*model);
+  CHECK_THROWS_WITH(convertOpset(*model, to), ContainsSubstring(cause));
 }
 
 TEST_CASE("conversion keeps names, metadata, functions and missing data", "[io][opset]") {

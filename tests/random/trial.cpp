@@ -31,6 +31,11 @@ struct Run {
   NamedTensors outputs;
 };
 
+bool hasEmptyInput(const Run& run) {
+  return std::ranges::any_of(run.feed,
+                             [](const auto& input) { return input.second->elementCount() == 0; });
+}
+
 void checkWithOnnx(const std::string& bytes) {
   onnx::ModelProto proto;
   if (!proto.ParseFromString(bytes)) throw Error("protobuf cannot parse the model");
@@ -190,13 +195,18 @@ std::optional<Outcome> runTrial(const std::string& model, uint64_t seed,
   bool isLoading = false;
   try {
     // Random numbers depend on the runs that came before.
-    if (dice.oneIn(8) && !anyNode(result->graph(), std::not_fn(isDeterministic))) {
+    const bool mayDropRuns = !anyNode(result->graph(), std::not_fn(isDeterministic));
+    if (dice.oneIn(8) && mayDropRuns) {
       runs = {dice.among(runs)};
       fixShapes(*result, runs[0].feed);
     }
     const bool pins = dice.oneIn(12);
     if (pins) pinSomeNodes(*result, dice);
-    if (dice.oneIn(6)) convertToSomeOpset(result, dice);
+    if (dice.oneIn(6) && mayDropRuns) {
+      // docs/limits.md names the operators that may then refuse an empty tensor.
+      std::erase_if(runs, hasEmptyInput);
+      convertToSomeOpset(result, dice);
+    }
     inferTypes(*result);
     const bool hasHalves = dump(*result).find("float16") != std::string::npos;
     const PassOptions options = chooseOptions(dice);

@@ -1,0 +1,39 @@
+#include "ir/io/opset_types.h"
+
+#include <fmt/format.h>
+#include <onnx/defs/schema.h>
+
+#include <algorithm>
+
+namespace onnxopt::io {
+namespace {
+
+/// The last of `formals` stands for any further values.
+const Value* firstMisfit(std::span<Value* const> values,
+                         const std::vector<onnx::OpSchema::FormalParameter>& formals) {
+  for (size_t i = 0; i < values.size() && !formals.empty(); ++i) {
+    const Value* value = values[i];
+    if (value == nullptr || !value->type.isTensor() || value->dtype() == DType::Undefined) continue;
+    const std::string spelling = fmt::format("tensor({})", nameOf(value->dtype()));
+    const auto& allowed = formals[std::min(i, formals.size() - 1)].GetTypes();
+    if (std::ranges::none_of(allowed, [&](onnx::DataType type) { return *type == spelling; }))
+      return value;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void checkElementTypes(const Node& node, OpsetChange change) {
+  const OpName& name = node.opName();
+  if (!name.domain.empty()) return;
+  const onnx::OpSchema* schema =
+      onnx::OpSchemaRegistry::Schema(name.type, static_cast<int>(change.to), "");
+  if (schema == nullptr) return;
+  const Value* misfit = firstMisfit(node.inputs(), schema->inputs());
+  if (misfit == nullptr) misfit = firstMisfit(node.outputs(), schema->outputs());
+  if (misfit != nullptr)
+    refuseConversion(node, change, fmt::format("there it lacks {}", nameOf(misfit->dtype())));
+}
+
+}  // namespace onnxopt::io
