@@ -60,13 +60,15 @@ NamedTensors extractWeights(Model& model) {
 void seedRandomNodes(const Graph& graph) {
   forEachNode(graph, [](Node& node) {
     if (node.findAttribute("seed") != nullptr) return;
-    if (isRandom(node.op())) node.setAttribute("seed", 1.0F);
-    if (node.is(op::Dropout) && node.input(2) != nullptr) node.setAttribute("seed", int64_t{1});
+    const Op op = node.opName().op;  // That of a pinned node too.
+    if (isRandom(op)) node.setAttribute("seed", 1.0F);
+    if (op == op::Dropout && node.input(2) != nullptr) node.setAttribute("seed", int64_t{1});
   });
 }
 
 bool mayDivideByZero(const Node& node) {
-  if (!(node.is(op::Div) || node.is(op::Mod)) || isFloat(node.input(1)->dtype())) return false;
+  const Op op = node.opName().op;
+  if ((op != op::Div && op != op::Mod) || isFloat(node.input(1)->dtype())) return false;
   const TensorPtr& divisor = node.input(1)->constant();
   const auto values = divisor != nullptr ? divisor->toInts() : std::nullopt;
   return !values || std::ranges::count(*values, 0) != 0;

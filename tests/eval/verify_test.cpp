@@ -117,6 +117,18 @@ TEST_CASE("random operators are seeded, and reported", "[verify]") {
   CHECK_THAT(verdict.notes.at(0), ContainsSubstring("random"));
 }
 
+TEST_CASE("kept nodes are seeded and guarded like any other", "[verify]") {
+  const auto model = modelWithGraph(
+      "(int64 n, int64 d) => (r, q) { r = RandomNormal<shape = [4]>()  q = Div(n, d) }");
+  for (Node& node : model->graph().nodes()) node.pin();
+  const auto dividedBy = [&](int64_t divisor) {
+    return Session(*model).run(
+        {{"n", Tensor::scalar(DType::Int64, 6)}, {"d", Tensor::scalar(DType::Int64, divisor)}});
+  };
+  CHECK(dividedBy(2).at("r")->toDoubles() == dividedBy(3).at("r")->toDoubles());
+  CHECK_THROWS_WITH(dividedBy(0), ContainsSubstring("division by zero"));
+}
+
 TEST_CASE("a session reads large weights from their file, and leaves the model alone", "[verify]") {
   const auto model = modelWithGraph("(int64 i, float[300,300] w) => (y) { y = Gather(w, i) }");
   fillLastInput(*model);
