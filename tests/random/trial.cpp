@@ -227,7 +227,7 @@ std::optional<Outcome> runTrial(const std::string& model, uint64_t seed,
       throw Error("a second run finds more to do");
   } catch (const std::exception& error) {
     std::vector<NamedTensors> feeds;
-    for (const Run& run : runs) feeds.push_back(run.feed);
+    std::ranges::transform(runs, std::back_inserter(feeds), &Run::feed);
     if (isLoading && hasMalformedSubgraph(model, feeds)) return std::nullopt;
     outcome.fault = error.what() + ("\n" + dump(*result));
   }
