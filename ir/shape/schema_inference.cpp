@@ -14,6 +14,7 @@ namespace {
 
 /// Inference functions read the data only of shapes, axes, scales and the like.
 constexpr uint64_t kMostDataBytes = 1024;
+constexpr int64_t kDivisibleSize = 5040;
 
 const onnx::OpSchema* schemaOf(const Node& node) {
   const OpName& name = node.opName();
@@ -67,8 +68,8 @@ bool hasDoubtfulShapes(const Node& node) {
   const Op op = node.opName().op;
   const bool pools = op == AveragePool || op == LpPool || op == MaxPool || op == MaxUnpool;
   return op == Opaque || pools || op == ConvTranspose || op == DFT || op == STFT || op == Range ||
-         op == Resize || op == Upsample || op == Einsum || op == StringNormalizer ||
-         op == TfIdfVectorizer || (op == Slice && node.inputCount() > 4);
+         op == Resize || op == Upsample || op == Slice || op == Einsum || op == StringNormalizer ||
+         op == TfIdfVectorizer;
 }
 
 void describeTensor(const Tensor& tensor, onnx::TensorProto& proto) {
@@ -224,8 +225,6 @@ class NodeContext final : public onnx::InferenceContext {
     return index < symbols_.size() ? symbols_[index] : Dim();
   }
 
-  static constexpr int64_t kDivisibleSize = 5040;
-
   const Node& node_;
   Symbols spelling_;
   std::vector<onnx::TypeProto> inputs_;
@@ -235,9 +234,9 @@ class NodeContext final : public onnx::InferenceContext {
   mutable std::deque<onnx::TensorProto> data_;
 };
 
-/// Some inference functions read a symbol as the size 0, and give constants that follow from that.
-/// A true constant is still there when the symbols have other sizes.
-void dropFalseConstants(const Node& node, const onnx::OpSchema& schema, OutputTypes& outputs) {
+/// Some inference functions read a symbol as the size 0, or pass it on though the axis changes. A
+/// true dimension is borne out when the symbols have sizes.
+void dropFalseDimensions(const Node& node, const onnx::OpSchema& schema, OutputTypes& outputs) {
   NodeContext probe(node, NodeContext::Symbols::Sized);
   const bool accepted = probe.infer(schema);
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -246,7 +245,8 @@ void dropFalseConstants(const Node& node, const onnx::OpSchema& schema, OutputTy
     if (shape && other && shape->size() != other->size()) shape.reset();
     for (size_t axis = 0; shape && axis < shape->size(); ++axis) {
       Dim& dim = (*shape)[axis];
-      if (dim.isConstant() && (other ? (*other)[axis] != dim : dim == 0)) dim = Dim();
+      const int64_t expected = dim.constant().value_or(kDivisibleSize);
+      if (other ? (*other)[axis] != expected : expected == 0) dim = Dim();
     }
   }
 }
@@ -271,7 +271,7 @@ bool inferBySchema(const Node& node, OutputTypes& outputs) {
     outputs[i] = context.outputType(i);
     if (!trustShapes) outputs[i].shape.reset();
   }
-  if (trustShapes && context.hasSymbols()) dropFalseConstants(node, *schema, outputs);
+  if (trustShapes && context.hasSymbols()) dropFalseDimensions(node, *schema, outputs);
   return true;
 }
 

@@ -89,6 +89,18 @@ TEST_CASE("constants that libonnx derives from a symbol are not believed", "[inf
   CHECK(derive("float[B,S,32] q, float[B,T,16] k, float[B,T,6] v", body, 23) == "float[B, S, 12]");
 }
 
+TEST_CASE("a symbol does not pass through the axis that a kept Slice cuts", "[inference]") {
+  const auto model = parseModelText(R"(<ir_version: 8, opset_import: ["" : 10]>
+      g (float[N] x) => (y) <int64[1] start = {-2}, int64[1] end = {2}, int64[1] axis = {0}> {
+        y = Slice(x, start, end, axis)
+      })");
+  Node& slice = *model->graph().firstNode();
+  slice.pin();
+  inferTypes(*model);
+  CHECK(slice.output()->dtype() == DType::Float);
+  CHECK(toString(slice.output()->type) != "float[N]");
+}
+
 TEST_CASE("branches keep the dimensions that they agree on", "[inference]") {
   CHECK(derive("float[N,3] x, bool c", R"(y = If(c) <then_branch = a () => (p) { p = Neg(x) },
                                            else_branch = b () => (q) { q = Concat<axis = 1>(x, x) }>)") ==
