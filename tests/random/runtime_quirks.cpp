@@ -60,6 +60,14 @@ bool hasInvalidAxes(const Ints& axes, std::optional<size_t> rank) {
          });
 }
 
+/// In front of a Cast to bool the runtime may skip others, even one that drops the fraction.
+bool wasTruncated(const Value* x) {
+  const Node* cast = x->producerIf(Op::Cast);
+  if (cast == nullptr) return false;
+  return (isInteger(x->dtype()) && isFloat(cast->input(0)->dtype())) ||
+         wasTruncated(cast->input(0));
+}
+
 bool hasQuirk(const Node& node) {
   constexpr double kLargestHalf = 65504;
   const Value* x = node.input(0);
@@ -75,6 +83,7 @@ bool hasQuirk(const Node& node) {
                return use.value()->isConstant() && use.value()->hasOneUse();
              });
     case Op::Cast:
+      if (node.output()->dtype() == DType::Bool) return wasTruncated(x);
       // It may skip a Cast to float16, and with it the overflow.
       return node.output()->dtype() == DType::Float16 &&
              std::abs(scalarOf(x).value_or(0)) > kLargestHalf;
