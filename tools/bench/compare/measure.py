@@ -18,7 +18,7 @@ from results import Result
 from workloads import Workload
 
 MAX_ROUNDS = 5
-ENOUGH_SECONDS = 4  # No further round starts once the earlier ones have taken this long.
+ENOUGH_SECONDS = 15  # No further round starts once the earlier ones have taken this long.
 JUDGE_LIMIT = 300
 
 
