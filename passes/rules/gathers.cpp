@@ -150,6 +150,10 @@ bool gatherSqueezedParts(Node& split, Rewriter& rewriter) {
   return true;
 }
 
+bool isReadByTopK(const Value* value) {
+  return std::ranges::any_of(value->uses(), [](const Use& use) { return use.user().is(op::TopK); });
+}
+
 // Unsqueeze(Gather(x, 3)) -> Gather(x, [3])
 //
 // The indices give the result their shape, so a reshape of only those axes can be done on them.
@@ -171,6 +175,10 @@ bool reshapeIndices(Node& reshape, Rewriter& rewriter) {
   }
   auto dims = constantsOf(result.subspan(*axis, result.size() - *axis - trailing));
   if (!dims || elementCountOf(*dims) != indices->elementCount()) return false;
+  // ONNX Runtime takes one gathered dimension for a scalar, and then refuses it as a K.
+  if (gather->input(0)->producerIf(op::Shape) != nullptr && isReadByTopK(reshape.output())) {
+    return false;
+  }
   Value* reshaped = rewriter.constant(indices->reshaped(std::move(*dims)));
   rewriter.replaceNode(reshape,
                        {rewriter.createLike(*gather, {gather->input(0), reshaped}).output()});
