@@ -31,7 +31,9 @@ constexpr int64_t kOldestSource = 7;
 constexpr int64_t kOldestLoweringTarget = 13;
 constexpr size_t kSpecimensPerCall = 256;
 
+/// Null outside the default domain, which no conversion touches.
 const onnx::OpSchema* schemaOf(const Node& node, int64_t version) {
+  if (!node.opName().domain.empty()) return nullptr;
   return onnx::OpSchemaRegistry::Schema(node.opName().type, static_cast<int>(version), "");
 }
 
@@ -184,7 +186,6 @@ void dropNewDefaults(Node& node, const onnx::OpSchema& source, const onnx::OpSch
 
 /// Converts `node` if that needs no specimen, and returns whether it did.
 bool convertDirectly(Node& node, OpsetChange change) {
-  if (!node.opName().domain.empty()) return true;
   const onnx::OpSchema* source = schemaOf(node, change.from);
   const onnx::OpSchema* target = schemaOf(node, change.to);
   if (source == target) return true;
@@ -219,8 +220,12 @@ void convertGraph(Graph& graph, std::vector<OpsetImport>& opsets, int64_t versio
     groups[entry->second].push_back(&node);
   });
   convertGroups(groups, change);
-  if (version < change.from)
-    forEachNode(graph, [&](const Node& node) { io::checkElementTypes(node, change); });
+  if (version < change.from) {
+    forEachNode(graph, [&](const Node& node) {
+      if (const auto* target = schemaOf(node, version))
+        io::checkElementTypes(node, *target, change);
+    });
+  }
   opset->version = version;
 }
 

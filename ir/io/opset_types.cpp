@@ -1,7 +1,6 @@
 #include "ir/io/opset_types.h"
 
 #include <fmt/format.h>
-#include <onnx/defs/schema.h>
 
 #include <algorithm>
 
@@ -24,14 +23,9 @@ const Value* firstMisfit(std::span<Value* const> values,
 
 }  // namespace
 
-void checkElementTypes(const Node& node, OpsetChange change) {
-  const OpName& name = node.opName();
-  if (!name.domain.empty()) return;
-  const onnx::OpSchema* schema =
-      onnx::OpSchemaRegistry::Schema(name.type, static_cast<int>(change.to), "");
-  if (schema == nullptr) return;
-  const Value* misfit = firstMisfit(node.inputs(), schema->inputs());
-  if (misfit == nullptr) misfit = firstMisfit(node.outputs(), schema->outputs());
+void checkElementTypes(const Node& node, const onnx::OpSchema& target, OpsetChange change) {
+  const Value* misfit = firstMisfit(node.inputs(), target.inputs());
+  if (misfit == nullptr) misfit = firstMisfit(node.outputs(), target.outputs());
   if (misfit != nullptr)
     refuseConversion(node, change, fmt::format("there it lacks {}", nameOf(misfit->dtype())));
 }
