@@ -16,10 +16,10 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-# Most of a file's compile time goes to the same templates, so files are compiled in batches. Names
-# in anonymous namespaces must therefore differ within a target.
-option(CMAKE_UNITY_BUILD "Compile several source files at a time" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
+# Most of a file's compile time goes to the same templates, so each folder is compiled as one unit.
+# Names in anonymous namespaces must therefore differ within a folder.
+option(CMAKE_UNITY_BUILD "Compile each folder as one unit" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
@@ -45,12 +45,31 @@ if(ONNXOPT_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-# One layer of the architecture: a static library of the sources that match the given patterns.
-function(onnxopt_add_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
-  add_library(${name} STATIC ${sources})
-  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+# Makes each folder below `root` that has sources a target: passes/fold becomes onnxopt_passes_fold.
+# They compile with the requirements of `settings`, and their objects go into `owner`.
+function(onnxopt_add_folders owner settings root)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${root}/*.cpp)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER onnxopt_${folder} target)
+    if(NOT TARGET ${target})
+      add_library(${target} OBJECT)
+      target_link_libraries(${target} PRIVATE ${settings})
+      target_sources(${owner} PRIVATE $<TARGET_OBJECTS:${target}>)
+    endif()
+    target_sources(${target} PRIVATE ${PROJECT_SOURCE_DIR}/${source})
+  endforeach()
 endfunction()
+
+add_library(onnxopt_common INTERFACE)
+target_include_directories(onnxopt_common INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+target_link_libraries(
+  onnxopt_common INTERFACE absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::strings
+                           fmt::fmt ONNX::onnx protobuf::libprotobuf Threads::Threads ${CMAKE_DL_LIBS})
+
+# Everything but the command line.
+add_library(onnxopt_core STATIC)
+target_link_libraries(onnxopt_core PUBLIC onnxopt_common)
 
 add_subdirectory(ir)
 add_subdirectory(passes)
@@ -58,6 +77,5 @@ add_subdirectory(tools)
 if(ONNXOPT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
-  add_subdirectory(tests/random)
   add_subdirectory(tools/bench)
 endif()

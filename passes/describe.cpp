@@ -53,7 +53,7 @@ ModelDescription describeModel(Model& model) {
   description.functions = model.functions.size();
   describeInterface(model.graph(), description);
   describeStorage(model, description);
-  for (const Node* marker : findPaddingMarkers(model)) {
+  for (const Node* marker : padding::findPaddingMarkers(model)) {
     description.paddingMarkers.push_back(marker->name);
   }
 
@@ -62,7 +62,7 @@ ModelDescription describeModel(Model& model) {
   liftConstantNodes(model.graph());
   inferTypes(model);
   description.flops = estimateFlops(model.graph());
-  description.exitRamps = likelyExitRamps(model);
+  description.exitRamps = early_exit::likelyExitRamps(model);
   return description;
 }
 

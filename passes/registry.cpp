@@ -41,11 +41,11 @@ std::span<const Pass> allPasses() {
        .addRules = addFuseRules},
       {.name = "eliminate-padding",
        .summary = "Compute only on real tokens, where a padding marker asks for it",
-       .run = eliminatePadding,
-       .isNeeded = hasPaddingMarker},
+       .run = padding::eliminatePadding,
+       .isNeeded = padding::hasPaddingMarker},
       {.name = "prepack",
        .summary = "Lay weights out for their operators, keeping one copy",
-       .addRules = addPrepackRules},
+       .addRules = prepack::addPrepackRules},
       {.name = "eliminate-dead-code",
        .summary = "Remove what no output depends on",
        .addRules = addDeadCodeRules,
@@ -53,11 +53,11 @@ std::span<const Pass> allPasses() {
       {.name = "early-exit",
        .summary = "Skip the later layers once every row has left at a ramp",
        .inDefault = false,
-       .run = runEarlyExit},
+       .run = early_exit::runEarlyExit},
       {.name = "mark-padding",
        .summary = "Insert a padding marker if the samples are sparse enough",
        .inDefault = false,
-       .run = markPadding},
+       .run = padding::markPadding},
   });
   return kPasses;
 }

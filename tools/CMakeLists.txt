@@ -3,11 +3,15 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS onnxopt/*.cpp)
-add_executable(onnxopt ${sources})
-target_link_libraries(onnxopt PRIVATE onnxopt_passes absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json
-                                      tomlplusplus::tomlplusplus)
-target_include_directories(onnxopt SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+add_library(onnxopt_cli INTERFACE)
+target_link_libraries(onnxopt_cli INTERFACE onnxopt_common CLI11::CLI11 nlohmann_json::nlohmann_json
+                                            tomlplusplus::tomlplusplus)
+target_include_directories(onnxopt_cli SYSTEM INTERFACE ${XXHASH_INCLUDE_DIR})
+
+add_executable(onnxopt)
+target_link_libraries(onnxopt PRIVATE onnxopt_core onnxopt_cli)
+onnxopt_add_folders(onnxopt onnxopt_cli ${CMAKE_CURRENT_SOURCE_DIR}/onnxopt)
+
 set_source_files_properties(onnxopt/version.cpp PROPERTIES COMPILE_DEFINITIONS
                                                            ONNXOPT_VERSION="${PROJECT_VERSION}")
 # These run for microseconds and take long to optimize. -O0 would go too far: the linker may give

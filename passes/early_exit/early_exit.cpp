@@ -15,8 +15,7 @@
 #include "passes/early_exit/nested_selects.h"
 #include "passes/early_exit/ramps.h"
 
-namespace onnxopt {
-namespace early_exit {
+namespace onnxopt::early_exit {
 namespace {
 
 /// The first in which the branches of an If may differ in shape.
@@ -167,16 +166,15 @@ class EarlyExit {
 };
 
 }  // namespace
-}  // namespace early_exit
 
 size_t runEarlyExit(PassContext& context) {
-  early_exit::checkRampOptions(context.options);
+  checkRampOptions(context.options);
   const bool hasRamps = !context.options.earlyExit.ramps.empty();
-  const std::string obstacle = early_exit::obstacleIn(context.model, hasRamps);
-  if (obstacle.empty()) return early_exit::EarlyExit(context).run();
+  const std::string obstacle = obstacleIn(context.model, hasRamps);
+  if (obstacle.empty()) return EarlyExit(context).run();
   if (hasRamps) throw UsageError(obstacle);
   context.report.warnings.push_back(obstacle);
   return 0;
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::early_exit

@@ -2,10 +2,10 @@
 
 #include "passes/pass.h"
 
-namespace onnxopt {
+namespace onnxopt::early_exit {
 
 /// Makes a model skip the layers that no row of a batch needs. It finds the selects and gates that
 /// the model has, and first builds some if the options name ramps. See docs/early-exit.md.
 size_t runEarlyExit(PassContext& context);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::early_exit

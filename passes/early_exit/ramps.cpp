@@ -6,7 +6,7 @@
 #include "ir/shape/operands.h"
 #include "passes/early_exit/data_flow.h"
 
-namespace onnxopt {
+namespace onnxopt::early_exit {
 namespace {
 
 using early_exit::DataFlow;
@@ -53,4 +53,4 @@ std::vector<std::string> likelyExitRamps(const Model& model) {
   return names;
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::early_exit

@@ -5,7 +5,7 @@
 
 #include "ir/shape/operands.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 /// How many casts and reshapes may stand between the masking and the Softmax.
@@ -92,4 +92,4 @@ void unmaskPaddedQueries(Builder& builder, TokenIndex& index, const TokenLayouts
   }
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

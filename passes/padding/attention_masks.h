@@ -2,7 +2,7 @@
 
 #include "passes/padding/token_index.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 
 /// Lifts the attention mask for queries that are padding, whose results nothing needs.
 ///
@@ -11,4 +11,4 @@ namespace onnxopt {
 /// for all layers, and attention keeps the form that runtimes know how to fuse.
 void unmaskPaddedQueries(Builder& builder, TokenIndex& index, const TokenLayouts& layouts);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

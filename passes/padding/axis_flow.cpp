@@ -6,7 +6,7 @@
 #include "ir/model.h"
 #include "ir/shape/operands.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 using Flow = std::optional<AxisMap>;
@@ -242,4 +242,4 @@ bool isProduct(const Node& node) {
          node.is(Einsum);
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

@@ -6,7 +6,7 @@
 
 // How the axes of a node's operands reappear in its results. Types must have been inferred.
 
-namespace onnxopt {
+namespace onnxopt::padding {
 
 /// For each axis of an operand, the axis of the result that runs along it, or kNoAxis.
 using AxisMap = absl::InlinedVector<int64_t, 6>;
@@ -26,4 +26,4 @@ bool isReshaping(const Node& node);
 /// Multiplies matrices.
 bool isProduct(const Node& node);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

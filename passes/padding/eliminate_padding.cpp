@@ -15,7 +15,7 @@
 #include "passes/padding/padding_check.h"
 #include "passes/padding/real_tokens.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 /// CumSum came with it.
@@ -194,4 +194,4 @@ size_t eliminatePadding(PassContext& context) {
   return unmarked + packed;
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

@@ -12,7 +12,7 @@
 #include "passes/padding/axis_flow.h"
 #include "passes/padding/marker.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 constexpr std::string_view kAtenDomain = "org.pytorch.aten";
@@ -173,4 +173,4 @@ size_t lowerEmbeddings(Model& model) {
   return lowered;
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

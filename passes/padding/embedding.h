@@ -8,7 +8,7 @@
 // An embedding is a Gather of a table's rows, or the ATen node that training exports have in its
 // place. Both take the table first and the ids second.
 
-namespace onnxopt {
+namespace onnxopt::padding {
 
 inline constexpr size_t kIdsOperand = 1;
 
@@ -36,4 +36,4 @@ std::string describeEmbedding(const Node& embedding);
 /// Turns ATen embeddings into Gather, whose result is the same, and returns how many there were.
 size_t lowerEmbeddings(Model& model);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

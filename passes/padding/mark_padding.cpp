@@ -10,7 +10,7 @@
 #include "passes/padding/real_tokens.h"
 #include "passes/padding/token_index.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 bool isMarked(const Node& embedding) {
@@ -84,4 +84,4 @@ size_t markPadding(PassContext& context) {
   return 1;
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

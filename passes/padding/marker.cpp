@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 constexpr std::string_view kDomain = "com.microsoft";
@@ -122,4 +122,4 @@ void dropUnusedImports(Model& model, std::string_view domain) {
   if (!needed) std::erase_if(model.opsets, isImport);
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

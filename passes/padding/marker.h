@@ -10,7 +10,7 @@
 // A padding marker is a com.microsoft PythonOp, as ONNX Runtime's training exporter writes it. Its
 // first output is a context, and its second is its input, unchanged.
 
-namespace onnxopt {
+namespace onnxopt::padding {
 
 /// What tells padding from real tokens.
 struct PaddingSource {
@@ -43,4 +43,4 @@ size_t removePaddingMarkers(Model& model);
 /// Removes the imports of `domain` from the model and its functions, where no node needs them.
 void dropUnusedImports(Model& model, std::string_view domain);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

@@ -6,7 +6,7 @@
 
 #include "ir/shape/inference.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 /// A round reveals the next input: token types, then positions, then the mask.
@@ -59,4 +59,4 @@ bool MatchingInputs::matchOnce(const Model& model, const Dims& ids) {
   return originals_.size() > countBefore;
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

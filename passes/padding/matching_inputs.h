@@ -4,7 +4,7 @@
 
 #include "ir/model.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 
 /// While it lives, types are inferred as if the inputs that go with `ids` had its dimensions.
 ///
@@ -32,4 +32,4 @@ class MatchingInputs {
   std::vector<Original> originals_;
 };
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

@@ -13,7 +13,7 @@
 #include "passes/padding/real_tokens.h"
 #include "passes/padding/token_index.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 bool isInfinite(const TensorPtr& tensor) {
@@ -201,4 +201,4 @@ void packTokens(std::span<const PackedNode> plan, std::span<const TokenOutput> o
   sortTopologically(graph);
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

@@ -6,7 +6,7 @@
 #include "passes/padding/marker.h"
 #include "passes/padding/packing_plan.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 
 /// A graph output that has a part for each token, and will be zero at padding.
 struct TokenOutput {
@@ -23,4 +23,4 @@ std::vector<TokenOutput> findTokenOutputs(const Graph& graph, const TokenLayouts
 void packTokens(std::span<const PackedNode> plan, std::span<const TokenOutput> outputs,
                 const TokenLayouts& layouts, const PaddingSource& source);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

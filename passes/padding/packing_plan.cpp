@@ -6,7 +6,7 @@
 #include "ir/model.h"
 #include "ir/shape/operands.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 /// Disjoint sets of the numbers below a limit.
@@ -122,4 +122,4 @@ std::vector<PackedNode> planPacking(Node& embedding, const TokenLayouts& layouts
   return plan;
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

@@ -4,7 +4,7 @@
 
 #include "passes/padding/token_layout.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 
 /// How a packed node reads an operand.
 enum class OperandUse : uint8_t {
@@ -29,4 +29,4 @@ struct PackedNode {
 /// cheaper work would not repay packing and unpacking. Empty if the embedding cannot be packed.
 std::vector<PackedNode> planPacking(Node& embedding, const TokenLayouts& layouts);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

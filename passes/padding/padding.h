@@ -4,7 +4,7 @@
 
 // Padding elimination, as docs/padding.md describes it.
 
-namespace onnxopt {
+namespace onnxopt::padding {
 
 /// Measures how much of the samples is padding, and marks the token embedding if that is enough.
 size_t markPadding(PassContext& context);
@@ -14,4 +14,4 @@ size_t eliminatePadding(PassContext& context);
 
 bool hasPaddingMarker(const Model& model);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

@@ -13,7 +13,7 @@
 #include "passes/padding/embedding.h"
 #include "passes/padding/real_tokens.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 class MarkerRemoval : public IntendedChange {
@@ -232,4 +232,4 @@ std::shared_ptr<const IntendedChange> comparingRealTokens(const Node& embedding,
   return std::make_shared<RealTokenComparison>(embedding, source, std::move(outputs), options);
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

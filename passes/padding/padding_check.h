@@ -8,7 +8,7 @@
 
 // How verification treats the padding passes.
 
-namespace onnxopt {
+namespace onnxopt::padding {
 
 /// Runs both models without their markers and ATen embeddings, which no stock runtime has.
 std::shared_ptr<const IntendedChange> ignoringMarkers();
@@ -20,4 +20,4 @@ std::shared_ptr<const IntendedChange> comparingRealTokens(const Node& embedding,
                                                           std::vector<TokenOutput> outputs,
                                                           const PassOptions& options);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

@@ -16,7 +16,7 @@
 #include "passes/padding/token_layout.h"
 #include "passes/pass.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 constexpr std::string_view kProbeOutput = "onnxopt.real_tokens";
@@ -165,4 +165,4 @@ TensorPtr PaddingProbe::run(const NamedTensors& feed) const {
   return session_->run(feed).at(std::string(kProbeOutput));
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

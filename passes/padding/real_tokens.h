@@ -8,9 +8,11 @@
 #include "passes/padding/marker.h"
 
 namespace onnxopt {
-
 class Session;
 struct PassReport;
+}  // namespace onnxopt
+
+namespace onnxopt::padding {
 
 /// What the model says about the padding of `embedding`, completed by `options`: their mask goes
 /// first, and their pad id last. Throws UsageError if what it takes from them does not fit.
@@ -43,4 +45,4 @@ class PaddingProbe {
   mutable std::unique_ptr<Session> session_;
 };
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

@@ -2,7 +2,7 @@
 
 #include "passes/padding/embedding.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 /// The shape [-1, features...], which has a row for each token.
@@ -116,4 +116,4 @@ Ints featuresOf(const Value& value, TokenRows rows) {
   return *constantsOf(std::span(*value.shape()).subspan(rows.leadingAxes));
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

@@ -7,7 +7,7 @@
 #include "passes/builder.h"
 #include "passes/padding/token_layout.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 
 /// Builds the operators that move between padded and packed tensors. Needs opset 11.
 ///
@@ -61,4 +61,4 @@ bool arePacked(const Value* ids);
 /// The dimensions of `value` after the leading ones, which must be constant.
 Ints featuresOf(const Value& value, TokenRows rows);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

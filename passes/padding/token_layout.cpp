@@ -6,7 +6,7 @@
 #include "ir/shape/operands.h"
 #include "passes/padding/embedding.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 namespace {
 
 /// Where `source`, which counts to `extent` in a tensor of shape `from`, is after a reshape. Its
@@ -106,4 +106,4 @@ bool TokenLayouts::followAxes(const Value& from, const AxisMap& axes, const Valu
   return true;
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

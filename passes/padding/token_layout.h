@@ -6,7 +6,7 @@
 
 #include "passes/padding/axis_flow.h"
 
-namespace onnxopt {
+namespace onnxopt::padding {
 
 /// Where a token's row in the batch, or its position in that row, is found in a tensor: it is the
 /// index along `axis`, divided by `step`, modulo the number of rows or positions.
@@ -67,4 +67,4 @@ class TokenLayouts {
   absl::flat_hash_map<const Value*, TokenLayout> layouts_;
 };
 
-}  // namespace onnxopt
+}  // namespace onnxopt::padding

@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-namespace onnxopt {
+namespace onnxopt::prepack {
 namespace {
 
 std::optional<Layout> transposedIf(const Node& node, std::string_view flag) {
@@ -30,4 +30,4 @@ constexpr auto kWishes = std::to_array<LayoutWish>({
 
 std::span<const LayoutWish> layoutWishes() { return kWishes; }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::prepack

@@ -5,7 +5,7 @@
 
 #include "ir/node.h"
 
-namespace onnxopt {
+namespace onnxopt::prepack {
 
 /// How an operator would rather have a constant operand stored.
 struct Layout {
@@ -32,4 +32,4 @@ struct LayoutWish {
 
 std::span<const LayoutWish> layoutWishes();
 
-}  // namespace onnxopt
+}  // namespace onnxopt::prepack

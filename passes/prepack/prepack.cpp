@@ -11,7 +11,7 @@
 #include "passes/prepack/stored_weight.h"
 #include "passes/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::prepack {
 namespace {
 
 /// Enough for a weight that is cut into one piece per expert.
@@ -191,4 +191,4 @@ void addPrepackRules(RuleSet& rules) {
              .late = true});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::prepack

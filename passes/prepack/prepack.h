@@ -2,9 +2,9 @@
 
 #include "passes/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::prepack {
 
 /// The rules of prepack.
 void addPrepackRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::prepack

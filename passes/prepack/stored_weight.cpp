@@ -7,7 +7,7 @@
 #include "passes/eval/movement.h"
 #include "passes/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::prepack {
 namespace {
 
 constexpr size_t kMostConversions = 3;
@@ -140,4 +140,4 @@ Value* StoredWeight::store(TensorPtr elements, Rewriter& rewriter) const {
   return constant;
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::prepack

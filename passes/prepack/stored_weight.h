@@ -6,8 +6,10 @@
 #include "ir/node.h"
 
 namespace onnxopt {
-
 class Rewriter;
+}  // namespace onnxopt
+
+namespace onnxopt::prepack {
 
 /// A constant, and the conversions (QuantizeLinear, DequantizeLinear, Cast) through which its
 /// readers see it. Rearranging it happens in front of those, so it stays as narrow as it is stored.
@@ -38,4 +40,4 @@ class StoredWeight {
   std::vector<const Node*> conversions_;
 };
 
-}  // namespace onnxopt
+}  // namespace onnxopt::prepack

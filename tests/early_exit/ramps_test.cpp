@@ -160,7 +160,7 @@ TEST_CASE("ramps are recognised and suggested", "[exit]") {
       (float[N,16] x, float[16,16] w_a, float[16,3] w_b, float[16,3] w_c) => (float[N,3] b, float[N,3] c) {
         h = MatMul(x, w_a)  b = MatMul(h, w_b)  c = MatMul(h, w_c) })");
   inferTypes(*heads);
-  CHECK(likelyExitRamps(*heads).empty());
+  CHECK(early_exit::likelyExitRamps(*heads).empty());
 }
 
 TEST_CASE("chosen thresholds give the reported agreement in the runtime", "[exit]") {

@@ -167,7 +167,7 @@ TEST_CASE("Density is measured at the embedding's own input", "[padding]") {
     CHECK(report.figures.at("padding_density") == 0.5);
     CHECK(anyContains(report.notes,
                       limit > 0.5 ? "50.0%, below 51%, so it is marked" : "not marked"));
-    CHECK(findPaddingMarkers(*model).size() == (limit > 0.5 ? 1 : 0));
+    CHECK(padding::findPaddingMarkers(*model).size() == (limit > 0.5 ? 1 : 0));
   }
 }
 
@@ -179,7 +179,7 @@ TEST_CASE("The largest table is marked, once, unless another is named", "[paddin
     options.padding.embedding = name;
     const auto model = encoder.parse();
     runPasses(*model, options);
-    const auto markers = findPaddingMarkers(*model);
+    const auto markers = padding::findPaddingMarkers(*model);
     REQUIRE(markers.size() == 1);
     CHECK(markers.front()->input(0)->name == (name.empty() ? "ids" : "mask"));
   }
@@ -200,7 +200,7 @@ TEST_CASE("Positions are not marked, even if their table is the largest", "[padd
                 "int64[B, S] ids, int64[B, S] mask, int64[B, S] position_ids, float[512, 4] many"}
             .parse();
     runPasses(*model, markingOptions({}));
-    CHECK(findPaddingMarkers(*model).at(0)->input(0)->name == "ids");
+    CHECK(padding::findPaddingMarkers(*model).at(0)->input(0)->name == "ids");
   }
 }
 

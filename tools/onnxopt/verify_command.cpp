@@ -14,8 +14,8 @@ int runVerify(const Request& request) {
   Model& reference = *loadUntilExit(request.operands[0]);
   Model& candidate = *loadUntilExit(request.operands[1]);
   // No runtime runs a marker, and it changes no value.
-  removePaddingMarkers(reference);
-  removePaddingMarkers(candidate);
+  padding::removePaddingMarkers(reference);
+  padding::removePaddingMarkers(candidate);
   const Verdict verdict = compareModels(reference, candidate, request.options.passes.sampleFiles,
                                         request.options.comparison);
   if (request.json) {
