@@ -33,6 +33,8 @@ find_package(fmt CONFIG REQUIRED)
 add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${ONNXOPT_WERROR}>:-Werror>)
 # GCC takes the unused slots of every absl::InlinedVector for uninitialized reads.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+# A unity build includes each source, so GCC warns of their private types as it would in a header.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 add_link_options(LINKER:--as-needed)
 if(ONNXOPT_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)

@@ -4,7 +4,7 @@
 #include <variant>
 #include <vector>
 
-#include "ir/tensor.h"
+#include "ir/tensor/tensor.h"
 
 namespace onnxopt {
 

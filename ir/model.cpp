@@ -8,8 +8,8 @@
 #include <stdexcept>
 #include <tuple>
 
-#include "ir/data_file.h"
-#include "ir/pool.h"
+#include "ir/support/pool.h"
+#include "ir/tensor/data_file.h"
 
 namespace onnxopt {
 namespace {

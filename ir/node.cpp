@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
 #include "ir/model.h"
+#include "ir/support/error.h"
 
 namespace onnxopt {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace onnxopt {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "ir/dim.h"
-#include "ir/dtype.h"
+#include "ir/tensor/dtype.h"
 
 namespace onnxopt {
 

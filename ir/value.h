@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "ir/op.h"
-#include "ir/tensor.h"
+#include "ir/ops/op.h"
+#include "ir/tensor/tensor.h"
 #include "ir/type.h"
 
 namespace onnxopt {

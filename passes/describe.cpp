@@ -2,15 +2,15 @@
 
 #include <fmt/format.h>
 
-#include "ir/error.h"
-#include "ir/io/text_printer.h"
-#include "ir/shape/flops.h"
+#include "ir/io/text/printer.h"
+#include "ir/ops/flops.h"
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
-#include "ir/suggest.h"
+#include "ir/support/error.h"
+#include "ir/support/suggest.h"
 #include "passes/early_exit/ramps.h"
+#include "passes/framework/pass_manager.h"
 #include "passes/padding/marker.h"
-#include "passes/pass_manager.h"
 
 namespace onnxopt {
 namespace {

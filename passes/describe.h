@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "ir/census.h"
-#include "ir/tensor_statistics.h"
+#include "ir/tensor/statistics.h"
 
 // Facts about a model, for people and scripts. Names in them are as the file has them, and not yet
 // safe to print.

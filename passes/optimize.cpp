@@ -6,12 +6,12 @@
 
 #include "ir/clone.h"
 #include "ir/io/load.h"
-#include "ir/io/opset.h"
+#include "ir/opset/convert.h"
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
-#include "passes/eval/target.h"
-#include "passes/pass_manager.h"
-#include "passes/stopwatch.h"
+#include "ir/support/stopwatch.h"
+#include "passes/framework/pass_manager.h"
+#include "passes/runtime/ort_packed_weights.h"
 
 namespace onnxopt {
 namespace {

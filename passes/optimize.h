@@ -7,12 +7,12 @@
 #include <vector>
 
 #include "ir/census.h"
-#include "ir/error.h"
 #include "ir/io/save.h"
-#include "passes/eval/verify.h"
-#include "passes/interface_edits.h"
-#include "passes/options.h"
-#include "passes/pass.h"
+#include "ir/support/error.h"
+#include "passes/framework/options.h"
+#include "passes/framework/pass.h"
+#include "passes/surgery/interface_edits.h"
+#include "passes/verify/verify.h"
 
 // The whole job: edit the interface, run the passes, verify, save.
 

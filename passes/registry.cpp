@@ -2,17 +2,17 @@
 
 #include <array>
 
+#include "passes/cleanup/eliminate_dead_code.h"
+#include "passes/cleanup/inline_functions.h"
+#include "passes/cleanup/merge_duplicates.h"
+#include "passes/cleanup/prune_branches.h"
 #include "passes/early_exit/early_exit.h"
-#include "passes/eliminate_dead_code.h"
-#include "passes/fold_constants.h"
-#include "passes/fuse.h"
-#include "passes/inline_functions.h"
-#include "passes/merge_duplicates.h"
+#include "passes/fold/fold_constants.h"
+#include "passes/fuse/fuse.h"
 #include "passes/padding/padding.h"
 #include "passes/prepack/prepack.h"
-#include "passes/prune_branches.h"
-#include "passes/simplify.h"
-#include "passes/simplify_shapes.h"
+#include "passes/shapes/simplify_shapes.h"
+#include "passes/simplify/simplify.h"
 
 namespace onnxopt {
 

@@ -26,7 +26,7 @@ if(TARGET onnxopt)
 endif()
 
 # Preloaded into the executable to make its saving fail.
-add_library(onnxopt_fault_shim MODULE io/fault_shim.cpp)
+add_library(onnxopt_fault_shim MODULE ir/io/fault_shim.cpp)
 set_target_properties(onnxopt_fault_shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(onnxopt_fault_shim PRIVATE ${CMAKE_DL_LIBS} -fno-sanitize=all)
 target_compile_options(onnxopt_fault_shim PRIVATE -fno-sanitize=all)

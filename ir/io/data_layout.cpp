@@ -4,10 +4,10 @@
 
 #include <set>
 
-#include "ir/data_file.h"
-#include "ir/error.h"
 #include "ir/io/external_files.h"
 #include "ir/io/thresholds.h"
+#include "ir/support/error.h"
+#include "ir/tensor/data_file.h"
 
 namespace onnxopt::io {
 namespace {

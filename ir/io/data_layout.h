@@ -9,8 +9,8 @@
 #include <tuple>
 #include <vector>
 
+#include "ir/io/proto/tensor_encoder.h"
 #include "ir/io/save.h"
-#include "ir/io/tensor_encoder.h"
 
 namespace onnxopt::io {
 

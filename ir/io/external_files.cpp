@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "ir/data_file.h"
-#include "ir/error.h"
+#include "ir/support/error.h"
+#include "ir/tensor/data_file.h"
 
 namespace onnxopt::io {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace onnxopt::io {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/data_file.h"
+#include "ir/tensor/data_file.h"
 
 namespace onnxopt::io {
 

@@ -5,8 +5,8 @@
 #include <array>
 
 #include "ir/io/external_files.h"
-#include "ir/io/model_decoder.h"
-#include "ir/io/text_parser.h"
+#include "ir/io/proto/model_decoder.h"
+#include "ir/io/text/parser.h"
 
 namespace onnxopt {
 namespace {

@@ -4,13 +4,13 @@
 
 #include <optional>
 
-#include "ir/error.h"
 #include "ir/io/data_layout.h"
-#include "ir/io/model_encoder.h"
+#include "ir/io/proto/model_encoder.h"
 #include "ir/io/staged_file.h"
-#include "ir/io/text_parser.h"
-#include "ir/io/text_printer.h"
+#include "ir/io/text/parser.h"
+#include "ir/io/text/printer.h"
 #include "ir/io/thresholds.h"
+#include "ir/support/error.h"
 
 namespace onnxopt {
 namespace {

@@ -10,9 +10,9 @@
 #include <cerrno>
 #include <vector>
 
-#include "ir/data_file.h"
-#include "ir/error.h"
 #include "ir/io/external_files.h"
+#include "ir/support/error.h"
+#include "ir/tensor/data_file.h"
 
 namespace onnxopt::io {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "ir/tensor.h"
+#include "ir/tensor/tensor.h"
 
 namespace onnxopt::io {
 

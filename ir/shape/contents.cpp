@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 
 namespace onnxopt {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 
 namespace onnxopt {
 namespace {

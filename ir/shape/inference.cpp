@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "ir/ops/operands.h"
 #include "ir/shape/contents.h"
 #include "ir/shape/native_shapes.h"
-#include "ir/shape/operands.h"
 #include "ir/shape/reshape.h"
 #include "ir/shape/schema_inference.h"
 

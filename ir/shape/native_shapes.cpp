@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "ir/model.h"
+#include "ir/ops/operands.h"
 #include "ir/shape/contents.h"
 #include "ir/shape/einsum.h"
-#include "ir/shape/operands.h"
 #include "ir/shape/reshape.h"
 #include "ir/shape/window_shapes.h"
 

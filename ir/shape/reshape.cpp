@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 
 namespace onnxopt {
 namespace {

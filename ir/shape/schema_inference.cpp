@@ -7,7 +7,7 @@
 #include <deque>
 
 #include "ir/model.h"
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 
 namespace onnxopt {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "ir/model.h"
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 
 namespace onnxopt {
 namespace {

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "passes/early_exit/data_flow.h"
 #include "passes/early_exit/threshold_search.h"
-#include "passes/eval/session.h"
+#include "passes/runtime/reference_session.h"
 
 namespace onnxopt::early_exit {
 namespace {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "passes/early_exit/ramp_outputs.h"
-#include "passes/pass.h"
+#include "passes/framework/pass.h"
 
 namespace onnxopt::early_exit {
 

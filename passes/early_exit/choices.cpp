@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 
 namespace onnxopt::early_exit {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/shape/flops.h"
+#include "ir/ops/flops.h"
 #include "ir/structure.h"
 
 namespace onnxopt::early_exit {

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
-#include "ir/shape/flops.h"
+#include "ir/ops/flops.h"
 #include "ir/structure.h"
+#include "ir/support/error.h"
 #include "passes/early_exit/branches.h"
 #include "passes/early_exit/calibration.h"
 #include "passes/early_exit/closed_gates.h"

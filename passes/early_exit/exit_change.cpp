@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "passes/early_exit/ramp_outputs.h"
 #include "passes/early_exit/threshold_search.h"
-#include "passes/eval/comparison.h"
-#include "passes/eval/verify.h"
+#include "passes/verify/comparison.h"
+#include "passes/verify/verify.h"
 
 namespace onnxopt::early_exit {
 namespace {

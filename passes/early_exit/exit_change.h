@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "passes/options.h"
-#include "passes/pass.h"
+#include "passes/framework/options.h"
+#include "passes/framework/pass.h"
 
 namespace onnxopt::early_exit {
 

@@ -1,8 +1,8 @@
 #include "passes/early_exit/flags.h"
 
 #include "ir/model.h"
-#include "ir/shape/operands.h"
-#include "passes/rules/neighborhood.h"
+#include "ir/ops/operands.h"
+#include "passes/framework/neighborhood.h"
 
 namespace onnxopt::early_exit {
 namespace {

@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
-#include "ir/suggest.h"
-#include "passes/builder.h"
+#include "ir/support/error.h"
+#include "ir/support/suggest.h"
+#include "passes/framework/builder.h"
 
 namespace onnxopt::early_exit {
 namespace {

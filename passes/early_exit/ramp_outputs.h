@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ir/model.h"
-#include "passes/options.h"
+#include "passes/framework/options.h"
 
 namespace onnxopt::early_exit {
 

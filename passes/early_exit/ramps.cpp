@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 #include "passes/early_exit/data_flow.h"
 
 namespace onnxopt::early_exit {

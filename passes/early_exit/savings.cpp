@@ -4,7 +4,7 @@
 #include <functional>
 #include <numeric>
 
-#include "ir/shape/flops.h"
+#include "ir/ops/flops.h"
 #include "ir/structure.h"
 
 namespace onnxopt::early_exit {

@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "ir/tensor.h"
-#include "passes/options.h"
+#include "ir/tensor/tensor.h"
+#include "passes/framework/options.h"
 
 namespace onnxopt::early_exit {
 

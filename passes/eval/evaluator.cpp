@@ -9,7 +9,7 @@
 
 #include "passes/eval/hazards.h"
 #include "passes/eval/native.h"
-#include "passes/eval/opsets.h"
+#include "passes/runtime/opsets.h"
 
 namespace onnxopt {
 namespace {

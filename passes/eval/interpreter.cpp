@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/shape/flops.h"
+#include "ir/ops/flops.h"
 #include "passes/eval/native.h"
 
 namespace onnxopt {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "passes/eval/movement.h"
+#include "ir/tensor/movement.h"
 #include "passes/eval/native.h"
 
 namespace onnxopt {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/shape/operands.h"
-#include "passes/eval/movement.h"
+#include "ir/ops/operands.h"
+#include "ir/tensor/movement.h"
 #include "passes/eval/native.h"
 
 namespace onnxopt {

@@ -3,7 +3,7 @@
 #include <tuple>
 #include <utility>
 
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 
 namespace onnxopt::padding {
 namespace {

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
-#include "ir/shape/flops.h"
+#include "ir/ops/flops.h"
+#include "ir/ops/operands.h"
 #include "ir/shape/inference.h"
-#include "ir/shape/operands.h"
 #include "ir/structure.h"
+#include "ir/support/error.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/matching_inputs.h"
 #include "passes/padding/packer.h"

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
-#include "ir/shape/operands.h"
-#include "ir/suggest.h"
-#include "passes/eval/input_roles.h"
-#include "passes/padding/axis_flow.h"
+#include "ir/ops/axis_flow.h"
+#include "ir/ops/operands.h"
+#include "ir/support/error.h"
+#include "ir/support/suggest.h"
 #include "passes/padding/marker.h"
+#include "passes/verify/input_roles.h"
 
 namespace onnxopt::padding {
 namespace {

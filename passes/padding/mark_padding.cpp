@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
 #include "ir/shape/inference.h"
+#include "ir/support/error.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/padding.h"
 #include "passes/padding/padding_check.h"

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <tuple>
 
+#include "ir/ops/operands.h"
 #include "ir/shape/contents.h"
-#include "ir/shape/operands.h"
 #include "ir/structure.h"
 #include "passes/padding/attention_masks.h"
 #include "passes/padding/embedding.h"

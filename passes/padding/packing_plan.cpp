@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "ir/model.h"
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 
 namespace onnxopt::padding {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/pass.h"
+#include "passes/framework/pass.h"
 
 // Padding elimination, as docs/padding.md describes it.
 

@@ -7,11 +7,11 @@
 #include <map>
 
 #include "ir/clone.h"
-#include "ir/error.h"
-#include "passes/eval/comparison.h"
-#include "passes/eval/input_roles.h"
+#include "ir/support/error.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/real_tokens.h"
+#include "passes/verify/comparison.h"
+#include "passes/verify/input_roles.h"
 
 namespace onnxopt::padding {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "passes/eval/verify.h"
-#include "passes/options.h"
+#include "passes/framework/options.h"
 #include "passes/padding/packer.h"
+#include "passes/verify/verify.h"
 
 // How verification treats the padding passes.
 

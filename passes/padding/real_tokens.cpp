@@ -6,15 +6,15 @@
 #include <limits>
 
 #include "ir/clone.h"
-#include "ir/error.h"
+#include "ir/ops/operands.h"
 #include "ir/shape/inference.h"
-#include "ir/shape/operands.h"
 #include "ir/structure.h"
-#include "ir/suggest.h"
-#include "passes/eval/session.h"
+#include "ir/support/error.h"
+#include "ir/support/suggest.h"
+#include "passes/framework/pass.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/token_layout.h"
-#include "passes/pass.h"
+#include "passes/runtime/reference_session.h"
 
 namespace onnxopt::padding {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "ir/io/samples.h"
-#include "passes/builder.h"
-#include "passes/options.h"
+#include "ir/io/samples/samples.h"
+#include "passes/framework/builder.h"
+#include "passes/framework/options.h"
 #include "passes/padding/marker.h"
 
 namespace onnxopt {

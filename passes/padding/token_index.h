@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "passes/builder.h"
+#include "passes/framework/builder.h"
 #include "passes/padding/token_layout.h"
 
 namespace onnxopt::padding {

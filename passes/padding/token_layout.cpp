@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/graph.h"
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 #include "passes/padding/embedding.h"
 
 namespace onnxopt::padding {

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "passes/padding/axis_flow.h"
+#include "ir/ops/axis_flow.h"
 
 namespace onnxopt::padding {
 

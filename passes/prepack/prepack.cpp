@@ -5,11 +5,11 @@
 #include <cstring>
 #include <memory>
 
-#include "ir/shape/operands.h"
-#include "passes/folder.h"
+#include "ir/ops/operands.h"
+#include "passes/fold/constant_folder.h"
+#include "passes/framework/rewriter.h"
 #include "passes/prepack/layouts.h"
 #include "passes/prepack/stored_weight.h"
-#include "passes/rewriter.h"
 
 namespace onnxopt::prepack {
 namespace {

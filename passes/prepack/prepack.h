@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/rule.h"
+#include "passes/framework/rule.h"
 
 namespace onnxopt::prepack {
 

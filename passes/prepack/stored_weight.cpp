@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
+#include "ir/tensor/movement.h"
 #include "passes/eval/evaluator.h"
-#include "passes/eval/movement.h"
-#include "passes/rewriter.h"
+#include "passes/framework/rewriter.h"
 
 namespace onnxopt::prepack {
 namespace {

@@ -3,10 +3,10 @@
 
 #include <absl/strings/str_split.h>
 
-#include "ir/data_file.h"
 #include "ir/io/load.h"
+#include "ir/io/proto/wire_writer.h"
 #include "ir/io/save.h"
-#include "ir/io/wire_writer.h"
+#include "ir/tensor/data_file.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/support/scratch.h"
 

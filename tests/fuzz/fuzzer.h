@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace onnxopt::testing {
 

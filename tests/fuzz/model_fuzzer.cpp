@@ -1,8 +1,8 @@
 // Any bytes are either refused with an Error, or give a valid model that saves to a fixed point.
 
+#include "ir/invariants.h"
 #include "ir/io/load.h"
 #include "ir/io/save.h"
-#include "ir/verifier.h"
 #include "tests/fuzz/fuzzer.h"
 
 void onnxopt::testing::fuzz(std::string_view bytes) {

@@ -1,4 +1,4 @@
-#include "ir/io/npy.h"
+#include "ir/io/samples/npy.h"
 #include "tests/fuzz/fuzzer.h"
 
 void onnxopt::testing::fuzz(std::string_view bytes) {

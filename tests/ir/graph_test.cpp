@@ -4,12 +4,12 @@
 
 #include "ir/clone.h"
 #include "ir/dump.h"
-#include "ir/error.h"
-#include "ir/half.h"
+#include "ir/invariants.h"
 #include "ir/io/load.h"
 #include "ir/structure.h"
-#include "ir/suggest.h"
-#include "ir/verifier.h"
+#include "ir/support/error.h"
+#include "ir/support/suggest.h"
+#include "ir/tensor/half.h"
 #include "tests/support/equivalence.h"
 
 namespace onnxopt {

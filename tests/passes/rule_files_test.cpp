@@ -1,5 +1,5 @@
-// Runs each file in testdata/rules as a test named after it.
-// docs/adding-a-rule.md gives the format.
+// Runs each file in testdata/passes as a test named after it.
+// docs/dev/adding-a-rule.md gives the format.
 
 #include <onnx/checker.h>
 
@@ -9,12 +9,12 @@
 #include <set>
 
 #include "ir/dump.h"
+#include "ir/invariants.h"
 #include "ir/io/load.h"
 #include "ir/io/save.h"
 #include "ir/structure.h"
-#include "ir/verifier.h"
-#include "passes/eval/verify.h"
-#include "passes/pass_manager.h"
+#include "passes/framework/pass_manager.h"
+#include "passes/verify/verify.h"
 #include "tests/support/equivalence.h"
 #include "tests/support/rule_file.h"
 #include "tests/support/scratch.h"

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <random>
 
-#include "ir/tensor.h"
+#include "ir/tensor/tensor.h"
 
 namespace onnxopt::testing {
 

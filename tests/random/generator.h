@@ -13,7 +13,7 @@ namespace onnxopt::testing {
 /// mutated, and half are grown from nothing. Many are invalid, so the caller has to sift them.
 class Generator {
  public:
-  /// Reads testdata/rules.
+  /// Reads testdata/passes.
   Generator();
 
   std::unique_ptr<Model> generate(Dice& dice) const;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/builder.h"
+#include "passes/framework/builder.h"
 #include "tests/random/dice.h"
 
 namespace onnxopt::testing {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 #include "tests/random/grower.h"
 
 namespace onnxopt::testing {

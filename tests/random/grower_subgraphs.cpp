@@ -1,6 +1,6 @@
 // The Grower's control flow. Bodies are grown like any graph, and capture from the pool.
 
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 #include "tests/random/annotations.h"
 #include "tests/random/grower.h"
 

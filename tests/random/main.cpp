@@ -10,8 +10,8 @@
 #include <cstdio>
 
 #include "ir/io/load.h"
-#include "ir/io/text.h"
-#include "passes/pass_manager.h"
+#include "ir/io/text/text.h"
+#include "passes/framework/pass_manager.h"
 #include "tests/random/generator.h"
 #include "tests/random/spelling.h"
 #include "tests/random/trial.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
 #include "ir/io/load.h"
-#include "passes/eval/session.h"
+#include "ir/support/error.h"
+#include "passes/runtime/reference_session.h"
 
 namespace onnxopt::testing {
 namespace {

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "ir/io/samples.h"
+#include "ir/io/samples/samples.h"
 
 namespace onnxopt::testing {
 

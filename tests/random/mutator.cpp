@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/ops/operands.h"
 #include "ir/shape/inference.h"
-#include "ir/shape/operands.h"
 #include "ir/structure.h"
 #include "tests/random/annotations.h"
 #include "tests/random/grower.h"

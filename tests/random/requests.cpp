@@ -1,11 +1,11 @@
 #include "tests/random/requests.h"
 
-#include "ir/error.h"
-#include "ir/io/opset.h"
+#include "ir/opset/convert.h"
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
-#include "passes/interface_edits.h"
-#include "passes/pass_manager.h"
+#include "ir/support/error.h"
+#include "passes/framework/pass_manager.h"
+#include "passes/surgery/interface_edits.h"
 
 namespace onnxopt::testing {
 

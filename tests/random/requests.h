@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "ir/io/samples.h"
+#include "ir/io/samples/samples.h"
 #include "ir/model.h"
-#include "passes/options.h"
+#include "passes/framework/options.h"
 #include "tests/random/dice.h"
 
 // What a user might ask for besides the default passes.

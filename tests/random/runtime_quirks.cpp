@@ -5,9 +5,9 @@
 #include <set>
 
 #include "ir/io/load.h"
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 #include "ir/structure.h"
-#include "passes/pass_manager.h"
+#include "passes/framework/pass_manager.h"
 
 namespace onnxopt::testing {
 namespace {

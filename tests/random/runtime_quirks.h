@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "ir/io/samples.h"
+#include "ir/io/samples/samples.h"
 
 namespace onnxopt::testing {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "passes/pass.h"
+#include "passes/framework/pass.h"
 
 namespace onnxopt::testing {
 

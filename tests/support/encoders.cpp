@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "ir/io/load.h"
-#include "ir/shape/operands.h"
+#include "ir/ops/operands.h"
 #include "tests/support/scratch.h"
 
 namespace onnxopt::testing {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "ir/io/samples.h"
-#include "passes/options.h"
-#include "passes/pass.h"
+#include "ir/io/samples/samples.h"
+#include "passes/framework/options.h"
+#include "passes/framework/pass.h"
 
 // Small text encoders for the padding tests. Their weights are graph inputs, which `feedFor` fills.
 

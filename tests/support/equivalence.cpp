@@ -4,7 +4,7 @@
 #include <cmath>
 #include <map>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace onnxopt::testing {
 namespace {

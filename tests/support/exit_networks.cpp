@@ -4,11 +4,11 @@
 #include <random>
 
 #include "ir/clone.h"
+#include "ir/invariants.h"
 #include "ir/io/load.h"
 #include "ir/io/save.h"
-#include "ir/verifier.h"
-#include "passes/eval/comparison.h"
-#include "passes/eval/session.h"
+#include "passes/runtime/reference_session.h"
+#include "passes/verify/comparison.h"
 
 namespace onnxopt::testing::exits {
 

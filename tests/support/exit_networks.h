@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "ir/io/samples.h"
-#include "passes/pass_manager.h"
+#include "ir/io/samples/samples.h"
+#include "passes/framework/pass_manager.h"
 
 namespace onnxopt::testing::exits {
 

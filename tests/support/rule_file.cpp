@@ -35,7 +35,7 @@ std::vector<std::filesystem::path> ruleFiles() {
   std::vector<std::filesystem::path> files;
   std::error_code absent;
   for (const auto& entry :
-       std::filesystem::recursive_directory_iterator("testdata/rules", absent)) {
+       std::filesystem::recursive_directory_iterator("testdata/passes", absent)) {
     if (entry.path().extension() == ".onnxtxt") files.push_back(entry.path());
   }
   std::ranges::sort(files);

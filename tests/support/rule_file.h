@@ -7,7 +7,7 @@
 
 namespace onnxopt::testing {
 
-/// One case of a file in testdata/rules. docs/adding-a-rule.md gives the format.
+/// One case of a file in testdata/passes. docs/dev/adding-a-rule.md gives the format.
 struct RuleCase {
   std::string name;
   /// The `# key: value` lines, those above the file's first case included.

@@ -1,11 +1,11 @@
 #include <csignal>
 #include <optional>
 
-#include "tools/onnxopt/commands.h"
-#include "tools/onnxopt/failure.h"
-#include "tools/onnxopt/manual.h"
-#include "tools/onnxopt/request.h"
-#include "tools/onnxopt/terminal.h"
+#include "tools/onnxopt/commands/commands.h"
+#include "tools/onnxopt/commands/failure.h"
+#include "tools/onnxopt/flags/manual.h"
+#include "tools/onnxopt/flags/request.h"
+#include "tools/onnxopt/output/terminal.h"
 #include "tools/onnxopt/version.h"
 
 namespace onnxopt::cli {

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include <string>
+#include <string_view>
+
+#include "ir/io/proto/wire_reader.h"
+#include "ir/io/proto/wire_writer.h"
+#include "ir/model.h"
+
+// ValueInfoProto and TypeProto, in and out.
+
+namespace onnxopt::io {
+
+struct NamedAnnotation {
+  std::string_view name;
+  Annotation annotation;
+};
+
+NamedAnnotation decodeValueInfo(const Message& valueInfo, DimTable& dims);
+
+class AnnotationEncoder {
+ public:
+  AnnotationEncoder(const Model& model, WireWriter& out);
+
+  /// Writes a ValueInfoProto whose type is `typeProto` with the known parts of `type` over it.
+  void encode(Tag tag, std::string_view name, const Type& type, std::string_view typeProto,
+              std::string_view extras);
+
+ private:
+  void encodeType(const Type& type, const Message& original);
+  void encodeShape(const Dims& dims, const Message& original);
+  void encodeDim(Dim dim, const Message& original);
+  void copyFieldsExcept(const Message& original, Tag first, Tag second = 0);
+  /// The dim_param of a Dim that is not constant, or empty if it should have none.
+  std::string_view labelOf(Dim dim);
+
+  WireWriter& out_;
+  absl::flat_hash_set<std::string> inputDimNames_;
+  absl::flat_hash_map<Dim, std::string> labels_;
+};
+
+}  // namespace onnxopt::io

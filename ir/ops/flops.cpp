@@ -1,0 +1,154 @@
+#include "ir/ops/flops.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "ir/ops/operands.h"
+
+namespace onnxopt {
+namespace {
+
+class Estimator {
+ public:
+  explicit Estimator(double assumedDimension) : assumed_(assumedDimension) {}
+
+  double flopsOf(const Graph& graph) const {
+    double total = 0;
+    for (const Node& node : graph.nodes()) total += flopsOf(node);
+    return total;
+  }
+
+  double flopsOf(const Node& node) const {
+    if (node.hasSubgraphs()) {
+      double dearest = 0;
+      for (const Graph* body : node.subgraphs()) dearest = std::max(dearest, flopsOf(*body));
+      return dearest;
+    }
+    if (isShapeWork(node)) return 0;
+    if (const std::optional<double> count = multiplyAddsOf(node)) return 2 * *count;
+    double largest = 0;
+    for (const Value* output : node.outputs()) largest = std::max(largest, elementsOf(output));
+    return readsAllOfItsInput(node.op()) ? std::max(largest, elementsOf(node.input(0))) : largest;
+  }
+
+ private:
+  static bool isShapeWork(const Node& node) {
+    using enum Op;
+    constexpr std::array kViews{Constant, ConstantOfShape, Flatten,  Identity, Reshape, Shape,
+                                Size,     Squeeze,         Unsqueeze};
+    return std::ranges::count(kViews, node.op()) > 0 ||
+           (node.output() != nullptr && node.output()->contents != nullptr);
+  }
+
+  static bool readsAllOfItsInput(Op op) {
+    using enum Op;
+    constexpr std::array kShrinking{ArgMax,        ArgMin, AveragePool, GlobalAveragePool, TopK,
+                                    GlobalMaxPool, LpPool, MaxPool,     GlobalLpPool};
+    return isReduction(op) || std::ranges::count(kShrinking, op) > 0;
+  }
+
+  std::optional<double> multiplyAddsOf(const Node& node) const {
+    using enum Op;
+    switch (node.op()) {
+      case MatMul:
+      case MatMulInteger:
+        return ofMatMul(node, node.input(1));
+      case QLinearMatMul:
+        return ofMatMul(node, node.input(3));
+      case Gemm:
+        return elementsOf(node.output()) *
+               sizeOf(node.input(1), node.intAttribute("transB", 0) != 0 ? 1 : 0);
+      case Conv:
+      case ConvInteger:
+      case DeformConv:
+        return ofConvolution(node.output(), node.input(1));
+      case QLinearConv:
+        return ofConvolution(node.output(), node.input(3));
+      case ConvTranspose:
+        return ofConvolution(node.input(0), node.input(1));
+      case GRU:
+      case LSTM:
+      case RNN:
+        return sizeOf(node.input(0), 0) * sizeOf(node.input(0), 1) *
+               (elementsOf(node.input(1)) + elementsOf(node.input(2)));
+      case Attention:
+        return (elementsOf(node.input(0)) + elementsOf(node.output())) *
+               (sizeOf(node.input(1), -2) +
+                (node.input(4) != nullptr ? sizeOf(node.input(4), -2) : 0));
+      case Einsum:
+        return ofEinsum(node);
+      default:
+        return std::nullopt;
+    }
+  }
+
+  double ofMatMul(const Node& node, const Value* right) const {
+    if (node.output()->shape() == nullptr) return assumed_ * elementsOf(right);
+    const bool readsRight = right->rank().value_or(0) >= 2;
+    return elementsOf(node.output()) * (readsRight ? sizeOf(right, -2) : sizeOf(node.input(0), -1));
+  }
+
+  /// Each element of `maps` meets one filter: a slice of `weight` along its first axis.
+  double ofConvolution(const Value* maps, const Value* weight) const {
+    if (maps->shape() == nullptr) return assumed_ * assumed_ * elementsOf(weight);
+    return elementsOf(maps) * elementsOf(weight) / std::max(sizeOf(weight, 0), 1.0);
+  }
+
+  /// The product of the sizes of all labels, the ellipsis included.
+  double ofEinsum(const Node& node) const {
+    std::array<double, 256> sizes{};
+    std::string_view rest = node.stringAttribute("equation", "");
+    rest = rest.substr(0, rest.find('-'));
+    for (const Use& operand : node.operands()) {
+      const std::string_view term = rest.substr(0, rest.find(','));
+      rest.remove_prefix(std::min(term.size() + 1, rest.size()));
+      const auto isLabel = [](unsigned char c) { return std::isalpha(c) != 0; };
+      const int64_t labels = std::ranges::count_if(term, isLabel);
+      double unlabelled = elementsOf(operand.value());
+      int64_t seen = 0;
+      for (size_t i = 0; i < term.size(); ++i) {
+        const auto label = static_cast<unsigned char>(term[i]);
+        if (!isLabel(label)) continue;
+        const double size = sizeOf(operand.value(), term.find('.') < i ? seen - labels : seen);
+        sizes[label] = std::max(sizes[label], size);
+        unlabelled /= std::max(size, 1.0);
+        ++seen;
+      }
+      sizes['.'] = std::max(sizes['.'], unlabelled);
+    }
+    double count = 1;
+    for (const double size : sizes) count *= std::max(size, 1.0);
+    return count;
+  }
+
+  double sizeOf(Dim dim) const {
+    if (dim.isConstant()) return static_cast<double>(dim.offset());
+    return dim.isKnown() ? std::max(dim.estimate(assumed_), 1.0) : assumed_;
+  }
+
+  double sizeOf(const Value* value, int64_t axis) const { return sizeOf(dimensionOf(value, axis)); }
+
+  /// A value of unknown rank counts as a matrix.
+  double elementsOf(const Value* value) const {
+    if (value == nullptr) return 0;
+    if (value->shape() == nullptr) return assumed_ * assumed_;
+    double count = 1;
+    for (const Dim dim : *value->shape()) count *= sizeOf(dim);
+    return count;
+  }
+
+  double assumed_;
+};
+
+}  // namespace
+
+double estimateFlops(const Node& node, double assumedDimension) {
+  return Estimator(assumedDimension).flopsOf(node);
+}
+
+double estimateFlops(const Graph& graph, double assumedDimension) {
+  return Estimator(assumedDimension).flopsOf(graph);
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,102 @@
+#include "ir/tensor/data_file.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <system_error>
+
+#include "ir/support/error.h"
+
+namespace onnxopt {
+namespace {
+
+// A model may have a file per tensor, and a process often only 1,024 descriptors.
+constexpr int kMostKeptOpen = 128;
+std::atomic<int> keptOpen = 0;
+
+[[noreturn]] void fail(std::string_view action, const std::filesystem::path& path) {
+  const std::string cause = std::generic_category().message(errno);
+  throw Error(fmt::format("cannot {} {}: {}", action, printable(path.string()), cause));
+}
+
+int openForReading(const std::filesystem::path& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) fail("open", path);
+  return descriptor;
+}
+
+}  // namespace
+
+DataFile::DataFile(std::filesystem::path path, int descriptor, uint64_t size)
+    : path_(std::move(path)), descriptor_(descriptor), size_(size) {
+  if (descriptor_ >= 0) ++keptOpen;
+}
+
+DataFile::~DataFile() {
+  if (descriptor_ < 0) return;
+  ::close(descriptor_);
+  --keptOpen;
+}
+
+std::shared_ptr<DataFile> DataFile::open(const std::filesystem::path& path) {
+  int descriptor = openForReading(path);
+  struct stat status{};
+  const bool regular = ::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
+  if (!regular || keptOpen >= kMostKeptOpen) {
+    ::close(descriptor);
+    descriptor = -1;
+  }
+  if (!regular) throw Error(fmt::format("{} is not a regular file", printable(path.string())));
+  return std::shared_ptr<DataFile>(
+      new DataFile(path, descriptor, static_cast<uint64_t>(status.st_size)));
+}
+
+std::shared_ptr<DataFile> DataFile::createTemporary(const std::filesystem::path& folder) {
+  std::string name = (folder / ".onnxopt-spill-XXXXXX").string();
+  const int descriptor = ::mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor < 0) fail("create a temporary file in", folder);
+  ::unlink(name.c_str());
+  return std::shared_ptr<DataFile>(new DataFile(name, descriptor, 0));
+}
+
+DataFile::Descriptor::Descriptor(const DataFile& file)
+    : descriptor_(file.descriptor_ >= 0 ? file.descriptor_ : openForReading(file.path_)),
+      owned_(file.descriptor_ < 0) {}
+
+DataFile::Descriptor::~Descriptor() {
+  if (owned_) ::close(descriptor_);
+}
+
+void DataFile::read(uint64_t offset, std::span<char> out) const {
+  const Descriptor descriptor(*this);
+  while (!out.empty()) {
+    const ssize_t count =
+        ::pread(descriptor.get(), out.data(), out.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("read", path_);
+    if (count == 0)
+      throw Error(fmt::format("{} shrank while it was read", printable(path_.string())));
+    out = out.subspan(static_cast<size_t>(count));
+    offset += static_cast<uint64_t>(count);
+  }
+}
+
+uint64_t DataFile::append(std::span<const char> bytes) {
+  const uint64_t start = size_;
+  while (!bytes.empty()) {
+    const ssize_t count =
+        ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(size_));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("write a temporary file in", path_.parent_path());
+    bytes = bytes.subspan(static_cast<size_t>(count));
+    size_ += static_cast<uint64_t>(count);
+  }
+  return start;
+}
+
+}  // namespace onnxopt

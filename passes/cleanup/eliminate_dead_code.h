@@ -1,0 +1,14 @@
+#pragma once
+
+#include "passes/framework/pass.h"
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+/// Dead nodes and outputs go while the other rules run, as a dead reader would hold those back.
+void addDeadCodeRules(RuleSet& rules);
+
+/// Removes the constants that were never read, which no worklist reaches.
+size_t eliminateDeadCode(PassContext& context);
+
+}  // namespace onnxopt

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+void addMergingRules(RuleSet& rules);
+
+}  // namespace onnxopt

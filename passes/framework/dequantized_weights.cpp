@@ -1,0 +1,56 @@
+#include "passes/framework/dequantized_weights.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+
+namespace onnxopt {
+namespace {
+
+bool isSharedBeyond(const Value& constant, const Graph& graph) {
+  return constant.staysInMainGraph() || std::ranges::any_of(constant.uses(), [&](const Use& use) {
+           return &use.user().graph() != &graph;
+         });
+}
+
+/// A weight is worth a copy only if the fusion applies, and the input did not share it already.
+bool needsOwnWeight(const Node& dequantize) {
+  const auto isProduct = [](const Use& use) {
+    return use.user().is(Op::MatMul) || use.user().is(Op::Gemm);
+  };
+  return !dequantize.input(0)->staysInMainGraph() &&
+         std::ranges::any_of(dequantize.output()->uses(), isProduct);
+}
+
+void localizeIn(Graph& graph) {
+  absl::flat_hash_map<const Value*, Value*> locals;
+  for (Node& node : graph.nodes()) {
+    if (!dequantizesInnerWeight(node)) continue;
+    for (size_t i = needsOwnWeight(node) ? 0 : 1; i < node.inputCount(); ++i) {
+      Value* operand = node.input(i);
+      if (operand == nullptr || operand->constant() == nullptr) continue;
+      const auto [local, isNew] = locals.try_emplace(operand, operand);
+      if (isNew && isSharedBeyond(*operand, graph))
+        local->second = graph.model().addConstant(operand->constant(), operand->name);
+      node.setInput(i, local->second);
+      if (operand->isUnused()) graph.model().eraseConstant(*operand);
+    }
+  }
+}
+
+}  // namespace
+
+bool dequantizesInnerWeight(const Node& node) {
+  if (node.opName().op != Op::DequantizeLinear || node.graph().owner() == nullptr) return false;
+  // The runtime folds a QuantizeLinear in front.
+  const Node* quantize = node.input(0)->producerIf(Op::QuantizeLinear);
+  return (quantize != nullptr ? quantize->input(0) : node.input(0))->isConstant();
+}
+
+void localizeDequantizedConstants(Model& model) {
+  forEachGraph(model.graph(), [](Graph& graph) {
+    if (graph.owner() != nullptr) localizeIn(graph);
+  });
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,196 @@
+#include "passes/framework/patterns.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/ops/operands.h"
+#include "passes/framework/builder.h"
+
+namespace onnxopt {
+namespace {
+
+constexpr int kMostProductDepth = 3;
+/// Enough to get from attention's queries to the next quantizer.
+constexpr size_t kStepHorizon = 24;
+
+void collectFactors(const Node& node, int depth, Product& product);
+
+void collectFactor(Value* value, int depth, Product& product) {
+  const Node* producer = depth < kMostProductDepth ? soleProducer(value) : nullptr;
+  if (producer != nullptr && (producer->is(op::Mul) || scalarOperationOf(producer, op::Div))) {
+    collectFactors(*producer, depth + 1, product);
+  } else {
+    product.factors.push_back(value);
+  }
+}
+
+void collectFactors(const Node& node, int depth, Product& product) {
+  if (const auto scaled = scalarOperationOf(&node, op::Mul)) {
+    product.coefficient *= scaled->number;
+    collectFactor(scaled->x, depth, product);
+  } else if (const auto divided = scalarOperationOf(&node, op::Div)) {
+    product.coefficient /= divided->number;
+    collectFactor(divided->x, depth, product);
+  } else if (node.is(op::Mul)) {
+    collectFactor(node.input(0), depth, product);
+    collectFactor(node.input(1), depth, product);
+  }
+}
+
+bool isStep(const Node& node) {
+  switch (node.op()) {
+    case op::Ceil:
+    case op::DynamicQuantizeLinear:
+    case op::Equal:
+    case op::Floor:
+    case op::Greater:
+    case op::GreaterOrEqual:
+    case op::Less:
+    case op::LessOrEqual:
+    case op::Mod:
+    case op::QuantizeLinear:
+    case op::Range:
+    case op::Resize:
+    case op::Round:
+    case op::Sign:
+      return true;
+    case op::Cast:
+    case op::CastLike:
+      return !isFloat(node.output()->dtype());
+    default:
+      return false;
+  }
+}
+
+bool isProducedBy(const Value* value, Op op) { return value->producerIf(op) != nullptr; }
+
+/// Whether an operand of the binary `node` comes from an `op` that satisfies `test`.
+template <typename Test>
+bool hasOperand(const Node& node, Op op, Test test) {
+  return std::ranges::any_of(node.operands(), [&](const Use& use) {
+    const Node* producer = use.value() != nullptr ? use.value()->producerIf(op) : nullptr;
+    return producer != nullptr && test(*producer);
+  });
+}
+
+bool scalesNormalized(const Node& mul) {
+  const auto normalizes = [](const Node& div) { return isProducedBy(div.input(1), op::Sqrt); };
+  return hasOperand(mul, op::Div, normalizes);
+}
+
+bool halvesGelu(const Node& mul) {
+  const auto isGate = [](const Node& add) {
+    return std::ranges::any_of(add.operands(), [](const Use& use) {
+      return use.value() != nullptr &&
+             (isProducedBy(use.value(), op::Erf) || isProducedBy(use.value(), op::Tanh));
+    });
+  };
+  return hasOperand(mul, op::Mul,
+                    [&](const Node& gated) { return hasOperand(gated, op::Add, isGate); });
+}
+
+}  // namespace
+
+Node* soleProducer(const Value* value) {
+  return soleReader(value) != nullptr ? value->producer() : nullptr;
+}
+
+Node* soleProducer(const Value* value, Op op) {
+  return soleReader(value) != nullptr ? value->producerIf(op) : nullptr;
+}
+
+Node* soleReader(const Value* value) {
+  Node* reader = value != nullptr ? value->soleUser() : nullptr;
+  return reader != nullptr && &reader->graph() == value->graph() ? reader : nullptr;
+}
+
+Node* soleReader(const Value* value, Op op) {
+  Node* reader = soleReader(value);
+  return reader != nullptr && reader->is(op) ? reader : nullptr;
+}
+
+Value* otherOperand(const Node& binary, const Value* known) {
+  return binary.input(binary.input(0) == known ? 1 : 0);
+}
+
+std::optional<ScalarOperation> scalarOperationOf(const Node* node, Op op) {
+  if (node == nullptr || !node->is(op) || node->inputCount() != 2) return std::nullopt;
+  const bool eitherSide = isCommutative(op) || op == Op::Min || op == Op::Max;
+  for (size_t side = 0; side < (eitherSide ? 2U : 1U); ++side) {
+    Value* x = node->input(side);
+    const Value* constant = node->input(1 - side);
+    const auto number = scalarOf(constant);
+    if (x != nullptr && number && constant->constant()->rank() <= x->rank().value_or(0)) {
+      return ScalarOperation{x, *number};
+    }
+  }
+  return std::nullopt;
+}
+
+Value* squaredBy(const Node* node) {
+  if (const auto power = scalarOperationOf(node, op::Pow)) {
+    return power->number == 2 ? power->x : nullptr;
+  }
+  const bool squares = node != nullptr && node->is(op::Mul) && node->input(0) == node->input(1);
+  return squares ? node->input(0) : nullptr;
+}
+
+Product productOf(const Node& root) {
+  Product product;
+  collectFactors(root, 0, product);
+  return product;
+}
+
+bool isRoundingOf(double number, double exact, DType dtype) {
+  const double tolerance = dtype == DType::Float16 ? 0x1p-10 : 0x1p-22;
+  return std::abs(number - exact) <= tolerance * std::abs(exact);
+}
+
+bool isPowerOfTwo(double number) {
+  int exponent = 0;
+  return std::abs(std::frexp(number, &exponent)) == 0.5;
+}
+
+bool reachesStep(const Value* value) {
+  absl::InlinedVector<const Value*, kStepHorizon> reached{value};
+  size_t budget = 2 * kStepHorizon;
+  for (size_t next = 0; next < reached.size(); ++next) {
+    for (const Use& use : reached[next]->uses()) {
+      const Node& reader = use.user();
+      // Resize is smooth in its data, but rounds what it computes from its scales.
+      if (isStep(reader) && (!reader.is(op::Resize) || use.index() > 0)) return true;
+      if (--budget == 0) return false;
+      for (const Value* output : reader.outputs().first(std::min(reader.outputCount(), budget))) {
+        if (output != nullptr && isFloat(output->dtype()) && reached.size() < kStepHorizon &&
+            std::ranges::find(reached, output) == reached.end()) {
+          reached.push_back(output);
+        }
+      }
+    }
+  }
+  return false;
+}
+
+bool isQuantized(const Node& node) {
+  return hasOperand(node, op::DequantizeLinear, [](const Node&) { return true; });
+}
+
+bool completesRuntimeFusion(const Node& node) {
+  if (node.is(op::Add)) return hasOperand(node, op::Mul, scalesNormalized);
+  return node.is(op::Mul) && (scalesNormalized(node) || halvesGelu(node));
+}
+
+bool readsMissingData(const Node& node) {
+  return std::ranges::any_of(node.operands(), [](const Use& use) {
+    const Value* value = use.value();
+    return value != nullptr && value->constant() != nullptr && value->constant()->isMissing();
+  });
+}
+
+Value* successorOf(const Value* old, TensorPtr tensor, Builder& builder) {
+  Value* successor = builder.constant(std::move(tensor));
+  if (old != nullptr && old->hasOneUse()) successor->name = old->name;
+  return successor;
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,143 @@
+#include "passes/framework/rewriter.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <stdexcept>
+
+#include "ir/structure.h"
+#include "passes/framework/options.h"
+#include "passes/framework/pass.h"
+#include "passes/framework/worklist.h"
+
+namespace onnxopt {
+
+Rewriter::Rewriter(PassContext& context, Worklist& worklist, bool prepacking)
+    : Builder(context.model.graph()),
+      context_(context),
+      worklist_(worklist),
+      prepacking_(prepacking) {}
+
+void Rewriter::created(Node& node) {
+  worklist_.pushNew(node);
+  for (Value* output : node.outputs()) released(output);
+}
+
+void Rewriter::created(Value& constant) { released(&constant); }
+
+void Rewriter::replace(Value* old, Value* replacement) {
+  if (old == replacement) return;
+  if (replacement->name.empty()) replacement->name = old->name;
+  worklist_.pushReadersStale(*old);
+  old->replaceAllUsesWith(replacement);
+  released(old);
+}
+
+void Rewriter::replaceNode(Node& node, const Values& replacements) {
+  for (size_t i = 0; i < node.outputCount(); ++i) {
+    Value* output = node.output(i);
+    if (output == nullptr) continue;
+    if (i < replacements.size() && replacements[i] != nullptr) {
+      replace(output, replacements[i]);
+    } else if (output->isUnused()) {
+      released(output);
+    } else {
+      throw std::logic_error("an output of " + describe(node) + " is read and has no replacement");
+    }
+  }
+}
+
+void Rewriter::setInput(Node& node, size_t index, Value* value) {
+  released(node.input(index));
+  node.setInput(index, value);
+  changed(node);
+}
+
+void Rewriter::setInputs(Node& node, const Values& values) {
+  for (const Use& use : node.operands()) released(use.value());
+  node.setInputs(values);
+  changed(node);
+}
+
+void Rewriter::setAttribute(Node& node, std::string_view name, AttributeValue value) {
+  node.setAttribute(name, std::move(value));
+  changed(node);
+}
+
+void Rewriter::removeAttribute(Node& node, std::string_view name) {
+  node.removeAttribute(name);
+  changed(node);
+}
+
+void Rewriter::changed(Node& node) { worklist_.pushStale(node); }
+
+void Rewriter::released(Value* value) {
+  if (value != nullptr) orphans_.push_back(value);
+}
+
+void Rewriter::erase(Node& node) {
+  for (const Use& use : node.operands()) released(use.value());
+  if (node.hasSubgraphs()) {
+    for (Value* capture : capturesOf(node)) released(capture);
+  }
+  node.graph().eraseNode(node);
+}
+
+void Rewriter::eraseOrphans() {
+  while (!orphans_.empty()) {
+    Value* value = orphans_.back();
+    orphans_.pop_back();
+    Node* producer = value->producer();
+    if (value->isUnused() && value->isConstant()) {
+      model().eraseConstant(*value);
+    } else if (value->isUnused() && producer != nullptr && isDead(*producer)) {
+      erase(*producer);
+    } else if (value->useCount() <= 1) {
+      // Many rules wait for a value to have one reader, or an output to have none.
+      if (producer != nullptr) worklist_.push(*producer);
+      if (Node* reader = value->soleUser()) worklist_.push(*reader);
+    }
+  }
+}
+
+uint64_t Rewriter::bytesReleasedBy(std::span<const Node* const> removed) {
+  absl::flat_hash_map<const Value*, size_t> reads;
+  uint64_t bytes = 0;
+  for (const Node* node : removed) {
+    if (node == nullptr) continue;
+    for (const Use& use : node->operands()) {
+      const Value* value = use.value();
+      if (value == nullptr || value->constant() == nullptr) continue;
+      if (value->hasOneUse() || ++reads[value] == value->useCount())
+        bytes += value->constant()->byteSize();
+    }
+  }
+  return bytes;
+}
+
+bool Rewriter::affords(uint64_t newBytes, std::span<const Node* const> removed) const {
+  return newBytes <= foldLimit() || newBytes - foldLimit() <= bytesReleasedBy(removed);
+}
+
+bool Rewriter::mayRelayout(uint64_t bytes) const { return prepacking_ || bytes <= foldLimit(); }
+
+uint64_t Rewriter::foldLimit() const { return context_.options.foldLimit; }
+
+void Rewriter::noteSkipped(const Node& node, std::string_view reason) {
+  skipped_[node.id()] = {&node, reason};
+}
+
+void Rewriter::reportSkipped() const {
+  // Each run of the driver sees every node, with all the rules of the runs before it.
+  context_.report.skipped.clear();
+  for (const auto& [id, entry] : skipped_) {
+    if (!entry.first->isErased()) ++context_.report.skipped[std::string(entry.second)];
+  }
+}
+
+void Rewriter::count(std::string_view figure, double amount) {
+  context_.report.figures[std::string(figure)] += amount;
+}
+
+Evaluator& Rewriter::evaluator() const { return context_.evaluator; }
+
+}  // namespace onnxopt

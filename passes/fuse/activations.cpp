@@ -1,0 +1,295 @@
+#include "passes/fuse/activations.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "ir/ops/operands.h"
+#include "passes/framework/patterns.h"
+#include "passes/framework/rewriter.h"
+#include "passes/fuse/clamps.h"
+
+namespace onnxopt {
+namespace {
+
+constexpr int kMostPolynomialDepth = 5;
+
+/// Runtimes have activations for these types only.
+bool hasActivations(const Node& node) {
+  const DType dtype = node.output()->dtype();
+  return dtype == DType::Float || dtype == DType::Float16;
+}
+
+/// The coefficients of 1, x, x^2 and x^3.
+using Cubic = std::array<double, 4>;
+
+std::optional<Cubic> multiplied(const Cubic& a, const Cubic& b) {
+  Cubic result{};
+  for (size_t i = 0; i < a.size(); ++i) {
+    for (size_t j = 0; j < b.size(); ++j) {
+      if (a[i] == 0 || b[j] == 0) continue;
+      if (i + j >= result.size()) return std::nullopt;
+      result[i + j] += a[i] * b[j];
+    }
+  }
+  return result;
+}
+
+/// `value` as a polynomial in `x`. Its constants are positive, so no terms cancel.
+std::optional<Cubic> cubicOf(const Value* value, const Value* x, int depth = 0) {
+  if (value == x) return Cubic{0, 1};
+  if (const auto number = scalarOf(value)) {
+    const bool plain = *number > 0 && value->constant()->rank() <= x->rank().value_or(0);
+    return plain ? std::optional(Cubic{*number}) : std::nullopt;
+  }
+  const Node* node = depth < kMostPolynomialDepth ? soleProducer(value) : nullptr;
+  if (const auto power = scalarOperationOf(node, op::Pow)) {
+    if (power->x != x || (power->number != 2 && power->number != 3)) return std::nullopt;
+    return power->number == 2 ? Cubic{0, 0, 1} : Cubic{0, 0, 0, 1};
+  }
+  if (node == nullptr || !(node->is(op::Add) || node->is(op::Mul) || node->is(op::Div))) {
+    return std::nullopt;
+  }
+  auto a = cubicOf(node->input(0), x, depth + 1);
+  const auto b = a ? cubicOf(node->input(1), x, depth + 1) : std::nullopt;
+  if (!b) return std::nullopt;
+  if (node->is(op::Mul)) return multiplied(*a, *b);
+  if (node->is(op::Div)) {
+    return node->input(1)->isConstant() ? multiplied(*a, {1 / (*b)[0]}) : std::nullopt;
+  }
+  std::ranges::transform(*a, *b, a->begin(), std::plus());
+  return a;
+}
+
+bool isPolynomial(const Value* value, const Value* x, const Cubic& expected) {
+  const auto cubic = cubicOf(value, x);
+  return cubic && std::ranges::equal(*cubic, expected, [&](double found, double exact) {
+           return isRoundingOf(found, exact, x->dtype());
+         });
+}
+
+/// coefficient * x * gate, where `gate` is read by nothing else.
+struct Gated {
+  Value* x;
+  Node* gate;
+  double coefficient;
+};
+
+std::optional<Gated> gatedBy(const Node& root, Op gateOp) {
+  if (!hasActivations(root)) return std::nullopt;
+  const Product product = productOf(root);
+  if (product.factors.size() != 2) return std::nullopt;
+  for (size_t side = 0; side < 2; ++side) {
+    if (Node* gate = soleProducer(product.factors[side], gateOp)) {
+      return Gated{product.factors[1 - side], gate, product.coefficient};
+    }
+  }
+  return std::nullopt;
+}
+
+/// 0.5 * x * (1 + Erf(x / sqrt(2))) or its approximation by Tanh, in any order.
+std::optional<Gated> geluOf(const Node& root) {
+  const auto gelu = gatedBy(root, op::Add);
+  if (!gelu || gelu->coefficient != 0.5) return std::nullopt;
+  const auto sum = scalarOperationOf(gelu->gate, op::Add);
+  const Node* curve = sum && sum->number == 1 ? soleProducer(sum->x) : nullptr;
+  if (curve == nullptr) return std::nullopt;
+  const double slope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  const bool matches = curve->is(op::Erf)
+                           ? isPolynomial(curve->input(0), gelu->x, {0, 1 / std::numbers::sqrt2})
+                           : curve->is(op::Tanh) && isPolynomial(curve->input(0), gelu->x,
+                                                                 {0, slope, 0, slope * 0.044715});
+  return matches ? gelu : std::nullopt;
+}
+
+// This is the operator's definition.
+bool fuseGelu(Node& root, Rewriter& rewriter) {
+  const auto gelu = geluOf(root);
+  if (!gelu) return false;
+  Attributes attributes;
+  if (scalarOperationOf(gelu->gate, op::Add)->x->producerIf(op::Tanh) != nullptr) {
+    attributes.push_back({"approximate", std::string("tanh")});
+  }
+  rewriter.replaceNode(root, {rewriter.create(op::Gelu, {gelu->x}, std::move(attributes))});
+  return true;
+}
+
+// x * (0.5 * gate) -> (x * 0.5) * gate, in a Gelu that the opset has no operator for.
+//
+// Halving is exact. ONNX Runtime has one kernel for the second order, and none for the first.
+bool reorderGelu(Node& root, Rewriter& rewriter) {
+  const auto gelu = rewriter.has(op::Gelu) ? std::nullopt : geluOf(root);
+  if (!gelu) return false;
+  const Node* halving = gelu->gate->output()->soleUser();
+  if (!scalarOperationOf(halving, op::Mul) || halving->output()->soleUser() != &root) return false;
+  Value* half = rewriter.scalar(gelu->x->dtype(), 0.5);
+  Value* halved = rewriter.createLike(*halving, {gelu->x, half}).output();
+  rewriter.replaceNode(root, {rewriter.createLike(root, {halved, gelu->gate->output()}).output()});
+  return true;
+}
+
+/// Clip(alpha * x + beta, 0, 1).
+struct Ramp {
+  Value* x;
+  double alpha;
+  double beta;
+
+  bool isHardSwishGate() const {
+    return isRoundingOf(alpha, 1.0 / 6, x->dtype()) && isRoundingOf(beta, 0.5, x->dtype());
+  }
+};
+
+/// `factor` times the result of `clip`, if that ranges from 0 to 1.
+std::optional<Ramp> rampOf(const Node& clip, double factor) {
+  const auto clamp = clampOf(clip);
+  if (!clamp || clamp->low != 0 || !isRoundingOf(clamp->high * factor, 1, clamp->x->dtype())) {
+    return std::nullopt;
+  }
+  Ramp ramp{clamp->x, 1 / clamp->high, 0};
+  if (const auto sum = scalarOperationOf(soleProducer(ramp.x), op::Add)) {
+    ramp = {sum->x, ramp.alpha, sum->number * ramp.alpha};
+  }
+  if (const auto scaled = scalarOperationOf(soleProducer(ramp.x), op::Mul)) {
+    ramp = {scaled->x, ramp.alpha * scaled->number, ramp.beta};
+  } else if (const auto divided = scalarOperationOf(soleProducer(ramp.x), op::Div)) {
+    ramp = {divided->x, ramp.alpha / divided->number, ramp.beta};
+  }
+  const bool ordinary =
+      std::isnormal(static_cast<float>(ramp.alpha)) && std::isfinite(static_cast<float>(ramp.beta));
+  return ordinary ? std::optional(ramp) : std::nullopt;
+}
+
+Value* createHardSigmoid(const Ramp& ramp, Rewriter& rewriter) {
+  return rewriter.create(
+      op::HardSigmoid, {ramp.x},
+      {{"alpha", static_cast<float>(ramp.alpha)}, {"beta", static_cast<float>(ramp.beta)}});
+}
+
+// Clip(x + 3, 0, 6) / 6 -> HardSigmoid(x), for any line and height, and with another factor too.
+bool fuseHardSigmoid(Node& root, Rewriter& rewriter) {
+  if (!hasActivations(root)) return false;
+  const Node* clip = &root;
+  Product product;
+  if (!root.is(op::Clip)) {
+    product = productOf(root);
+    auto* const gate = std::ranges::find_if(
+        product.factors, [](const Value* factor) { return soleProducer(factor, op::Clip); });
+    if (gate == product.factors.end() || product.factors.size() > 2) return false;
+    clip = (*gate)->producer();
+    product.factors.erase(gate);
+  }
+  const auto ramp = rampOf(*clip, product.coefficient);
+  const bool savesNodes = ramp && (product.coefficient != 1 || ramp->x != clip->input(0));
+  if (!savesNodes || reachesStep(root.output())) return false;
+  Value* result = createHardSigmoid(*ramp, rewriter);
+  if (!product.factors.empty()) result = rewriter.create(op::Mul, {product.factors[0], result});
+  rewriter.replaceNode(root, {result});
+  return true;
+}
+
+/// Replaces `mul`, which is x * gate(x) exactly, with `activation`.
+bool replaceGated(Node& mul, const Gated& gated, const Value* argument, Op activation,
+                  Rewriter& rewriter, Attributes attributes = {}) {
+  if (gated.x != argument || gated.coefficient != 1) return false;
+  rewriter.replaceNode(mul, {rewriter.create(activation, {gated.x}, std::move(attributes))});
+  return true;
+}
+
+// x * HardSigmoid<alpha = 1/6, beta = 0.5>(x) -> HardSwish(x), by definition.
+bool fuseHardSwish(Node& mul, Rewriter& rewriter) {
+  const auto gated = gatedBy(mul, op::HardSigmoid);
+  if (!gated) return false;
+  const Node& gate = *gated->gate;
+  const Ramp ramp{gate.input(0), gate.floatAttribute("alpha", 0.2F),
+                  gate.floatAttribute("beta", 0.5F)};
+  return ramp.isHardSwishGate() && replaceGated(mul, *gated, ramp.x, op::HardSwish, rewriter);
+}
+
+// x * Tanh(Softplus(x)) -> Mish(x), by definition.
+bool fuseMish(Node& mul, Rewriter& rewriter) {
+  const auto gated = gatedBy(mul, op::Tanh);
+  const Node* softplus = gated ? soleProducer(gated->gate->input(0), op::Softplus) : nullptr;
+  return softplus != nullptr && replaceGated(mul, *gated, softplus->input(0), op::Mish, rewriter);
+}
+
+// x * Sigmoid(alpha * x) -> Swish<alpha>(x), by definition.
+bool fuseSwish(Node& mul, Rewriter& rewriter) {
+  const auto gated = gatedBy(mul, op::Sigmoid);
+  if (!gated) return false;
+  const Value* argument = gated->gate->input(0);
+  const auto scaled = scalarOperationOf(soleProducer(argument), op::Mul);
+  return replaceGated(mul, *gated, scaled ? scaled->x : argument, op::Swish, rewriter,
+                      {{"alpha", scaled ? static_cast<float>(scaled->number) : 1.0F}});
+}
+
+/// The slope, if `value` is a finite multiple of `x` that nothing else reads.
+std::optional<double> slopeOf(const Value* value, const Value* x) {
+  const auto scaled = scalarOperationOf(soleProducer(value), op::Mul);
+  if (!scaled || scaled->x != x || !std::isnormal(scaled->number)) return std::nullopt;
+  return scaled->number;
+}
+
+// Max(x, a * x) for 0 < a < 1, and Where(x > 0, x, a * x) -> LeakyRelu<alpha = a>(x)
+//
+// Each picks a * x where x is negative, and gives NaN for NaN.
+bool fuseLeakyRelu(Node& root, Rewriter& rewriter) {
+  if (!hasActivations(root)) return false;
+  Value* x = nullptr;
+  std::optional<double> slope;
+  if (root.is(op::Where)) {
+    const Node* test = root.input(0)->producer();
+    const bool strict = test != nullptr && test->is(op::Greater);
+    const auto sign = scalarOperationOf(test, strict ? op::Greater : op::GreaterOrEqual);
+    x = root.input(1);
+    if (sign && sign->x == x && sign->number == 0) slope = slopeOf(root.input(2), x);
+  } else if (root.inputCount() == 2 && root.input(1) != nullptr) {
+    x = root.input(slopeOf(root.input(1), root.input(0)) ? 0 : 1);
+    slope = slopeOf(otherOperand(root, x), x);
+    if (slope && (*slope < 0 || *slope > 1)) return false;
+  }
+  if (!slope) return false;
+  rewriter.replaceNode(
+      root, {rewriter.create(op::LeakyRelu, {x}, {{"alpha", static_cast<float>(*slope)}})});
+  return true;
+}
+
+}  // namespace
+
+void addActivationRules(RuleSet& rules) {
+  rules.add({.name = "fuse-gelu",
+             .summary = "Recognize Gelu, exact or approximated by Tanh",
+             .roots = {op::Mul, op::Div},
+             .apply = fuseGelu,
+             .minOpset = firstOpset(op::Gelu)});
+  rules.add({.name = "reorder-gelu",
+             .summary = "Spell out Gelu in the order that ONNX Runtime recognizes",
+             .roots = {op::Mul},
+             .apply = reorderGelu});
+  rules.add({.name = "fuse-hard-sigmoid",
+             .summary = "Recognize HardSigmoid",
+             .roots = {op::Mul, op::Div, op::Clip},
+             .apply = fuseHardSigmoid});
+  rules.add({.name = "fuse-hard-swish",
+             .summary = "Recognize HardSwish",
+             .roots = {op::Mul},
+             .apply = fuseHardSwish,
+             .minOpset = firstOpset(op::HardSwish)});
+  rules.add({.name = "fuse-mish",
+             .summary = "Recognize Mish",
+             .roots = {op::Mul},
+             .apply = fuseMish,
+             .minOpset = firstOpset(op::Mish)});
+  rules.add({.name = "fuse-swish",
+             .summary = "Recognize Swish",
+             .roots = {op::Mul},
+             .apply = fuseSwish,
+             .byDefault = false,
+             .minOpset = firstOpset(op::Swish)});
+  rules.add({.name = "fuse-leaky-relu",
+             .summary = "Recognize LeakyRelu",
+             .roots = {op::Max, op::Where},
+             .apply = fuseLeakyRelu});
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+/// Rules that recognize activation functions that are spelled out.
+void addActivationRules(RuleSet& rules);
+
+}  // namespace onnxopt

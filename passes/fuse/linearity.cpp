@@ -1,0 +1,312 @@
+#include "passes/fuse/linearity.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/ops/operands.h"
+#include "passes/framework/patterns.h"
+#include "passes/framework/reshaping.h"
+
+namespace onnxopt {
+namespace {
+
+using Passages = std::vector<Passage>;
+
+constexpr size_t kMostOperands = 8;
+constexpr int64_t kMostChannels = 1 << 20;
+/// A larger offset may be there to round: (x + 2^23) - 2^23.
+constexpr double kLargestPlainOffset = 256;
+
+Dim channelsOf(const Value* value, size_t axesAfter) {
+  return dimensionOf(value, -1 - static_cast<int64_t>(axesAfter));
+}
+
+/// Whether `affine` can be applied to an operand that broadcasts into the result.
+bool fits(const Value* operand, const Affine& affine) {
+  if (operand == nullptr) return false;
+  return affine.isUniform() ||
+         (operand->constant() != nullptr && operand->constant()->elementCount() == 1) ||
+         channelsOf(operand, affine.axesAfter) == Dim(static_cast<int64_t>(affine.channels()));
+}
+
+/// Each number `times` times in a row.
+std::vector<double> repeated(const std::vector<double>& numbers, size_t times) {
+  std::vector<double> result;
+  result.reserve(numbers.size() * times);
+  for (const double number : numbers) result.insert(result.end(), times, number);
+  return result;
+}
+
+Affine repeated(const Affine& affine, size_t times, size_t axesAfter) {
+  return {repeated(affine.scale, times), repeated(affine.shift, times), axesAfter};
+}
+
+/// ConvTranspose's weights are [input channels, output channels of one group, ...].
+std::optional<Affine> transposedKernelMap(const Node& conv, const Affine& affine) {
+  const Ints& dims = conv.input(1)->constant()->dims();
+  const int64_t groups = conv.intAttribute("group", 1);
+  if (dims.size() < 3 || groups <= 0 || dims[0] % groups != 0 ||
+      std::ssize(affine.scale) / groups != dims[1]) {
+    return std::nullopt;
+  }
+  Affine map{.axesAfter = dims.size() - 2};
+  for (int64_t row = 0; row < dims[0]; ++row) {
+    const auto first = affine.scale.begin() + (row / (dims[0] / groups) * dims[1]);
+    map.scale.insert(map.scale.end(), first, first + dims[1]);
+  }
+  return map;
+}
+
+std::optional<Affine> weightMap(const Node& layer, const Affine& affine) {
+  const Value* weights = layer.input(1);
+  if (weights->constant() == nullptr || weights->constant()->rank() == 0) return std::nullopt;
+  if (affine.isUniform()) return affine.withoutShift();
+  if (layer.is(op::ConvTranspose)) return transposedKernelMap(layer, affine);
+  const bool channelsLast = layer.is(op::Gemm) && layer.intAttribute("transB", 0) == 0;
+  Affine map = affine.withoutShift().along(channelsLast ? 0 : weights->constant()->rank() - 1);
+  if (weights->constant()->elementCount() == 1 || !fits(weights, map)) return std::nullopt;
+  return map;
+}
+
+/// How many axes of a layer's result follow the one that its weights and bias index.
+std::optional<size_t> channelAxisOf(const Node& layer) {
+  const size_t rank = layer.output()->rank().value_or(0);
+  if (layer.is(op::LayerNormalization) || layer.is(op::RMSNormalization)) {
+    const bool plain = rank > 0 && axisOf(layer, -1) == rank - 1 && layer.input(1)->rank() == 1U;
+    return plain ? std::optional<size_t>(0) : std::nullopt;
+  }
+  return rank >= 2 ? std::optional(rank - 2) : std::nullopt;
+}
+
+/// Adds the change of the bias to `passage`, and says whether there is a way.
+bool mapBias(const Node& layer, const Affine& affine, size_t axesAfter, Passage& passage) {
+  const Value* bias = layer.input(2);
+  if (bias == nullptr) {
+    if (affine.shift.empty()) return true;
+    const auto channels = channelsOf(layer.output(), axesAfter).constant();
+    if (!channels || *channels <= 0 || *channels > kMostChannels) return false;
+    const size_t times = affine.isUniform() ? *channels : 1;
+    passage.operands.push_back({2, {.shift = repeated(affine.shift, times)}});
+    return !layer.is(op::RMSNormalization);
+  }
+  Affine map = affine.along(0);
+  if (const double beta = layer.floatAttribute("beta", 1); beta != 1) {
+    if (!std::isnormal(beta)) return false;
+    map.scale.resize(map.channels(), 1);
+    for (double& factor : map.scale) factor *= beta;
+  }
+  passage.operands.push_back({2, map});
+  return bias->constant() != nullptr && fits(bias, map);
+}
+
+// (w . x + b) * s + t = (w * s) . x + (b * s + t), for each output channel.
+Passages throughLayer(Node& layer, const Affine& affine) {
+  // The parameters of a BatchNormalization may have fewer bits than its result.
+  if (layer.is(op::BatchNormalization) && layer.input(1)->dtype() != layer.output()->dtype()) {
+    return {};
+  }
+  const auto axesAfter = channelAxisOf(layer);
+  if (!axesAfter || (!affine.isUniform() && affine.axesAfter != *axesAfter)) return {};
+  Passage passage{&layer, {}};
+  if (!affine.scale.empty()) {
+    auto map = weightMap(layer, affine);
+    if (!map) return {};
+    passage.operands.push_back({1, std::move(*map)});
+  }
+  if (!mapBias(layer, affine, *axesAfter, passage)) return {};
+  if (layer.findAttribute("beta") != nullptr) passage.overrides.push_back({"beta", 1.0F});
+  return {std::move(passage)};
+}
+
+// Gemm has attributes for one factor, so its weights need be neither read nor copied.
+Passages throughGemm(Node& gemm, const Affine& affine) {
+  if (!affine.isFactor() || gemm.output()->dtype() == DType::Double) {
+    return throughLayer(gemm, affine);
+  }
+  Passage passage{&gemm, {}};
+  for (const char* name : {"alpha", "beta"}) {
+    const auto factor = static_cast<float>(gemm.floatAttribute(name, 1) * affine.scale[0]);
+    if (!std::isnormal(factor)) return {};
+    passage.overrides.push_back({name, factor});
+    if (gemm.input(2) == nullptr) break;
+  }
+  return {std::move(passage)};
+}
+
+/// One passage for each operand that can take `affine` alone, constants first.
+Passages throughEither(Node& node, const Affine& affine) {
+  Passages passages;
+  for (size_t side = 0; side < 2; ++side) {
+    if (fits(node.input(side), affine)) passages.push_back({&node, {{side, affine}}});
+  }
+  if (node.input(1)->isConstant()) std::ranges::reverse(passages);
+  return passages;
+}
+
+Passages throughMatMul(Node& matMul, const Affine& affine) {
+  if (affine.isUniform()) return throughEither(matMul, affine);
+  const Value* right = matMul.input(1);
+  if (affine.axesAfter != 0 || right->rank().value_or(0) < 2 || !fits(right, affine)) return {};
+  return {{&matMul, {{1, affine}}}};
+}
+
+/// Whether a factor could make an element of `divisor` subnormal, and so cost the quotient its
+/// precision.
+bool mayUnderflow(const Value* divisor) {
+  const auto isTiny = [](double number) { return number != 0 && std::abs(number) < 0x1p-100; };
+  const auto numbers = divisor->constant() ? divisor->constant()->toDoubles() : std::nullopt;
+  return numbers && std::ranges::any_of(*numbers, isTiny);
+}
+
+Passages throughDiv(Node& div, const Affine& affine) {
+  const size_t side = div.input(1)->isConstant() ? 1 : 0;
+  Affine map = affine;
+  if (side == 1) {
+    if (mayUnderflow(div.input(1))) return {};
+    for (double& factor : map.scale) factor = 1 / factor;
+  }
+  if (!fits(div.input(side), map)) return {};
+  return {{&div, {{side, std::move(map)}}}};
+}
+
+/// Whether two offsets may be added up beforehand. In (1 - x) + 1e-9 the second would be lost,
+/// while after a MatMul the first is a bias, which takes what a layer's own would.
+bool mayMergeOffsets(const Value* x, const Value* offset, const Affine& affine) {
+  if (x->producerIf(op::MatMul) != nullptr) return true;
+  const auto first = scalarOf(offset);
+  if (!first || !affine.isUniform() || !affine.scale.empty()) return false;
+  const auto isPlain = [](double number) {
+    return std::abs(number) <= kLargestPlainOffset &&
+           std::trunc(number * kLargestPlainOffset) == number * kLargestPlainOffset;
+  };
+  return isPlain(*first) && isPlain(affine.shift[0]);
+}
+
+// A factor applies to both terms of a sum, and an offset to the one that is constant.
+Passages throughSum(Node& sum, const Affine& affine) {
+  const size_t side = sum.input(1)->isConstant() ? 1 : 0;
+  const Value* offset = sum.input(side);
+  const Value* x = sum.input(1 - side);
+  Affine offsetMap = affine;
+  if (!affine.shift.empty()) {
+    if (!offset->isConstant() || !mayMergeOffsets(x, offset, affine)) return {};
+    if (sum.is(op::Sub) && side == 1) {
+      for (double& number : offsetMap.shift) number = -number;
+    }
+  }
+  if (!fits(offset, affine) || !fits(x, affine)) return {};
+  Passage passage{&sum, {{side, std::move(offsetMap)}}};
+  if (!affine.scale.empty()) passage.operands.push_back({1 - side, affine.withoutShift()});
+  return {std::move(passage)};
+}
+
+Passages throughTranspose(Node& transpose, const Affine& affine) {
+  if (affine.isUniform()) return {{&transpose, {{0, affine}}}};
+  const auto permutation = permutationOf(transpose);
+  if (!permutation || affine.axesAfter >= permutation->size()) return {};
+  const size_t last = permutation->size() - 1;
+  return {{&transpose, {{0, affine.along(last - (*permutation)[last - affine.axesAfter])}}}};
+}
+
+// The channels lie along an axis of the input that starts where theirs does and divides no finer.
+Passages throughReshaping(Node& reshaping, const Affine& affine) {
+  if (affine.isUniform()) return {{&reshaping, {{0, affine}}}};
+  const Dims* from = reshaping.input(0)->shape();
+  const Dims* to = reshaping.output()->shape();
+  if (from == nullptr || to == nullptr || affine.axesAfter >= to->size()) return {};
+  const Dim rows = product(std::span(*to).first(to->size() - 1 - affine.axesAfter));
+  Dim before = 1;
+  for (size_t axis = 0; axis < from->size(); before = before * (*from)[axis++]) {
+    const int64_t size = (*from)[axis].constant().value_or(0);
+    if (before == rows && size > 0 && size <= kMostChannels && size % affine.channels() == 0) {
+      const size_t axesAfter = from->size() - 1 - axis;
+      return {{&reshaping, {{0, repeated(affine, size / affine.channels(), axesAfter)}}}};
+    }
+  }
+  return {};
+}
+
+Passages throughConcat(Node& concat, const Affine& affine) {
+  if (!affine.isUniform() || concat.inputCount() > kMostOperands) return {};
+  Passage passage{&concat, {}};
+  for (size_t i = 0; i < concat.inputCount(); ++i) {
+    if (concat.input(i) == nullptr) return {};
+    passage.operands.push_back({i, affine});
+  }
+  return {std::move(passage)};
+}
+
+/// The operators that pass on a factor, but no offset.
+Passages throughHomogeneous(Node& node, const Affine& affine) {
+  Passages toInput{{&node, {{0, affine}}}};
+  switch (node.op()) {
+    case op::Mul:
+      return throughEither(node, affine);
+    case op::MatMul:
+      return throughMatMul(node, affine);
+    case op::Div:
+      return throughDiv(node, affine);
+    case op::Concat:
+      return throughConcat(node, affine);
+    case op::Neg:
+      return toInput;
+    case op::Relu:
+    case op::LeakyRelu:
+      return std::ranges::min(affine.scale) > 0 ? toInput : Passages{};
+    case op::Expand:
+    case op::Gather:
+    case op::Slice:
+      return affine.isUniform() ? toInput : Passages{};
+    default:
+      return {};
+  }
+}
+
+}  // namespace
+
+bool isLayer(const Node& node) {
+  switch (node.op()) {
+    case op::Conv:
+    case op::ConvTranspose:
+    case op::Gemm:
+    case op::InstanceNormalization:
+    case op::LayerNormalization:
+    case op::RMSNormalization:
+      return true;
+    default:
+      return isInferenceBatchNorm(node);
+  }
+}
+
+std::vector<Passage> passagesThrough(Node& node, const Affine& affine) {
+  if (node.outputCount() != 1 || node.inputCount() > kMostOperands || isQuantized(node)) return {};
+  if (node.is(op::Gemm)) return throughGemm(node, affine);
+  if (isLayer(node)) return throughLayer(node, affine);
+  if (node.is(op::Add) || node.is(op::Sub)) return throughSum(node, affine);
+  if (node.is(op::Transpose)) return throughTranspose(node, affine);
+  if (isReshaping(node.op())) return throughReshaping(node, affine);
+  return affine.shift.empty() ? throughHomogeneous(node, affine) : Passages{};
+}
+
+std::vector<Passage> passagesThroughSplit(Node& split, std::span<const Affine* const> affines) {
+  if (std::ranges::any_of(affines,
+                          [](const Affine* a) { return a != nullptr && !a->isFactor(); })) {
+    return {};
+  }
+  if (std::ranges::all_of(affines, [&](const Affine* a) {
+        return a != nullptr && affines[0] != nullptr && a->scale == affines[0]->scale;
+      })) {
+    return {{&split, {{0, *affines[0]}}}};
+  }
+  const auto axis = axisOf(split, 0);
+  if (!axis) return {};
+  Affine whole{.axesAfter = *split.input(0)->rank() - 1 - *axis};
+  for (size_t i = 0; i < affines.size(); ++i) {
+    const int64_t size = channelsOf(split.output(i), whole.axesAfter).constant().value_or(0);
+    if (size <= 0 || size > kMostChannels) return {};
+    whole.scale.insert(whole.scale.end(), size, affines[i] != nullptr ? affines[i]->scale[0] : 1);
+  }
+  return {{&split, {{0, std::move(whole)}}}};
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+/// Rules that recognize normalizations and norms that are spelled out.
+void addNormalizationRules(RuleSet& rules);
+
+}  // namespace onnxopt

@@ -1,0 +1,231 @@
+#include "passes/fuse/products.h"
+
+#include <algorithm>
+
+#include "ir/ops/operands.h"
+#include "passes/framework/patterns.h"
+#include "passes/framework/reshaping.h"
+#include "passes/framework/rewriter.h"
+
+namespace onnxopt {
+namespace {
+
+constexpr int kMostBatchedNodes = 16;
+
+/// Whether `node` multiplies two matrices of a type for which runtimes have Gemm.
+bool isMatrixProduct(const Node& node) {
+  const DType dtype = node.output()->dtype();
+  return (node.is(op::MatMul) || node.is(op::Gemm)) && node.input(0)->rank() == 2U &&
+         node.input(1)->rank() == 2U && isFloat(dtype) && dtype != DType::BFloat16 &&
+         !isQuantized(node);
+}
+
+/// A node of another operator that carries on the name and metadata of `original`.
+Value* createAs(Op op, const Node& original, const Values& inputs, Attributes attributes,
+                Rewriter& rewriter) {
+  Node& node = rewriter.createNode(op, inputs, std::move(attributes));
+  node.name = original.name;
+  node.extras = original.extras;
+  return node.output();
+}
+
+// MatMul(a, b) + c -> Gemm(a, b, c)
+//
+// Gemm broadcasts c to the product, but not the product to c.
+bool fuseMatMulAdd(Node& add, Rewriter& rewriter) {
+  for (size_t side = 0; side < 2; ++side) {
+    const Node* product = soleProducer(add.input(side));
+    Value* addend = add.input(1 - side);
+    if (product == nullptr || !isMatrixProduct(*product) || product->input(2) != nullptr ||
+        product->output()->rank() != 2U || !broadcastsInto(addend, *product->output()->shape()) ||
+        isQuantized(add)) {
+      continue;
+    }
+    Attributes attributes = product->attributes();
+    std::erase_if(attributes, [](const Attribute& attribute) { return attribute.name == "beta"; });
+    const Values inputs{product->input(0), product->input(1), addend};
+    rewriter.replaceNode(add,
+                         {createAs(op::Gemm, *product, inputs, std::move(attributes), rewriter)});
+    return true;
+  }
+  return false;
+}
+
+// Gemm(Transpose(a), b) -> Gemm<transA = 1>(a, b), and the same for b and for MatMul.
+bool fuseTransposedOperand(Node& product, Rewriter& rewriter) {
+  // Before opset 11, Gemm needs its third input.
+  if (!isMatrixProduct(product) || (product.is(op::MatMul) && rewriter.opset() < 11)) return false;
+  for (size_t side = 0; side < 2; ++side) {
+    const Node* transpose = product.input(side)->producerIf(op::Transpose);
+    if (transpose == nullptr || permutationOf(*transpose) != Ints{1, 0} ||
+        isQuantized(*transpose)) {
+      continue;
+    }
+    const char* flag = side == 0 ? "transA" : "transB";
+    const auto flipped = static_cast<int64_t>(product.intAttribute(flag, 0) == 0);
+    Values inputs = product.inputs();
+    inputs[side] = transpose->input(0);
+    Value* result = product.is(op::Gemm)
+                        ? rewriter.createLike(product, inputs, {{flag, flipped}}).output()
+                        : createAs(op::Gemm, product, inputs, {{flag, flipped}}, rewriter);
+    rewriter.replaceNode(product, {result});
+    return true;
+  }
+  return false;
+}
+
+/// How to get the elements of a reshaped value in another shape without a further node.
+struct Regrouping {
+  Value* source;
+  Reshaping reshaping;
+
+  Value* build(Rewriter& rewriter) const { return reshaping.apply(rewriter, source); }
+};
+
+std::optional<Regrouping> regroup(const Value* value, const Dims& shape, const Builder& builder) {
+  const Node* node = value->producer();
+  if (node == nullptr || !isReshaping(node->op()) || !node->input(0)->rank()) return std::nullopt;
+  auto reshaping = planReshape(builder, *node->input(0)->shape(), shape);
+  if (!reshaping || (reshaping->nodeCount() > 0 && !soleProducer(value))) return std::nullopt;
+  return Regrouping{node->input(0), std::move(*reshaping)};
+}
+
+bool isPlainLinear(const Node& product) {
+  const Value* bias = product.input(2);
+  return isMatrixProduct(product) && product.intAttribute("transA", 0) == 0 &&
+         product.intAttribute("transB", 0) == 0 && product.floatAttribute("alpha", 1) == 1 &&
+         (bias == nullptr ||
+          (product.floatAttribute("beta", 1) == 1 && bias->rank().value_or(2) < 2));
+}
+
+// Reshape(Gemm(Reshape(x), w, b)) -> MatMul(x, w) + b
+//
+// Each row is multiplied alone, so it does not matter how the rows are grouped.
+bool unflattenLinear(Node& reshaping, Rewriter& rewriter) {
+  const Node* product = soleProducer(reshaping.input(0));
+  const Value* result = reshaping.output();
+  if (product == nullptr || !isPlainLinear(*product) || result->rank().value_or(0) < 3 ||
+      dimensionOf(result, -1) != dimensionOf(product->output(), 1)) {
+    return false;
+  }
+  Dims shape = *result->shape();
+  shape.back() = dimensionOf(product->input(0), 1);
+  const auto rows = shape.back().isPositive() && dimensionOf(result, -1).isPositive()
+                        ? regroup(product->input(0), shape, rewriter)
+                        : std::nullopt;
+  Value* bias = product->input(2);
+  // With a Reshape and an Add left, the only gain is a target that need not be computed.
+  const bool targetIsComputed = reshaping.input(1) != nullptr && !reshaping.input(1)->isConstant();
+  if (!rows || (rows->reshaping.nodeCount() > 0 && bias != nullptr && !targetIsComputed))
+    return false;
+
+  Value* y =
+      createAs(op::MatMul, *product, {rows->build(rewriter), product->input(1)}, {}, rewriter);
+  rewriter.replaceNode(reshaping, {bias != nullptr ? rewriter.create(op::Add, {y, bias}) : y});
+  return true;
+}
+
+/// Recomputes a stack of matrices, [batch * heads, rows, columns], with its first axis unflattened.
+class Unflattening {
+ public:
+  Unflattening(std::span<const Dim> batch, Rewriter& rewriter)
+      : rewriter_(rewriter), batch_(batch.begin(), batch.end()) {}
+
+  /// Whether `value` comes from reshaped values by operators that treat each matrix alone.
+  bool accepts(const Value* value) {
+    if (--budget_ < 0 || value->rank() != 3U || dimensionOf(value, 0) != product(batch_)) {
+      return false;
+    }
+    if (regroup(value, shapeFor(value), rewriter_)) return true;
+    const Node* node = soleProducer(value);
+    if (node == nullptr || !treatsMatricesAlone(*node)) return false;
+    hasProduct_ |= node->is(op::MatMul);
+    return std::ranges::all_of(node->operands(), [&](const Use& use) {
+      return use.value() != nullptr && (isNumber(*node, use.value()) || accepts(use.value()));
+    });
+  }
+  bool hasProduct() const { return hasProduct_; }
+
+  Value* build(const Value* value) const {
+    if (const auto regrouping = regroup(value, shapeFor(value), rewriter_))
+      return regrouping->build(rewriter_);
+    const Node& node = *value->producer();
+    Values inputs = node.inputs();
+    for (Value*& input : inputs) {
+      if (!isNumber(node, input)) input = build(input);
+    }
+    const int64_t last = std::ssize(batch_) + 1;
+    Attributes overrides;
+    if (node.is(op::Softmax)) overrides.push_back({"axis", last});
+    if (node.is(op::Transpose)) {
+      Ints permutation = identityOf(last + 1);
+      std::swap(permutation[last - 1], permutation[last]);
+      overrides.push_back({"perm", std::move(permutation)});
+    }
+    return rewriter_.createLike(node, inputs, std::move(overrides)).output();
+  }
+
+ private:
+  static bool treatsMatricesAlone(const Node& node) {
+    if (node.is(op::Softmax)) return axisOf(node, node.model().opset() < 13 ? 1 : -1) == 2U;
+    if (node.is(op::Transpose)) return permutationOf(node) == Ints{0, 2, 1};
+    return node.inputCount() <= 3 &&
+           (node.is(op::MatMul) || isUnaryElementwise(node.op()) || isBroadcasting(node.op()));
+  }
+
+  static bool isNumber(const Node& reader, const Value* operand) {
+    return isBroadcasting(reader.op()) && operand->constant() != nullptr &&
+           operand->constant()->elementCount() == 1;
+  }
+
+  Dims shapeFor(const Value* value) const {
+    Dims shape = batch_;
+    shape.insert(shape.end(), value->shape()->begin() + 1, value->shape()->end());
+    return shape;
+  }
+
+  Rewriter& rewriter_;
+  Dims batch_;
+  int budget_ = kMostBatchedNodes;
+  bool hasProduct_ = false;
+};
+
+// Reshape(MatMul(Reshape(a), Reshape(b))) -> MatMul(a, b), also across Softmax and the like.
+//
+// Attention is often written for an operator that has one batch axis. MatMul takes any number.
+bool unflattenBatch(Node& reshaping, Rewriter& rewriter) {
+  const Value* stack = reshaping.input(0);
+  const Value* result = reshaping.output();
+  const size_t rank = result->rank().value_or(0);
+  if (rank < 4 || stack->rank() != 3U || dimensionOf(stack, -1) != dimensionOf(result, -1) ||
+      dimensionOf(stack, -2) != dimensionOf(result, -2)) {
+    return false;
+  }
+  Unflattening unflattening(std::span(*result->shape()).first(rank - 2), rewriter);
+  if (!unflattening.accepts(stack) || !unflattening.hasProduct()) return false;
+  rewriter.replaceNode(reshaping, {unflattening.build(stack)});
+  return true;
+}
+
+}  // namespace
+
+void addProductRules(RuleSet& rules) {
+  rules.add({.name = "fuse-matmul-add",
+             .summary = "Turn MatMul and Add of matrices into Gemm",
+             .roots = {op::Add},
+             .apply = fuseMatMulAdd});
+  rules.add({.name = "fuse-gemm-transpose",
+             .summary = "Let Gemm transpose its own operands",
+             .roots = {op::Gemm, op::MatMul},
+             .apply = fuseTransposedOperand});
+  rules.add({.name = "unflatten-linear",
+             .summary = "Turn a Gemm between two Reshapes into MatMul and Add",
+             .roots = opsWhere(isReshaping),
+             .apply = unflattenLinear});
+  rules.add({.name = "unflatten-batch",
+             .summary = "Remove the Reshapes that give MatMul a single batch axis",
+             .roots = opsWhere(isReshaping),
+             .apply = unflattenBatch});
+}
+
+}  // namespace onnxopt

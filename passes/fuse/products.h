@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+/// Rules that choose between Gemm and MatMul, and remove the layout changes around them.
+void addProductRules(RuleSet& rules);
+
+}  // namespace onnxopt

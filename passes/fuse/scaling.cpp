@@ -1,0 +1,277 @@
+#include "passes/fuse/scaling.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "ir/ops/operands.h"
+#include "passes/fold/constant_folder.h"
+#include "passes/framework/neighborhood.h"
+#include "passes/framework/patterns.h"
+#include "passes/framework/rewriter.h"
+#include "passes/fuse/absorption.h"
+
+namespace onnxopt {
+namespace {
+
+/// Folding a larger offset forward would make a layer subtract large sums from each other.
+constexpr double kLargestInputShift = 16;
+
+// Conv(x, w, b) * s + t -> Conv(x, w * s, b * s + t), and the like for other layers and through
+// the operators between; see passagesThrough. One node goes and none is added.
+bool foldIntoProducer(Node& node, Rewriter& rewriter) {
+  if (std::ranges::none_of(node.operands(),
+                           [](const Use& use) { return soleProducer(use.value()) != nullptr; })) {
+    return false;
+  }
+  const auto operation = affineOperationOf(node);
+  if (!operation) {
+    if (node.is(op::BatchNormalization) && readsMissingData(node)) {
+      rewriter.noteSkipped(node, kSkippedForMissingData);
+    }
+    return false;
+  }
+  const auto& [x, affine] = *operation;
+  // MatMul has no bias, so an Add takes the place of a BatchNormalization.
+  TensorPtr bias;
+  if (node.is(op::BatchNormalization) && x->producerIf(op::MatMul) != nullptr) {
+    bias = mapped(*Tensor::scalar(x->dtype(), 0), {{}, affine.shift, affine.axesAfter});
+    if (bias == nullptr) return false;
+  }
+  Value* result = absorbAffine(x, bias ? affine.withoutShift() : affine, node, rewriter);
+  if (result == nullptr) return false;
+  if (bias) result = rewriter.create(op::Add, {result, rewriter.constant(std::move(bias))});
+  rewriter.replaceNode(node, {result});
+  return true;
+}
+
+// A run of factors is merged first, so that the weights before it are rewritten once.
+bool foldScale(Node& node, Rewriter& rewriter) {
+  Node* next = soleReader(node.output());
+  const bool isRun = next != nullptr && (next->is(op::Mul) || next->is(op::Div));
+  return (isRun && foldIntoProducer(*next, rewriter)) || foldIntoProducer(node, rewriter);
+}
+
+// MatMul(a * s, b) -> MatMul(a, b * s), where whatever computes b can take the factor.
+//
+// Attention scales queries and keys alike, though the keys may also be an output.
+bool moveFactorAcrossMatMul(Node& matMul, Rewriter& rewriter) {
+  for (size_t side = 0; side < 2; ++side) {
+    const Node* scaling = soleProducer(matMul.input(side));
+    Value* other = matMul.input(1 - side);
+    if (scaling == nullptr || soleProducer(other) == nullptr || bitWidth(other->dtype()) <= 16) {
+      continue;
+    }
+    const auto operation = affineOperationOf(*scaling);
+    if (!operation || !operation->affine.isFactor() || completesRuntimeFusion(*scaling)) continue;
+    Values inputs(2);
+    inputs[1 - side] = absorbAffine(other, operation->affine, matMul, rewriter);
+    if (inputs[1 - side] == nullptr) continue;
+    // Absorbing may have rebuilt a Split that the factor's operand comes from.
+    inputs[side] = affineOperationOf(*scaling)->x;
+    rewriter.replaceNode(matMul, {rewriter.createLike(matMul, inputs).output()});
+    return true;
+  }
+  return false;
+}
+
+/// A layer's weights as [outputs, inputs, taps] or, with `inputsFirst`, as [inputs, outputs].
+struct WeightLayout {
+  int64_t outputs;
+  int64_t inputs;
+  int64_t taps = 1;
+  bool inputsFirst = false;
+  /// How many axes follow the input channels, in the layer's input and in its weights.
+  size_t inputAxesAfter = 0;
+  size_t weightAxesAfter = 0;
+};
+
+std::optional<WeightLayout> weightLayoutOf(const Node& layer) {
+  const TensorPtr& weights = layer.input(1)->constant();
+  if (weights == nullptr || weights->rank() < 2 || weights->elementCount() == 0)
+    return std::nullopt;
+  const Ints& dims = weights->dims();
+  if (layer.is(op::Conv)) {
+    if (layer.intAttribute("group", 1) != 1) return std::nullopt;
+    const int64_t taps = weights->elementCount() / dims[0] / dims[1];
+    return WeightLayout{dims[0], dims[1], taps, false, dims.size() - 2, dims.size() - 2};
+  }
+  if (dims.size() != 2 || layer.intAttribute("transA", 0) != 0) return std::nullopt;
+  if (layer.intAttribute("transB", 0) != 0) return WeightLayout{dims[0], dims[1]};
+  return WeightLayout{dims[1], dims[0], 1, true, 0, 1};
+}
+
+/// Whether `layer` has a bias that can stand for an offset of its input. Padding has no offset.
+bool takesInputShift(const Node& layer, const Affine& affine) {
+  const std::string_view autoPad = layer.stringAttribute("auto_pad", "NOTSET");
+  const Value* bias = layer.input(2);
+  return !layer.is(op::MatMul) && (autoPad == "NOTSET" || autoPad == "VALID") &&
+         isAbsentOrAll(layer, "pads", 0) && layer.floatAttribute("alpha", 1) == 1 &&
+         layer.floatAttribute("beta", 1) == 1 && (bias == nullptr || isPerChannel(bias, 0)) &&
+         std::ranges::all_of(affine.shift,
+                             [](double shift) { return std::abs(shift) <= kLargestInputShift; });
+}
+
+/// The layer's bias, plus what its weights make of `shift`. Null if that is out of range.
+TensorPtr shiftedBias(const Node& layer, const WeightLayout& layout,
+                      std::span<const double> shift) {
+  const TensorPtr& weights = layer.input(1)->constant();
+  const int64_t rowLength = weights->elementCount() / weights->dims()[0];
+  const uint64_t rowBytes = weights->byteSize() / weights->dims()[0];
+  Affine response{.shift = std::vector<double>(layout.outputs)};
+  for (int64_t row = 0; row < weights->dims()[0]; ++row) {
+    std::string bytes(weights->bytes(row * rowBytes, rowBytes)->view());
+    const auto elements =
+        *Tensor::fromBytes(weights->dtype(), {rowLength}, std::move(bytes))->toDoubles();
+    for (int64_t i = 0; i < rowLength; ++i) {
+      const int64_t input = layout.inputsFirst ? row : i / layout.taps;
+      response.shift[layout.inputsFirst ? i : row] += elements[i] * shift[input % shift.size()];
+    }
+  }
+  const Value* bias = layer.input(2);
+  if (bias == nullptr) return mapped(*Tensor::scalar(weights->dtype(), 0)->reshaped({1}), response);
+  const int64_t count = bias->constant()->elementCount();
+  return count == 1 || count == layout.outputs ? mapped(*bias->constant(), response) : nullptr;
+}
+
+// Conv(x * s + t, w, b) -> Conv(x, w * s, b + w . t), and the same for Gemm and MatMul.
+bool foldIntoLayer(Node& layer, const Node& source, Rewriter& rewriter) {
+  const auto layout = weightLayoutOf(layer);
+  const auto operation = layout ? affineOperationOf(source) : std::nullopt;
+  if (!operation || bitWidth(operation->x->dtype()) <= 16 || isQuantized(source)) return false;
+  const auto& [x, affine] = *operation;
+  if (!affine.isUniform() && (affine.axesAfter != layout->inputAxesAfter ||
+                              std::cmp_not_equal(affine.channels(), layout->inputs))) {
+    return false;
+  }
+  if (!affine.shift.empty() && !takesInputShift(layer, affine)) return false;
+  if (!affine.isExact() && reachesStep(layer.output())) return false;
+  if (readsMissingData(layer)) {
+    rewriter.noteSkipped(source, kSkippedForMissingData);
+    return false;
+  }
+  const Value* weights = layer.input(1);
+  if (!mayRewriteFor(source, *weights->constant())) return false;
+  const bool copies = !affine.scale.empty() && !weights->hasOneUse();
+  const uint64_t biasBytes = affine.shift.empty() ? 0 : layout->outputs * bitWidth(x->dtype()) / 8;
+  if (!rewriter.affords((copies ? weights->constant()->byteSize() : 0) + biasBytes, {&source})) {
+    return false;
+  }
+
+  TensorPtr scaled;
+  TensorPtr bias;
+  if (!affine.scale.empty()) {
+    scaled = mapped(*weights->constant(), affine.withoutShift().along(layout->weightAxesAfter));
+    if (scaled == nullptr) return false;
+  }
+  if (!affine.shift.empty()) {
+    bias = shiftedBias(layer, *layout, affine.shift);
+    if (bias == nullptr) return false;
+  }
+  if (scaled) rewriter.setInput(layer, 1, successorOf(weights, std::move(scaled), rewriter));
+  if (bias) rewriter.setInput(layer, 2, successorOf(layer.input(2), std::move(bias), rewriter));
+  rewriter.setInput(layer, 0, x);
+  return true;
+}
+
+bool foldIntoReader(Node& layer, Rewriter& rewriter) {
+  const Node* source = soleProducer(layer.input(0));
+  return source != nullptr && !completesRuntimeFusion(*source) &&
+         foldIntoLayer(layer, *source, rewriter);
+}
+
+bool foldFusableIntoReader(Node& layer, Rewriter& rewriter) {
+  const Node* source = soleProducer(layer.input(0));
+  return source != nullptr && completesRuntimeFusion(*source) &&
+         foldIntoLayer(layer, *source, rewriter);
+}
+
+// x * s + t -> BatchNormalization(x, s, t, 0, 1), for one s and t to a channel of an image.
+//
+// The variance and epsilon add up to exactly 1. Some runtimes refuse an epsilon of 0.
+bool fuseScaleAndShift(Node& add, Rewriter& rewriter) {
+  constexpr float kEpsilon = 0x1p-10F;
+  const size_t rank = add.output()->rank().value_or(0);
+  if (rank < 4 || add.output()->dtype() != DType::Float) return false;
+  const auto shifted = affineOperationOf(add);
+  const Node* mul = shifted ? soleProducer(shifted->x, op::Mul) : nullptr;
+  const auto scaled = mul != nullptr ? affineOperationOf(*mul) : std::nullopt;
+  if (!scaled || completesRuntimeFusion(add) || isQuantized(*mul)) return false;
+  const size_t channels = scaled->affine.channels();
+  if (channels == 1 || shifted->affine.channels() != channels ||
+      scaled->affine.axesAfter != rank - 2 || shifted->affine.axesAfter != rank - 2 ||
+      !rewriter.affords(4 * channels * sizeof(float), {&add, mul})) {
+    return false;
+  }
+  Values inputs{scaled->x};
+  for (const auto& numbers : {scaled->affine.scale, shifted->affine.shift,
+                              std::vector(channels, 0.0), std::vector(channels, 1.0 - kEpsilon)}) {
+    inputs.push_back(rewriter.constant(channelTensor(DType::Float, numbers, 0)));
+  }
+  rewriter.replaceNode(add,
+                       {rewriter.create(op::BatchNormalization, inputs, {{"epsilon", kEpsilon}})});
+  return true;
+}
+
+// (x + a) + b -> x + (a + b), and the same for Mul.
+//
+// Exact for integers, even where they wrap.
+bool mergeIntegerSteps(Node& outer, Rewriter& rewriter) {
+  const DType dtype = outer.output()->dtype();
+  if (!isInteger(dtype)) return false;
+  const auto second = scalarOperationOf(&outer, outer.op());
+  const auto first = second ? scalarOperationOf(soleProducer(second->x), outer.op()) : std::nullopt;
+  if (!first) return false;
+  const auto a = intOf(otherOperand(*second->x->producer(), first->x));
+  const auto b = intOf(otherOperand(outer, second->x));
+  if (!a || !b) return false;
+  const auto left = static_cast<uint64_t>(*a);
+  const auto right = static_cast<uint64_t>(*b);
+  const Ints merged{static_cast<int64_t>(outer.is(op::Add) ? left + right : left * right)};
+  Value* constant = rewriter.constant(Tensor::fromInts(dtype, {}, merged));
+  rewriter.setInputs(outer, {first->x, constant});
+  return true;
+}
+
+}  // namespace
+
+void addScalingRules(RuleSet& rules) {
+  rules.add({.name = "fold-batch-norm",
+             .summary = "Fold BatchNormalization into the layer before it",
+             .roots = {op::BatchNormalization},
+             .apply = foldIntoProducer});
+  rules.add({.name = "fold-scale",
+             .summary = "Fold a constant factor into the weights or constants before it",
+             .roots = {op::Mul, op::Div, op::Neg},
+             .apply = foldScale});
+  rules.add({.name = "fold-bias",
+             .summary = "Fold a constant offset into the bias before it",
+             .roots = {op::Add, op::Sub},
+             .apply = foldIntoProducer});
+  rules.add({.name = "move-matmul-factor",
+             .summary = "Fold a factor of one MatMul operand into what computes the other",
+             .roots = {op::MatMul},
+             .apply = moveFactorAcrossMatMul});
+  rules.add({.name = "fold-input-scale",
+             .summary = "Fold a constant factor or offset into the layer after it",
+             .roots = {op::Conv, op::Gemm, op::MatMul},
+             .apply = foldIntoReader,
+             .late = true});
+  rules.add({.name = "fold-fusable-scale",
+             .summary = "Fold the last step of a spelled-out Gelu or normalization likewise",
+             .roots = {op::Conv, op::Gemm, op::MatMul},
+             .apply = foldFusableIntoReader,
+             .late = true,
+             .byDefault = false});
+  rules.add({.name = "fuse-scale-and-shift",
+             .summary = "Turn Mul and Add by channel into BatchNormalization",
+             .roots = {op::Add},
+             .apply = fuseScaleAndShift,
+             .late = true});
+  rules.add({.name = "merge-integer-steps",
+             .summary = "Merge two Adds or two Muls of constant integers",
+             .roots = {op::Add, op::Mul},
+             .apply = mergeIntegerSteps});
+}
+
+}  // namespace onnxopt

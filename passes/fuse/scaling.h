@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+/// Rules that move constant factors and offsets into weights.
+void addScalingRules(RuleSet& rules);
+
+}  // namespace onnxopt

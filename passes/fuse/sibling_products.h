@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+/// Rules that merge matrix products of one input.
+void addSiblingProductRules(RuleSet& rules);
+
+}  // namespace onnxopt

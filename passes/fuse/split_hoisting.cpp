@@ -1,0 +1,148 @@
+#include "passes/fuse/split_hoisting.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/tensor/movement.h"
+#include "passes/framework/patterns.h"
+#include "passes/framework/rewriter.h"
+#include "passes/fuse/affine.h"
+#include "passes/fuse/split_parts.h"
+
+namespace onnxopt {
+namespace {
+
+/// Makes the outputs of `split` stand for the readers' results, or for the parts without a reader.
+void replaceReaders(const Parts& parts, const Node& split, Rewriter& rewriter) {
+  for (size_t i = 0; i < parts.readers.size(); ++i) {
+    const Node* reader = parts.readers[i];
+    rewriter.replace(reader != nullptr ? reader->output() : parts.split.output(i), split.output(i));
+  }
+}
+
+bool haveLikeReaders(const Parts& parts) {
+  const Node* first = parts.readers[0];
+  return first != nullptr && std::ranges::all_of(parts.readers, [&](const Node* reader) {
+           return reader != nullptr && reader->op() == first->op();
+         });
+}
+
+// f(a), f(b), ... of Split(x) -> Split(f(x)), for an f that works on each element.
+bool hoistUnary(const Parts& parts, Rewriter& rewriter) {
+  const Node* first = parts.readers[0];
+  if (!haveLikeReaders(parts) || !isUnaryElementwise(first->op()) ||
+      !std::ranges::all_of(parts.readers, [&](const Node* reader) {
+        return sameAttributes(reader->attributes(), first->attributes());
+      })) {
+    return false;
+  }
+  // Runtimes cannot split every type that a Cast gives.
+  const DType dtype = first->output()->dtype();
+  if (dtype != parts.whole()->dtype() && dtype != DType::Float) return false;
+  Value* whole = rewriter.createLike(*first, {parts.whole()}).output();
+  replaceReaders(parts, splitAgain(parts, whole, parts.axis, parts.sizes, rewriter), rewriter);
+  return true;
+}
+
+/// Whether `constant` has one number for part `i`, or one for each of its indices.
+bool fitsPart(const Value* constant, const Parts& parts, size_t i) {
+  if (!isPerChannel(constant, parts.axesAfter()) || constant->constant()->isMissing()) return false;
+  const Tensor& tensor = *constant->constant();
+  return tensor.rank() <= *parts.whole()->rank() &&
+         (tensor.elementCount() == 1 || tensor.elementCount() == parts.sizes[i]);
+}
+
+/// One constant for each part, joined so as to broadcast against the whole. Null if it is too
+/// large.
+Value* joinConstants(const Parts& parts, std::span<const TensorPtr> constants, Rewriter& rewriter) {
+  const int64_t size = std::reduce(parts.sizes.begin(), parts.sizes.end());
+  const std::vector<const Node*> removed(parts.readers.begin(), parts.readers.end());
+  const auto bytes = byteSizeOf(constants[0]->dtype(), {&size, 1});
+  if (!bytes || !rewriter.affords(*bytes, removed)) return nullptr;
+  std::vector<TensorPtr> rows;
+  rows.reserve(constants.size());
+  for (size_t i = 0; i < constants.size(); ++i) {
+    rows.push_back(
+        expanded(constants[i]->reshaped({constants[i]->elementCount()}), {parts.sizes[i]}));
+  }
+  const TensorPtr joined = concatenated(rows, 0);
+  if (joined == nullptr) return nullptr;
+  Ints dims(parts.axesAfter() + 1, 1);
+  dims[0] = size;
+  return rewriter.constant(joined->reshaped(std::move(dims)));
+}
+
+// a + c, b + d, ... of Split(x) -> Split(x + Concat(c, d, ...)), and the same for Mul.
+//
+// A part that is read otherwise gets 0 or 1, which changes no more than the sign of a zero.
+bool hoistConstantOperand(Parts parts, Op op, Rewriter& rewriter) {
+  const DType dtype = parts.whole()->dtype();
+  if (!isFloat(dtype)) return false;
+  std::vector<const Node*> hoisted;
+  for (size_t i = 0; i < parts.readers.size(); ++i) {
+    Node*& reader = parts.readers[i];
+    if (reader != nullptr && reader->is(op) && fitsPart(parts.operand(i), parts, i)) {
+      hoisted.push_back(reader);
+    } else {
+      reader = nullptr;
+    }
+  }
+  if (2 * hoisted.size() <= parts.readers.size()) return false;
+  std::vector<TensorPtr> constants;
+  constants.reserve(parts.readers.size());
+  for (size_t i = 0; i < parts.readers.size(); ++i) {
+    constants.push_back(parts.readers[i] != nullptr ? parts.operand(i)->constant()
+                                                    : Tensor::scalar(dtype, op == Op::Mul ? 1 : 0));
+  }
+  Value* joined = joinConstants(parts, constants, rewriter);
+  if (joined == nullptr) return false;
+  Value* whole = rewriter.createLike(*hoisted[0], {parts.whole(), joined}).output();
+  replaceReaders(parts, splitAgain(parts, whole, parts.axis, parts.sizes, rewriter), rewriter);
+  return true;
+}
+
+// a * (s * c), b * (s * d), ... of Split(x) -> Split(x * (s * Concat(c, d, ...)))
+//
+// Dynamic quantization scales each product so, where s is the scale of their common input. As s is
+// made by a DynamicQuantizeLinear that x depends on, reading it earlier creates no cycle.
+bool hoistDequantization(const Parts& parts, Rewriter& rewriter) {
+  if (!haveLikeReaders(parts) || !parts.readers[0]->is(op::Mul)) return false;
+  const Node* cast = parts.whole()->producerIf(op::Cast);
+  const Node* product = cast != nullptr ? cast->input(0)->producerIf(op::MatMulInteger) : nullptr;
+  const Node* quantizer =
+      product != nullptr ? product->input(0)->producerIf(op::DynamicQuantizeLinear) : nullptr;
+  Value* scale = quantizer != nullptr ? quantizer->output(1) : nullptr;
+  std::vector<TensorPtr> constants;
+  for (size_t i = 0; i < parts.readers.size(); ++i) {
+    const Node* mul = parts.operand(i)->producerIf(op::Mul);
+    if (mul == nullptr || (mul->input(0) != scale && mul->input(1) != scale) ||
+        !fitsPart(otherOperand(*mul, scale), parts, i)) {
+      return false;
+    }
+    constants.push_back(otherOperand(*mul, scale)->constant());
+  }
+  Value* joined = joinConstants(parts, constants, rewriter);
+  if (joined == nullptr) return false;
+  Value* scales = rewriter.createLike(*parts.operand(0)->producer(), {scale, joined}).output();
+  Value* whole = rewriter.createLike(*parts.readers[0], {parts.whole(), scales}).output();
+  replaceReaders(parts, splitAgain(parts, whole, parts.axis, parts.sizes, rewriter), rewriter);
+  return true;
+}
+
+bool hoistElementwise(Node& split, Rewriter& rewriter) {
+  const auto parts = partsOf(split);
+  return parts &&
+         (hoistUnary(*parts, rewriter) || hoistConstantOperand(*parts, op::Add, rewriter) ||
+          hoistConstantOperand(*parts, op::Mul, rewriter) || hoistDequantization(*parts, rewriter));
+}
+
+}  // namespace
+
+void addSplitHoistingRules(RuleSet& rules) {
+  rules.add({.name = "hoist-elementwise",
+             .summary = "Add, multiply or cast ahead of a Split instead of in each part",
+             .roots = {op::Split},
+             .apply = hoistElementwise});
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,136 @@
+#include "passes/fuse/window_padding.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ir/ops/operands.h"
+#include "passes/framework/neighborhood.h"
+#include "passes/framework/patterns.h"
+#include "passes/framework/rewriter.h"
+
+namespace onnxopt {
+namespace {
+
+/// A Pad that adds a constant number and crops nothing.
+struct Padding {
+  Value* x;
+  /// All beginnings, then all ends.
+  Ints amounts;
+  double fill;
+};
+
+std::optional<Padding> paddingOf(const Node* pad) {
+  if (pad == nullptr || !pad->is(op::Pad) ||
+      pad->stringAttribute("mode", "constant") != "constant") {
+    return std::nullopt;
+  }
+  const auto dims = padsOf(*pad);
+  auto amounts = dims ? constantsOf(*dims) : std::nullopt;
+  const auto fill = pad->input(2) != nullptr
+                        ? scalarOf(pad->input(2))
+                        : std::optional<double>(pad->floatAttribute("value", 0));
+  const auto isPlain = [](int64_t amount) {
+    return amount >= 0 && amount <= std::numeric_limits<int32_t>::max();
+  };
+  if (!amounts || !fill || !std::ranges::all_of(*amounts, isPlain)) return std::nullopt;
+  return Padding{pad->input(0), std::move(*amounts), *fill};
+}
+
+/// The number that `window` pads with.
+std::optional<double> ownFillOf(const Node& window) {
+  if (window.is(op::MaxPool)) return -std::numeric_limits<double>::infinity();
+  if (window.is(op::ConvInteger) && window.input(2) != nullptr) return scalarOf(window.input(2));
+  return 0;
+}
+
+/// The `pads` that `window` needs to do without `padding`, which must spare batch and channels.
+std::optional<Ints> combinedPads(const Node& window, const Padding& padding) {
+  const std::string_view autoPad = window.stringAttribute("auto_pad", "NOTSET");
+  const size_t rank = padding.amounts.size() / 2;
+  if ((autoPad != "NOTSET" && autoPad != "VALID") || rank < 3) return std::nullopt;
+  Ints pads;
+  for (size_t i = 0; i < padding.amounts.size(); ++i) {
+    if (i % rank >= 2) {
+      pads.push_back(padding.amounts[i]);
+    } else if (padding.amounts[i] != 0) {
+      return std::nullopt;
+    }
+  }
+  const Ints* own = window.attribute<Ints>("pads");
+  if (own == nullptr) return pads;
+  if (own->size() != pads.size() || autoPad == "VALID") return std::nullopt;
+  for (size_t i = 0; i < pads.size(); ++i) {
+    if ((*own)[i] < 0 || (*own)[i] > std::numeric_limits<int32_t>::max()) return std::nullopt;
+    pads[i] += (*own)[i];
+  }
+  return pads;
+}
+
+/// Whether a pool with `pads` sees the same windows, each with an element of the input in it.
+bool poolTakes(const Node& pool, const Value* x, const Ints& pads) {
+  const Ints* kernel = pool.attribute<Ints>("kernel_shape");
+  if (kernel == nullptr || 2 * kernel->size() != pads.size() || pool.outputCount() != 1 ||
+      pool.intAttribute("ceil_mode", 0) != 0 || !isAbsentOrAll(pool, "dilations", 1)) {
+    return false;
+  }
+  for (size_t i = 0; i < pads.size(); ++i) {
+    const size_t axis = i % kernel->size();
+    if (pads[i] >= (*kernel)[axis]) return false;
+    // ONNX Runtime refuses to pool an empty axis, which the Pad may have filled.
+    if (pads[i] > 0 && !dimensionOf(x, 2 + axis).isPositive()) return false;
+  }
+  // The zeros of a Pad count in an average, so the pool's own must count too.
+  return pool.is(op::MaxPool) || pool.intAttribute("count_include_pad", 0) != 0 ||
+         isAbsentOrAll(pool, "pads", 0);
+}
+
+// Conv(Pad(x)) -> Conv<pads>(x), and the same for pools.
+//
+// Exact where the Pad adds the number that the operator's own padding stands for.
+bool fusePadIntoWindow(Node& window, Rewriter& rewriter) {
+  const auto padding = paddingOf(window.input(0)->producer());
+  if (!padding || ownFillOf(window) != padding->fill) return false;
+  auto pads = combinedPads(window, *padding);
+  const bool isPool = window.is(op::MaxPool) || window.is(op::AveragePool);
+  if (!pads || (isPool && !poolTakes(window, padding->x, *pads))) return false;
+  rewriter.setInput(window, 0, padding->x);
+  rewriter.removeAttribute(window, "auto_pad");
+  rewriter.setAttribute(window, "pads", std::move(*pads));
+  if (window.is(op::AveragePool)) rewriter.setAttribute(window, "count_include_pad", int64_t{1});
+  return true;
+}
+
+// Pad(Pad(x, a), b) -> Pad(x, a + b), where both add the same number.
+bool mergePads(Node& node, Rewriter& rewriter) {
+  const auto inner = paddingOf(soleProducer(node.input(0)));
+  auto outer = inner ? paddingOf(&node) : std::nullopt;
+  if (!outer || outer->fill != inner->fill || outer->amounts.size() != inner->amounts.size()) {
+    return false;
+  }
+  Ints& amounts = outer->amounts;
+  std::ranges::transform(amounts, inner->amounts, amounts.begin(), std::plus());
+  if (rewriter.opset() < 11) {
+    rewriter.setInput(node, 0, inner->x);
+    rewriter.setAttribute(node, "pads", std::move(amounts));
+    return true;
+  }
+  Values inputs{inner->x, rewriter.list(amounts)};
+  if (node.input(2) != nullptr) inputs.push_back(node.input(2));
+  rewriter.setInputs(node, inputs);
+  return true;
+}
+
+}  // namespace
+
+void addWindowPaddingRules(RuleSet& rules) {
+  rules.add({.name = "fuse-pad",
+             .summary = "Make a Pad the padding of the convolution or pool after it",
+             .roots = {op::Conv, op::ConvInteger, op::AveragePool, op::MaxPool},
+             .apply = fusePadIntoWindow});
+  rules.add({.name = "merge-pads",
+             .summary = "Merge two Pads that add the same number",
+             .roots = {op::Pad},
+             .apply = mergePads});
+}
+
+}  // namespace onnxopt

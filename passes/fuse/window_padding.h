@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+/// Rules that merge a Pad into the operator that reads it.
+void addWindowPaddingRules(RuleSet& rules);
+
+}  // namespace onnxopt

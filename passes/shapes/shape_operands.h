@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+/// Rules that replace a computed shape, which an operator reads, by a constant.
+void addShapeOperandRules(RuleSet& rules);
+
+}  // namespace onnxopt

@@ -1,0 +1,13 @@
+#include "passes/shapes/simplify_shapes.h"
+
+#include "passes/shapes/shape_operands.h"
+#include "passes/shapes/shape_values.h"
+
+namespace onnxopt {
+
+void addShapeRules(RuleSet& rules) {
+  addShapeValueRules(rules);
+  addShapeOperandRules(rules);
+}
+
+}  // namespace onnxopt

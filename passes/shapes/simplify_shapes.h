@@ -1,0 +1,9 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+void addShapeRules(RuleSet& rules);
+
+}  // namespace onnxopt

@@ -1,0 +1,209 @@
+#include "passes/simplify/algebra.h"
+
+#include "ir/ops/operands.h"
+#include "passes/framework/neighborhood.h"
+#include "passes/framework/rewriter.h"
+
+namespace onnxopt {
+namespace {
+
+/// The right operand with which `node` gives back its left one.
+std::optional<double> neutralElementOf(const Node& node) {
+  switch (node.op()) {
+    case Op::And:
+    case Op::Div:
+    case Op::Mul:
+      return 1;
+    case Op::Equal:
+      return node.input(0)->dtype() == DType::Bool ? std::optional(1.0) : std::nullopt;
+    case Op::Pow:
+      // A runtime may raise integers by way of floats.
+      return isFloat(node.input(0)->dtype()) ? std::optional(1.0) : std::nullopt;
+    default:
+      return 0;
+  }
+}
+
+/// Whether broadcasting `operand` against `x` leaves the shape of `x`.
+bool keepsShapeOf(const Value* x, const Value* operand) {
+  return operand->rank() == 0 || (x->shape() != nullptr && broadcastsInto(operand, *x->shape()));
+}
+
+// x + 0, x - 0, x * 1, x / 1, Pow(x, 1), And(x, true), Or(x, false) -> x
+//
+// Exact up to the sign of zero. An operand that enlarges the result must stay, unless it is a
+// ConstantOfShape: then Expand does the work of both nodes.
+bool dropNeutralOperand(Node& node, Rewriter& rewriter) {
+  const std::optional<double> neutral = neutralElementOf(node);
+  for (const size_t side : {1, 0}) {
+    if (!neutral || (side == 0 && !isCommutative(node.op()))) break;
+    Value* x = node.input(1 - side);
+    const Value* operand = node.input(side);
+    if (fillOf(operand) != neutral) continue;
+    if (keepsShapeOf(x, operand)) {
+      rewriter.replaceNode(node, {x});
+      return true;
+    }
+    const Node* fill = exclusiveProducer(operand, node);
+    if (fill != nullptr && fill->is(op::ConstantOfShape) && x->dtype() != DType::BFloat16) {
+      rewriter.replaceNode(node, {rewriter.create(op::Expand, {x, fill->input(0)})});
+      return true;
+    }
+  }
+  return false;
+}
+
+// And(x, false) -> false, Or(x, true) -> true
+//
+// The uniform operand is the result if it has the result's shape. Multiplying by 0 is no such case,
+// because of NaN and infinity.
+bool keepAbsorbingOperand(Node& node, Rewriter& rewriter) {
+  const double absorbing = node.is(op::Or) ? 1 : 0;
+  for (const size_t side : {0, 1}) {
+    Value* operand = node.input(side);
+    if (fillOf(operand) != absorbing || !keepsShapeOf(operand, node.input(1 - side))) continue;
+    rewriter.replaceNode(node, {operand});
+    return true;
+  }
+  return false;
+}
+
+// Not(Not(x)), Neg(Neg(x)), BitwiseNot(BitwiseNot(x)) -> x
+//
+// The lowest integer wraps to itself, twice.
+bool dropInvolution(Node& outer, Rewriter& rewriter) {
+  const Node* inner = outer.input(0)->producerIf(outer.op());
+  if (inner == nullptr) return false;
+  rewriter.replaceNode(outer, {inner->input(0)});
+  return true;
+}
+
+bool rounds(Op op) { return op == Op::Ceil || op == Op::Floor || op == Op::Round; }
+
+// Abs(Abs(x)) -> Abs(x), Floor(Ceil(x)) -> Ceil(x), And(x, x) -> x, Max(x, x) -> x
+bool dropIdempotent(Node& node, Rewriter& rewriter) {
+  Value* x = node.input(0);
+  const Op before = x->producer() != nullptr ? x->producer()->op() : Op::Opaque;
+  const bool repeats = isBroadcasting(node.op())
+                           ? node.inputCount() == 2 && node.input(1) == x
+                           : before == node.op() || (rounds(before) && rounds(node.op()));
+  if (!repeats) return false;
+  rewriter.replaceNode(node, {x});
+  return true;
+}
+
+// a + (-b) -> a - b, a - (-b) -> a + b
+//
+// Exact for floats, and for integers that wrap.
+bool absorbNegation(Node& node, Rewriter& rewriter) {
+  for (const size_t side : {1, 0}) {
+    const Node* negation = exclusiveProducer(node.input(side), node);
+    if (negation == nullptr || !negation->is(op::Neg) || (side == 0 && node.is(op::Sub))) continue;
+    const Op opposite = node.is(op::Add) ? op::Sub : op::Add;
+    rewriter.replaceNode(node,
+                         {rewriter.create(opposite, {node.input(1 - side), negation->input(0)})});
+    return true;
+  }
+  return false;
+}
+
+/// The `y` of Reciprocal(y) or Div(1, y).
+Value* invertedBy(const Node* node) {
+  if (node == nullptr) return nullptr;
+  if (node->is(op::Reciprocal)) return node->input(0);
+  const bool inverts = node->is(op::Div) && scalarOf(node->input(0)) == 1 &&
+                       keepsShapeOf(node->input(1), node->input(0));
+  return inverts ? node->input(1) : nullptr;
+}
+
+// x * (1 / Sqrt(v)) -> x / Sqrt(v)
+//
+// The reciprocal of a root can neither overflow nor underflow, so only rounding differs. That of
+// another divisor could.
+bool divideByRoot(Node& mul, Rewriter& rewriter) {
+  for (const size_t side : {1, 0}) {
+    Value* divisor = invertedBy(exclusiveProducer(mul.input(side), mul));
+    if (divisor == nullptr || divisor->producerIf(op::Sqrt) == nullptr) continue;
+    rewriter.replaceNode(mul, {rewriter.create(op::Div, {mul.input(1 - side), divisor})});
+    return true;
+  }
+  return false;
+}
+
+// Where(Not(c), a, b) -> Where(c, b, a)
+bool swapNegatedWhere(Node& where, Rewriter& rewriter) {
+  const Node* negation = where.input(0)->producerIf(op::Not);
+  if (negation == nullptr) return false;
+  rewriter.setInputs(where, {negation->input(0), where.input(2), where.input(1)});
+  return true;
+}
+
+std::optional<Op> complementOf(Op comparison) {
+  switch (comparison) {
+    case Op::Greater:
+      return Op::LessOrEqual;
+    case Op::GreaterOrEqual:
+      return Op::Less;
+    case Op::Less:
+      return Op::GreaterOrEqual;
+    case Op::LessOrEqual:
+      return Op::Greater;
+    default:
+      return std::nullopt;
+  }
+}
+
+// Not(a < b) -> a >= b
+//
+// Only for integers: with NaN both comparisons are false. Runtimes have all four for these widths.
+bool complementComparison(Node& negation, Rewriter& rewriter) {
+  const Node* comparison = exclusiveProducer(negation.input(0), negation);
+  const auto complement = comparison != nullptr ? complementOf(comparison->op()) : std::nullopt;
+  if (!complement || !rewriter.has(*complement)) return false;
+  const DType dtype = comparison->input(0)->dtype();
+  if (dtype != DType::Int32 && dtype != DType::Int64) return false;
+  rewriter.replaceNode(negation, {rewriter.create(*complement, comparison->inputs())});
+  return true;
+}
+
+}  // namespace
+
+void addAlgebraRules(RuleSet& rules) {
+  rules.add({.name = "drop-neutral-operand",
+             .summary = "Remove x + 0, x * 1, And(x, true) and the like",
+             .roots = {op::Add, op::And, op::BitwiseOr, op::BitwiseXor, op::Div, op::Equal, op::Mul,
+                       op::Or, op::Pow, op::Sub, op::Xor},
+             .apply = dropNeutralOperand});
+  rules.add({.name = "keep-absorbing-operand",
+             .summary = "Replace And(x, false) and Or(x, true) by the uniform operand",
+             .roots = {op::And, op::Or},
+             .apply = keepAbsorbingOperand});
+  rules.add({.name = "drop-involution",
+             .summary = "Remove a double Not or Neg",
+             .roots = {op::BitwiseNot, op::Neg, op::Not},
+             .apply = dropInvolution});
+  rules.add(
+      {.name = "drop-idempotent",
+       .summary = "Remove a repeated Abs, Sign or rounding, and And, Or, Min or Max of x and x",
+       .roots = {op::Abs, op::And, op::Ceil, op::Floor, op::Max, op::Min, op::Or, op::Round,
+                 op::Sign},
+       .apply = dropIdempotent});
+  rules.add({.name = "absorb-negation",
+             .summary = "Subtract instead of adding a Neg, and the reverse",
+             .roots = {op::Add, op::Sub},
+             .apply = absorbNegation});
+  rules.add({.name = "divide-by-root",
+             .summary = "Divide by a square root instead of multiplying by its reciprocal",
+             .roots = {op::Mul},
+             .apply = divideByRoot});
+  rules.add({.name = "swap-negated-where",
+             .summary = "Swap the sides of Where(Not(c))",
+             .roots = {op::Where},
+             .apply = swapNegatedWhere});
+  rules.add({.name = "complement-comparison",
+             .summary = "Replace Not of an integer comparison by the opposite comparison",
+             .roots = {op::Not},
+             .apply = complementComparison});
+}
+
+}  // namespace onnxopt

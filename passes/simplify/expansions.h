@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+/// Leaves to broadcasting what Expand, Tile and ConstantOfShape would write out.
+void addExpansionRules(RuleSet& rules);
+
+}  // namespace onnxopt

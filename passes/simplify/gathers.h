@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+/// Gathers and scatters whose indices are known to be regular.
+void addGatherRules(RuleSet& rules);
+
+}  // namespace onnxopt

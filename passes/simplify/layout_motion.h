@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+/// Moves Transposes and reshapes across other operators, to where they cancel or merge.
+void addLayoutMotionRules(RuleSet& rules);
+
+}  // namespace onnxopt

@@ -1,0 +1,185 @@
+#include "passes/simplify/no_ops.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/ops/operands.h"
+#include "ir/structure.h"
+#include "passes/framework/neighborhood.h"
+#include "passes/framework/rewriter.h"
+
+namespace onnxopt {
+namespace {
+
+// Identity(x) -> x
+//
+// A graph output that could not be saved without the Identity goes on reading it.
+bool dropIdentity(Node& identity, Rewriter& rewriter) {
+  Value* x = identity.input(0);
+  if (!identity.output()->isGraphOutput()) {
+    rewriter.replaceNode(identity, {x});
+    return true;
+  }
+  std::vector<const Use*> movable;
+  for (const Use& use : identity.output()->uses()) {
+    if (!use.user().is(op::Return) || canBeOutput(*x, use.user().graph(), use.index())) {
+      movable.push_back(&use);
+    }
+  }
+  for (const Use* use : movable) rewriter.setInput(use->user(), use->index(), x);
+  return !movable.empty();
+}
+
+// Dropout(x) -> x, outside training
+//
+// What the mask then holds differs between opsets and runtimes, so it must be unread.
+bool dropDropout(Node& dropout, Rewriter& rewriter) {
+  const Value* mask = dropout.output(1);
+  if (!isDeterministic(dropout) || (mask != nullptr && !mask->isUnused())) return false;
+  rewriter.replaceNode(dropout, {dropout.input(0)});
+  return true;
+}
+
+// Cast<to = T>(x: T) -> x
+//
+// The 8-bit floats are left alone, because a saturating Cast changes their infinities.
+bool dropCast(Node& cast, Rewriter& rewriter) {
+  const DType dtype = cast.input(0)->dtype();
+  if (!isMovable(dtype) || cast.output()->dtype() != dtype) return false;
+  rewriter.replaceNode(cast, {cast.input(0)});
+  return true;
+}
+
+/// A rule that replaces a node by its first input wherever `doesNothing`.
+auto bypassWhere(bool (*doesNothing)(const Node&)) {
+  return [doesNothing](Node& node, Rewriter& rewriter) {
+    if (!doesNothing(node)) return false;
+    rewriter.replaceNode(node, {node.input(0)});
+    return true;
+  };
+}
+
+// Concat(x), Sum(x), Max(x), and a Split into one part
+bool hasOnePart(const Node& node) {
+  return (node.is(op::Split) ? node.outputCount() : node.inputCount()) == 1;
+}
+
+// Expand and Tile only repeat, so with the shape unchanged they repeat nothing.
+bool keepsShape(const Node& node) { return sameShape(node.input(0), node.output()); }
+
+// A Slice that keeps the shape takes every element, though in reverse if it steps backwards.
+bool takesEverything(const Node& slice) {
+  if (!keepsShape(slice)) return false;
+  const auto ranges = rangesOf(slice);
+  return ranges && std::ranges::all_of(*ranges, [&](const SliceRange& range) {
+           return range.step > 0 || dimensionOf(slice.input(0), range.axis) == 1;
+         });
+}
+
+// The shape is no guide here: amounts of 1 and -1 keep it, and shift the contents.
+bool padsNothing(const Node& pad) {
+  const auto* listed = pad.attribute<Ints>("pads");
+  const auto amounts = listed != nullptr ? *listed : intsOf(pad.input(1));
+  return amounts && std::ranges::all_of(*amounts, [](int64_t amount) { return amount == 0; });
+}
+
+// Adaptive pooling to the size that the input has is exported as a window of one element.
+bool averagesOneElement(const Node& pool) {
+  if (pool.is(op::GlobalAveragePool)) return keepsShape(pool);
+  return isAbsentOrAll(pool, "kernel_shape", 1) && isAbsentOrAll(pool, "strides", 1) &&
+         isAbsentOrAll(pool, "pads", 0);
+}
+
+// A scale such as 1.1 may keep the shape and still move the samples, and so do the two modes from
+// TensorFlow.
+bool resizesNothing(const Node& resize) {
+  if (resize.stringAttribute("coordinate_transformation_mode", "").starts_with("tf_") ||
+      resize.stringAttribute("keep_aspect_ratio_policy", "stretch") != "stretch") {
+    return false;
+  }
+  const Value* scales = resize.input(resize.model().opset() >= 11 ? 2 : 1);
+  const bool bySizes = scales == nullptr || dimensionOf(scales, 0) == 0;
+  return bySizes ? keepsShape(resize) : uniformValueOf(scales) == 1;
+}
+
+/// The positions of the optional inputs that stand for zeros when they are left out.
+std::vector<size_t> zeroDefaultsOf(const Node& node) {
+  switch (node.op()) {
+    // Not their biases: without one, ONNX Runtime takes another path, which treats NaN differently.
+    case Op::LSTM:
+      return {5, 6};
+    case Op::GRU:
+    case Op::RNN:
+      return {5};
+    case Op::Gemm:
+      if (node.model().opset() < 11 || !std::isfinite(node.floatAttribute("beta", 1))) return {};
+      return {2};
+    default:
+      return {2};
+  }
+}
+
+// LSTM(x, w, r, b, "", zeros, zeros) -> LSTM(x, w, r, b), and likewise a bias of zeros
+bool dropZeroInputs(Node& node, Rewriter& rewriter) {
+  Values inputs = node.inputs();
+  bool dropped = false;
+  for (const size_t index : zeroDefaultsOf(node)) {
+    if (fillOf(node.input(index)) != 0) continue;
+    inputs[index] = nullptr;
+    dropped = true;
+  }
+  if (!dropped) return false;
+  while (inputs.back() == nullptr) inputs.pop_back();
+  rewriter.setInputs(node, inputs);
+  return true;
+}
+
+}  // namespace
+
+void addNoOpRules(RuleSet& rules) {
+  rules.add({.name = "drop-identity",
+             .summary = "Remove Identity",
+             .roots = {op::Identity},
+             .apply = dropIdentity,
+             .minOpset = 1});
+  rules.add({.name = "drop-dropout",
+             .summary = "Remove Dropout outside training",
+             .roots = {op::Dropout},
+             .apply = dropDropout,
+             .minOpset = 1});
+  rules.add({.name = "drop-cast",
+             .summary = "Remove a Cast to the type that its input has",
+             .roots = {op::Cast},
+             .apply = dropCast,
+             .minOpset = 6});
+  rules.add({.name = "drop-single-part",
+             .summary = "Remove a Concat, Split, Sum, Mean, Min or Max of one part",
+             .roots = {op::Concat, op::Max, op::Mean, op::Min, op::Split, op::Sum},
+             .apply = bypassWhere(hasOnePart)});
+  rules.add({.name = "drop-expand",
+             .summary = "Remove an Expand or Tile that keeps the shape",
+             .roots = {op::Expand, op::Tile},
+             .apply = bypassWhere(keepsShape)});
+  rules.add({.name = "drop-slice",
+             .summary = "Remove a Slice that takes everything",
+             .roots = {op::Slice},
+             .apply = bypassWhere(takesEverything)});
+  rules.add({.name = "drop-pad",
+             .summary = "Remove a Pad whose amounts are all 0",
+             .roots = {op::Pad},
+             .apply = bypassWhere(padsNothing)});
+  rules.add({.name = "drop-pool",
+             .summary = "Remove average pooling over one element",
+             .roots = {op::AveragePool, op::GlobalAveragePool},
+             .apply = bypassWhere(averagesOneElement)});
+  rules.add({.name = "drop-resize",
+             .summary = "Remove a Resize by a factor of 1",
+             .roots = {op::Resize},
+             .apply = bypassWhere(resizesNothing)});
+  rules.add({.name = "drop-zero-inputs",
+             .summary = "Leave out initial states and biases that are all 0",
+             .roots = {op::Conv, op::ConvTranspose, op::Gemm, op::GRU, op::LSTM, op::RNN},
+             .apply = dropZeroInputs});
+}
+
+}  // namespace onnxopt

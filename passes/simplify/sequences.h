@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt {
+
+/// Tensors in place of sequences and optionals whose structure is known.
+void addSequenceRules(RuleSet& rules);
+
+}  // namespace onnxopt

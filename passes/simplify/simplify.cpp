@@ -1,0 +1,43 @@
+#include "passes/simplify/simplify.h"
+
+#include "passes/framework/neighborhood.h"
+#include "passes/simplify/algebra.h"
+#include "passes/simplify/block_moves.h"
+#include "passes/simplify/casts.h"
+#include "passes/simplify/expansions.h"
+#include "passes/simplify/gathers.h"
+#include "passes/simplify/layout_chains.h"
+#include "passes/simplify/layout_motion.h"
+#include "passes/simplify/no_ops.h"
+#include "passes/simplify/reductions.h"
+#include "passes/simplify/sequences.h"
+#include "passes/simplify/slices.h"
+
+namespace onnxopt {
+
+void addSimplifyRules(RuleSet& rules) {
+  addNoOpRules(rules);
+
+  RuleSet rewrites;
+  addCastRules(rewrites);
+  addAlgebraRules(rewrites);
+  addExpansionRules(rewrites);
+  addLayoutChainRules(rewrites);
+  addSliceRules(rewrites);
+  addGatherRules(rewrites);
+  addReductionRules(rewrites);
+  addSequenceRules(rewrites);
+  addLayoutMotionRules(rewrites);
+  addBlockMoveRules(rewrites);
+
+  // Runtimes turn DequantizeLinear, an operator and QuantizeLinear into one integer kernel, as long
+  // as they recognize the three.
+  for (Rule rule : rewrites.rules()) {
+    rule.apply = [apply = std::move(rule.apply)](Node& root, Rewriter& rewriter) {
+      return !isInQuantizedGroup(root) && apply(root, rewriter);
+    };
+    rules.add(std::move(rule));
+  }
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,165 @@
+#include "tools/onnxopt/commands/commands.h"
+
+#include <algorithm>
+
+#include "tools/onnxopt/flags/request.h"
+#include "tools/onnxopt/flags/result_flags.h"
+#include "tools/onnxopt/flags/values.h"
+
+// Every command, and the flags that say how it runs. In the functions below, `r` is the request and
+// `v` one value of the flag.
+
+namespace onnxopt::cli {
+namespace {
+
+using Text = const std::string&;
+
+constexpr int64_t kMostThreads = 4096;
+
+Shard parseShard(Text text) {
+  const size_t slash = text.find('/');
+  if (slash == std::string::npos) throw UsageError("expected I/N, such as 1/4");
+  const int64_t count = parseInteger(text.substr(slash + 1), 1);
+  return {static_cast<size_t>(parseInteger(text.substr(0, slash), 1, count)),
+          static_cast<size_t>(count)};
+}
+
+Flag reportFlag() {
+  return {.name = "report",
+          .value = "FILE",
+          .help = "Write a report: Markdown if FILE ends in .md, and otherwise JSON. Repeatable.",
+          .apply = [](Request& r, Text v) { r.reports.emplace_back(v); },
+          .repeat = Repeat::Allowed};
+}
+
+Flag jsonFlag() {
+  return {.name = "json", .help = "Print JSON.", .apply = [](Request& r, Text) { r.json = true; }};
+}
+
+Flag quietFlag() {
+  return {.name = "quiet",
+          .help = "Print only warnings and errors.",
+          .apply = [](Request& r, Text) { r.quiet = true; },
+          .letter = "q"};
+}
+
+Flag helpFlag() { return {.name = "help", .help = "Print this help.", .letter = "h"}; }
+
+FlagGroup runFlags() {
+  return {
+      "Running",
+      {
+          {.name = "config",
+           .value = "FILE",
+           .help = "Read options from a TOML file. The command line overrides it."},
+          {.name = "dry-run",
+           .help = "Say what would happen, and write no model. The output may be left out.",
+           .apply = [](Request& r, Text) { r.options.save.dryRun = true; }},
+          {.name = "check",
+           .help = "Like --dry-run, with exit status 4 if the model would change.",
+           .apply = [](Request& r, Text) { r.check = r.options.save.dryRun = true; }},
+          reportFlag(),
+          {.name = "depfile",
+           .value = "FILE",
+           .help = "List the files that were read, for Make or Ninja.",
+           .apply = [](Request& r, Text v) { r.depfile = v; }},
+          {.name = "threads",
+           .value = "N",
+           .help = "Threads per model. The default, 0, uses all cores.",
+           .apply = [](Request& r,
+                       Text v) { r.options.passes.threads = parseInteger(v, 0, kMostThreads); }},
+          quietFlag(),
+          {.name = "verbose",
+           .help = "Also print the changes and time of each pass and rule.",
+           .apply = [](Request& r, Text) { r.verbose = true; },
+           .letter = "v"},
+          {.name = "debug",
+           .help = "Verify the IR after each pass, and print it to standard error.",
+           .apply = [](Request& r, Text) { r.options.passes.debug = true; }},
+          helpFlag(),
+      },
+      false};
+}
+
+FlagGroup informationFlags() {
+  return {"Information",
+          {
+              {.name = "list-passes", .help = "List the passes and their rules."},
+              {.name = "man-page", .help = "Print the man page."},
+              {.name = "bash-completion", .help = "Print the completion script for bash."},
+              {.name = "version", .help = "Print the version."},
+          },
+          false};
+}
+
+FlagGroup batchFlags() {
+  return {"Batch",
+          {
+              {.name = "jobs",
+               .value = "N",
+               .help = "Models at a time. The default, 0, is one per core.",
+               .apply = [](Request& r, Text v) { r.jobs = parseInteger(v, 0, kMostThreads); },
+               .letter = "j"},
+              {.name = "shard",
+               .value = "I/N",
+               .help = "Do only part I of N, counted from 1.",
+               .apply = [](Request& r, Text v) { r.shard = parseShard(v); }},
+              {.name = "force",
+               .help = "Redo models that are up to date.",
+               .apply = [](Request& r, Text) { r.force = true; }},
+          },
+          false};
+}
+
+Flag tensorFlag() {
+  return {.name = "tensor",
+          .value = "NAME",
+          .help = "Show one tensor's storage and statistics.",
+          .apply = [](Request& r, Text v) { r.tensor = v; }};
+}
+
+std::vector<FlagGroup> optimizeFlags(FlagGroup own) {
+  std::vector<FlagGroup> groups = resultFlags();
+  groups.insert(groups.end(), {runFlags(), std::move(own)});
+  return groups;
+}
+
+}  // namespace
+
+const std::vector<Command>& commands() {
+  static const std::vector<Command> kCommands = {
+      {"",
+       {"IN.onnx", "OUT.onnx"},
+       "Optimize a model.",
+       optimizeFlags(informationFlags()),
+       runOptimize},
+      {"batch",
+       {"IN_DIR", "OUT_DIR"},
+       "Optimize every model below a folder, skipping those that are up to date.",
+       optimizeFlags(batchFlags()),
+       runBatch},
+      {"verify",
+       {"A.onnx", "B.onnx"},
+       "Run two models and compare their outputs.",
+       {comparisonFlags(), {"Output", {jsonFlag(), quietFlag(), helpFlag()}}},
+       runVerify},
+      {"inspect",
+       {"MODEL.onnx"},
+       "Describe a model, with or without its weights.",
+       {{"Output", {tensorFlag(), jsonFlag(), helpFlag()}}},
+       runInspect},
+      {"diff",
+       {"A.onnx", "B.onnx"},
+       "Compare the interface, operators, size and FLOPs of two models.",
+       {{"Output", {jsonFlag(), reportFlag(), helpFlag()}}},
+       runDiff},
+  };
+  return kCommands;
+}
+
+const Command* findCommand(std::string_view name) {
+  const auto found = std::ranges::find(commands(), name, &Command::name);
+  return found != commands().end() ? &*found : nullptr;
+}
+
+}  // namespace onnxopt::cli

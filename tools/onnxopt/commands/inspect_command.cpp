@@ -1,0 +1,146 @@
+#include <absl/strings/str_replace.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "tools/onnxopt/commands/commands.h"
+#include "tools/onnxopt/commands/loading.h"
+#include "tools/onnxopt/flags/request.h"
+#include "tools/onnxopt/output/comparison.h"
+#include "tools/onnxopt/output/json.h"
+#include "tools/onnxopt/output/table.h"
+#include "tools/onnxopt/output/terminal.h"
+
+namespace onnxopt::cli {
+namespace {
+
+Table overviewOf(const ModelDescription& model) {
+  std::vector<std::string> opsets;
+  opsets.reserve(model.opsets.size());
+  for (const auto& [domain, version] : model.opsets)
+    opsets.push_back(fmt::format("{} {}", domain, version));
+  Table table{{"Model", model.path.string()}, "ll"};
+  table.rows = {{"IR version", fmt::to_string(model.irVersion)},
+                {"Opsets", fmt::format("{}", fmt::join(opsets, ", "))},
+                {"Nodes", formatCount(totalOf(model.operators))},
+                {"Parameters", formatCount(model.parameters)},
+                {"Size", formatBytes(model.bytes)},
+                {flopsLabel(), formatMagnitude(model.flops)}};
+  if (model.functions > 0) table.rows.push_back({"Local functions", formatCount(model.functions)});
+  return table;
+}
+
+Table portsOf(const std::string& title, const std::vector<Port>& ports) {
+  Table table{{title, "Type"}, "ll"};
+  for (const Port& port : ports) {
+    table.rows.push_back({port.name, port.type + (port.hasDefault ? " (optional)" : "")});
+  }
+  return table;
+}
+
+Table operatorsOf(const ModelDescription& model) {
+  std::vector<std::pair<std::string, uint64_t>> counts(model.operators.begin(),
+                                                       model.operators.end());
+  std::ranges::stable_sort(counts, std::greater(), [](const auto& entry) { return entry.second; });
+  Table table{{"Operator", "Nodes"}, "lr"};
+  for (const auto& [name, count] : counts) table.rows.push_back({name, formatCount(count)});
+  return table;
+}
+
+Table dataFilesOf(const ModelDescription& model) {
+  Table table{{"Data file", "In use", "State"}, "lrl"};
+  for (const DataFileDescription& file : model.dataFiles) {
+    table.rows.push_back({file.location, formatBytes(file.bytes),
+                          file.problem.empty() ? "is present" : file.problem});
+  }
+  return table;
+}
+
+/// `names` as one shell word that a list flag reads back, since people paste these hints.
+std::string asListArgument(std::vector<std::string> names) {
+  for (std::string& name : names) absl::StrReplaceAll({{",", "\\,"}, {"'", "'\\''"}}, &name);
+  return fmt::format("'{}'", fmt::join(names, ","));
+}
+
+Table hintsFor(const ModelDescription& model) {
+  Table table{{"Found", "To use it"}, "ll"};
+  for (const std::string& marker : model.paddingMarkers) {
+    table.rows.push_back({"Padding marker " + quote(marker),
+                          "the default passes, with --pad-id N unless the model gives it"});
+  }
+  if (!model.exitRamps.empty()) {
+    table.rows.push_back(
+        {fmt::format("{} likely exit ramps", model.exitRamps.size()),
+         "--passes=default,early-exit --exit-rule entropy --exit-threshold T --exit-ramps=" +
+             asListArgument(model.exitRamps)});
+  }
+  if (const auto count = std::ranges::count_if(model.inputs, &Port::hasDefault); count > 0) {
+    table.rows.push_back(
+        {fmt::format("Inputs with a default: {}", count), "--freeze-initializers"});
+  }
+  return table;
+}
+
+std::string textOf(const ModelDescription& model) {
+  return toText({overviewOf(model), portsOf("Input", model.inputs),
+                 portsOf("Output", model.outputs), operatorsOf(model), dataFilesOf(model),
+                 hintsFor(model)});
+}
+
+Table histogramOf(const TensorStatistics& statistics) {
+  constexpr uint64_t kLongestBar = 40;
+  uint64_t tallest = 1;
+  for (const auto& bin : statistics.histogram) tallest = std::max(tallest, bin.count);
+  Table table{{"From", "Elements", ""}, "rrl"};
+  for (const auto& [from, count] : statistics.histogram) {
+    // Rounding up keeps outliers in sight.
+    const std::string bar((count * kLongestBar + tallest - 1) / tallest, '#');
+    table.rows.push_back({fmt::format("{:.5g}", from), formatCount(count), bar});
+  }
+  return table;
+}
+
+std::string textOf(const TensorDescription& tensor) {
+  const std::string place =
+      tensor.location.empty()
+          ? "inside the model"
+          : fmt::format("in {} at offset {}", quote(tensor.location), tensor.offset);
+  Table table{{"Tensor", tensor.name}, "ll"};
+  table.rows = {{"Type", tensor.type},
+                {"Elements", formatCount(tensor.elements)},
+                {"Size", formatBytes(tensor.bytes)},
+                {"Stored", place}};
+  if (!tensor.statistics) {
+    table.rows.push_back(
+        {"Values", tensor.missing ? "unknown, as the data is missing" : "not real numbers"});
+    return toText({table});
+  }
+  const TensorStatistics& statistics = *tensor.statistics;
+  if (statistics.min && statistics.max) {
+    table.rows.push_back({"Min", fmt::format("{:.9g}", *statistics.min)});
+    table.rows.push_back({"Max", fmt::format("{:.9g}", *statistics.max)});
+  }
+  table.rows.push_back({"NaNs", formatCount(statistics.nans)});
+  table.rows.push_back({"Infinities", formatCount(statistics.infinities)});
+  table.rows.push_back({"Sparsity", fmt::format("{:.1f}% ({} zeros)", 100 * tensor.sparsity(),
+                                                formatCount(statistics.zeros))});
+  return toText({table, histogramOf(statistics)});
+}
+
+}  // namespace
+
+int runInspect(const Request& request) {
+  Model& model = *loadUntilExit(request.operands[0]);
+  const auto show = [&](const auto& description) {
+    print(request.json ? toJson(description) : textOf(description));
+  };
+  if (request.tensor) {
+    show(describeTensor(model, *request.tensor));
+  } else {
+    show(describeModel(model));
+  }
+  return kDone;
+}
+
+}  // namespace onnxopt::cli

@@ -1,0 +1,88 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "ir/io/load.h"
+#include "tools/onnxopt/commands/commands.h"
+#include "tools/onnxopt/commands/loading.h"
+#include "tools/onnxopt/flags/request.h"
+#include "tools/onnxopt/output/comparison.h"
+#include "tools/onnxopt/output/files.h"
+#include "tools/onnxopt/output/json.h"
+#include "tools/onnxopt/output/summary.h"
+#include "tools/onnxopt/output/terminal.h"
+
+namespace onnxopt::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// From `folder` upwards, and short of `limit`.
+void removeEmptyFolders(fs::path folder, const fs::path& limit) {
+  while (folder != limit && rmdir(folder.c_str()) == 0) folder = folder.parent_path();
+}
+
+Report optimizeWithProgress(std::unique_ptr<Model>& model, const Request& request) {
+  ProgressBar bar(!request.quiet);
+  OptimizeOptions options = request.options;
+  options.save.progress = [&](uint64_t done, uint64_t total) {
+    bar.update(done, total, formatBytes(done) + " of " + formatBytes(total));
+  };
+  const fs::path& output = request.operands[1];
+  const fs::path existing = nearestExistingParent(output);
+  try {
+    return optimizeModel(model, output, options);
+  } catch (const NotVerified& error) {
+    if (!request.quiet) print(summaryOf(error.verdict()));
+    throw;
+  } catch (...) {
+    removeEmptyFolders(output.parent_path(), existing);
+    throw;
+  }
+}
+
+std::string markdownReport(const ModelDescription& before, Model& result, const Report& report) {
+  ModelDescription after = describeModel(result);
+  after.path = report.output;
+  after.bytes = report.saved.totalBytes;
+  Table remarks{{"Notes"}, "l"};
+  for (const std::string& line : report.passes.warnings) remarks.rows.push_back({line});
+  for (const std::string& line : remarksOn(report)) remarks.rows.push_back({line});
+  if (report.verdict) remarks.rows.push_back({"Verified"});
+  return comparisonAsMarkdown(before, after) + (remarks.rows.empty() ? "" : "\n") +
+         toMarkdown({remarks});
+}
+
+}  // namespace
+
+int runOptimize(const Request& request) {
+  const fs::path& output = request.operands[1];
+  if (!request.options.save.dryRun) checkWritable(output);
+  std::unique_ptr<Model>& model = loadUntilExit(request.operands[0]);
+
+  // Whatever could go wrong with the side files must go wrong before the model is written.
+  std::vector<fs::path> inUse = withOptionFiles(filesOf(*model), request);
+  const std::string rule = request.depfile.empty() ? "" : dependencyRule(output, inUse);
+  inUse.insert(inUse.end(), {output, output.string() + ".data", output.string() + ".1.data"});
+  checkTargets(sideFiles(request), inUse);
+
+  std::optional<ModelDescription> before;
+  if (std::ranges::any_of(request.reports, isMarkdown)) {
+    before = describeModel(*loadModel(request.operands[0]));
+  }
+  const Report report = optimizeWithProgress(model, request);
+
+  for (const std::string& warning : report.passes.warnings) {
+    printWarning(fmt::format("{}: {}", printable(report.input.string()), warning));
+  }
+  if (!request.quiet) print(summaryOf(report, request.verbose));
+  const std::string markdown = before ? markdownReport(*before, *model, report) : "";
+  for (const fs::path& path : request.reports) {
+    writeSmallFile(path, isMarkdown(path) ? markdown : toJson(report));
+  }
+  if (!request.depfile.empty()) writeSmallFile(request.depfile, rule);
+  return request.check && report.changed ? kWouldChange : kDone;
+}
+
+}  // namespace onnxopt::cli

@@ -1,0 +1,32 @@
+#include <fmt/format.h>
+
+#include "passes/padding/marker.h"
+#include "tools/onnxopt/commands/commands.h"
+#include "tools/onnxopt/commands/loading.h"
+#include "tools/onnxopt/flags/request.h"
+#include "tools/onnxopt/output/json.h"
+#include "tools/onnxopt/output/summary.h"
+#include "tools/onnxopt/output/terminal.h"
+
+namespace onnxopt::cli {
+
+int runVerify(const Request& request) {
+  Model& reference = *loadUntilExit(request.operands[0]);
+  Model& candidate = *loadUntilExit(request.operands[1]);
+  // No runtime runs a marker, and it changes no value.
+  padding::removePaddingMarkers(reference);
+  padding::removePaddingMarkers(candidate);
+  const Verdict verdict = compareModels(reference, candidate, request.options.passes.sampleFiles,
+                                        request.options.comparison);
+  if (request.json) {
+    print(toJson(verdict));
+  } else if (!request.quiet) {
+    print(summaryOf(verdict));
+  }
+  if (verdict.passed) return kDone;
+  throw NotVerified(
+      fmt::format("{}: not verified: {}", printable(request.operands[1].string()), verdict.failure),
+      verdict);
+}
+
+}  // namespace onnxopt::cli

@@ -1,0 +1,133 @@
+#include "tools/onnxopt/flags/config.h"
+
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+
+#include "ir/support/error.h"
+#include "ir/support/suggest.h"
+#include "tools/onnxopt/flags/request.h"
+#include "tools/onnxopt/output/files.h"
+
+namespace onnxopt::cli {
+namespace {
+
+class ConfigReader {
+ public:
+  ConfigReader(const std::filesystem::path& path, const Command& command)
+      : path_(path), command_(command) {}
+
+  Settings read() const {
+    Settings settings;
+    const toml::table table = parse();
+    for (const auto& [key, node] : table) {
+      const Flag& flag = flagFor(key);
+      std::vector<std::string> values = valuesOf(flag, node);
+      checkValues(flag, values, node);
+      for (std::string& value : values) anchorPath(flag, value);
+      if (!settings.emplace(flag.name, std::move(values)).second) {
+        refuse(key.source(), flag.name + " is set twice");
+      }
+    }
+    return settings;
+  }
+
+ private:
+  [[noreturn]] void refuse(const toml::source_region& where, std::string_view why) const {
+    throw UsageError(printable(fmt::format("{}:{}: {}", path_.string(), where.begin.line, why)));
+  }
+
+  toml::table parse() const {
+    const std::string text = readSmallFile(path_);
+    if (text.find('\0') != std::string::npos) {
+      throw UsageError(printable(path_.string()) + ": is UTF-16 or binary; save it as UTF-8");
+    }
+    try {
+      return toml::parse(text);
+    } catch (const toml::parse_error& error) {
+      refuse(error.source(), error.description());
+    }
+  }
+
+  const Flag& flagFor(const toml::key& key) const {
+    std::string name(key.str());
+    std::ranges::replace(name, '_', '-');
+    const Flag* flag = findFlag(command_, name);
+    if (flag == nullptr) {
+      refuse(key.source(),
+             "there is no option " + quote(key.str()) + suggestion(name, flagNames(command_, "")));
+    }
+    if (flag->apply == nullptr) refuse(key.source(), name + " is for the command line only");
+    return *flag;
+  }
+
+  std::vector<std::string> valuesOf(const Flag& flag, const toml::node& node) const {
+    if (flag.value.empty() != node.is_boolean()) {
+      refuse(node.source(), fmt::format("{} takes {}", flag.name,
+                                        flag.value.empty() ? "true or false" : flag.value));
+    }
+    std::vector<std::string> values;
+    if (node.is_string() && flag.repeat == Repeat::AsList) {
+      appendItems(textOf(node), values);
+    } else if (node.is_value()) {
+      values.push_back(textOf(node));
+    } else if (node.is_array() && flag.repeat != Repeat::Never) {
+      for (const toml::node& item : *node.as_array()) values.push_back(textOf(item));
+    } else if (node.is_table() && flag.value.starts_with("NAME=")) {
+      for (const auto& [name, item] : *node.as_table()) {
+        values.push_back(fmt::format("{}={}", name.str(), joinedTextOf(item)));
+      }
+    } else {
+      refuse(node.source(), fmt::format("{} takes {}", flag.name, flag.value));
+    }
+    return values;
+  }
+
+  /// Once the values are merged with the command line's, an error could no longer name their line.
+  void checkValues(const Flag& flag, const std::vector<std::string>& values,
+                   const toml::node& node) const {
+    try {
+      Request trial;
+      for (const std::string& value : values) applyFlag(flag, value, trial);
+    } catch (const UsageError& error) {
+      refuse(node.source(), error.what());
+    }
+  }
+
+  std::string joinedTextOf(const toml::node& node) const {
+    if (!node.is_array()) return textOf(node);
+    std::string text;
+    for (const toml::node& item : *node.as_array()) text += "," + joinedTextOf(item);
+    return text.erase(0, 1);
+  }
+
+  std::string textOf(const toml::node& node) const {
+    if (const auto* text = node.as_string()) return text->get();
+    if (const auto* integer = node.as_integer()) return fmt::to_string(integer->get());
+    if (const auto* real = node.as_floating_point()) return fmt::to_string(real->get());
+    if (const auto* truth = node.as_boolean()) return fmt::to_string(truth->get());
+    refuse(node.source(), "expected text or a number; a name with dots needs quotes");
+  }
+
+  void anchorPath(const Flag& flag, std::string& value) const {
+    size_t start = flag.value == "FILE" ? 0 : std::string::npos;
+    if (const size_t equals = value.find('=');
+        flag.value == "NAME=VALUE" && equals == value.find("=@") && equals != std::string::npos) {
+      start = equals + 2;
+    }
+    if (start >= value.size()) return;
+    value = value.substr(0, start) + (path_.parent_path() / value.substr(start)).string();
+  }
+
+  const std::filesystem::path& path_;
+  const Command& command_;
+};
+
+}  // namespace
+
+Settings readConfig(const std::filesystem::path& path, const Command& command) {
+  return ConfigReader(path, command).read();
+}
+
+}  // namespace onnxopt::cli

@@ -1,0 +1,160 @@
+#include "tools/onnxopt/flags/request.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "ir/support/suggest.h"
+#include "passes/framework/pass_manager.h"
+#include "tools/onnxopt/commands/commands.h"
+#include "tools/onnxopt/flags/config.h"
+
+namespace onnxopt::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool isOn(const Flag& flag, const Settings& settings) {
+  const auto found = settings.find(flag.name);
+  if (found == settings.end() || found->second.empty()) return false;
+  return !flag.value.empty() || found->second.front() == "true";
+}
+
+void applySettings(const Command& command, const Settings& settings, Request& request) {
+  // The flag appends to this list, so the default has to make room.
+  if (settings.contains("passes")) request.options.passes.passes.clear();
+  for (const FlagGroup& group : command.groups) {
+    for (const Flag& flag : group.flags) {
+      if (flag.apply == nullptr || !isOn(flag, settings)) continue;
+      for (const std::string& value : settings.at(flag.name)) {
+        applyFlag(flag, value, request);
+        if (group.affectsResult) request.resultFlags.push_back("--" + flag.name + "=" + value);
+      }
+    }
+  }
+}
+
+bool runsOptInPass(const PassOptions& options, const std::string& pass) {
+  return std::ranges::count(options.passes, pass) > 0 &&
+         std::ranges::count(options.skip, pass) == 0;
+}
+
+void checkNeeds(const Command& command, const Flag& flag, const Settings& settings,
+                const Request& request) {
+  if (flag.needs.empty() || !isOn(flag, settings)) return;
+  if (flag.needs == "--verify") {
+    if (request.options.verify || findFlag(command, "verify") == nullptr) return;
+    throw UsageError(fmt::format("--{} does nothing without {}", flag.name, flag.needs));
+  }
+  if (runsOptInPass(request.options.passes, flag.needs)) return;
+  throw UsageError(
+      fmt::format("--{} does nothing without the pass {}; use --passes={}", flag.name, flag.needs,
+                  flag.needs == "mark-padding" ? "mark-padding,default" : "default," + flag.needs));
+}
+
+/// Each of `settings` must have an effect.
+void checkCombinations(const Command& command, const Settings& settings, const Request& request) {
+  for (const FlagGroup& group : command.groups) {
+    for (const Flag& flag : group.flags) checkNeeds(command, flag, settings, request);
+  }
+  if (request.quiet && request.verbose) throw UsageError("give --quiet or --verbose, not both");
+  if (request.options.save.dryRun && !request.depfile.empty()) {
+    throw UsageError("--depfile describes an output, which --dry-run and --check do not write");
+  }
+  if (findFlag(command, "passes") == nullptr) return;
+  const PassOptions& passes = request.options.passes;
+  checkPassNames(passes);
+  const bool readsSamples = request.options.verify || runsOptInPass(passes, "early-exit") ||
+                            runsOptInPass(passes, "mark-padding");
+  if (settings.contains("inputs") && !passes.sampleFiles.empty() && !readsSamples) {
+    throw UsageError("--inputs does nothing without --verify, early-exit or mark-padding");
+  }
+}
+
+/// A mistyped command looks like the main command's input.
+void checkForMistypedCommand(const std::string& word) {
+  std::error_code ignored;
+  if (word.find_first_of("./") != std::string::npos || fs::exists(word, ignored)) return;
+  std::vector<std::string> names;
+  for (const Command& command : commands()) {
+    if (!command.name.empty()) names.push_back(command.name);
+  }
+  if (std::ranges::count(names, word) > 0) throw UsageError("put " + word + " before its options");
+  if (const std::string hint = suggestion(word, names); !hint.empty()) {
+    throw UsageError("there is no file or command " + quote(word) + hint);
+  }
+}
+
+void takeOperands(const Command& command, const std::vector<std::string>& words, Request& request) {
+  if (command.name.empty() && !words.empty()) checkForMistypedCommand(words.front());
+  if (std::ranges::count(words, "") > 0) throw UsageError("a path is empty");
+  request.operands.assign(words.begin(), words.end());
+  if (request.options.save.dryRun && words.size() == 1)
+    request.operands.emplace_back(words.front());
+  if (request.operands.size() == command.operands.size()) return;
+  const bool manyModels = command.name.empty() && words.size() > 2;
+  throw UsageError(fmt::format(
+      "expected {}, but got {} path{}; {}", fmt::join(command.operands, " and "), words.size(),
+      words.size() == 1 ? "" : "s",
+      manyModels ? "for many models use 'onnxopt batch IN_DIR OUT_DIR'" : "see --help"));
+}
+
+}  // namespace
+
+void applyFlag(const Flag& flag, const std::string& value, Request& request) {
+  if (value.empty()) throw UsageError(fmt::format("--{}: a value is empty", flag.name));
+  try {
+    flag.apply(request, value);
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("--{} {}: {}", flag.name, quote(value), error.what()));
+  }
+}
+
+Request makeRequest(const Command& command, const Arguments& arguments) {
+  Request request;
+  const Settings& typed = arguments.settings;
+  Settings settings = typed;
+  if (const auto config = settings.find("config"); config != settings.end()) {
+    request.config = config->second.front();
+    // One file serves single runs and batches, whose flags include all the others.
+    settings.merge(readConfig(request.config, *findCommand("batch")));
+  }
+  applySettings(command, settings, request);
+  // Switching off what the file switches on may leave its other keys idle, which is no mistake.
+  const bool overrides =
+      typed.contains("verify") || typed.contains("passes") || typed.contains("skip-passes");
+  checkCombinations(command, overrides ? typed : settings, request);
+  takeOperands(command, arguments.operands, request);
+  return request;
+}
+
+std::vector<fs::path> filesNamedBy(const OptimizeOptions& options) {
+  std::vector<fs::path> files;
+  for (const fs::path& sample : options.passes.sampleFiles) {
+    std::error_code notAFolder;
+    for (const auto& entry : fs::directory_iterator(sample, notAFolder)) {
+      if (entry.is_regular_file()) files.push_back(entry.path());
+    }
+    if (notAFolder) files.push_back(sample);
+  }
+  for (const auto& [name, value] : options.edits.inputValues) {
+    if (const auto* file = std::get_if<fs::path>(&value)) files.push_back(*file);
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+std::vector<fs::path> withOptionFiles(std::vector<fs::path> files, const Request& request) {
+  for (const fs::path& file : filesNamedBy(request.options)) files.push_back(file);
+  if (!request.config.empty()) files.push_back(request.config);
+  return files;
+}
+
+std::vector<fs::path> sideFiles(const Request& request) {
+  std::vector<fs::path> files = request.reports;
+  if (!request.depfile.empty()) files.push_back(request.depfile);
+  return files;
+}
+
+}  // namespace onnxopt::cli

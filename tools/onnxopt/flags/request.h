@@ -1,0 +1,60 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "passes/optimize.h"
+#include "tools/onnxopt/flags/command_line.h"
+
+namespace onnxopt::cli {
+
+/// Part `index` of `count`, from 1.
+struct Shard {
+  size_t index = 1;
+  size_t count = 1;
+};
+
+/// What the user asked for, checked and in its final types.
+struct Request {
+  /// As many as the command has. The output of a run that writes none may repeat the input.
+  std::vector<std::filesystem::path> operands;
+  OptimizeOptions options;
+  /// The flags that decide the result, each as "--name=value", in a fixed order.
+  std::vector<std::string> resultFlags;
+
+  std::filesystem::path config;
+  bool check = false;
+  std::vector<std::filesystem::path> reports;
+  std::filesystem::path depfile;
+  bool quiet = false;
+  bool verbose = false;
+
+  /// 0 for all cores.
+  unsigned jobs = 0;
+  Shard shard;
+  bool force = false;
+
+  bool json = false;
+  std::optional<std::string> tensor;
+};
+
+/// Throws UsageError, which names the flag and the value.
+void applyFlag(const Flag& flag, const std::string& value, Request& request);
+
+/// Adds the configuration file's settings, and checks everything that can be checked without a
+/// model. Throws UsageError.
+Request makeRequest(const Command& command, const Arguments& arguments);
+
+/// The files other than the model that the result depends on: samples and input values.
+std::vector<std::filesystem::path> filesNamedBy(const OptimizeOptions& options);
+
+/// `files`, then those of filesNamedBy, then the configuration file.
+std::vector<std::filesystem::path> withOptionFiles(std::vector<std::filesystem::path> files,
+                                                   const Request& request);
+
+/// The reports and the dependency file.
+std::vector<std::filesystem::path> sideFiles(const Request& request);
+
+}  // namespace onnxopt::cli

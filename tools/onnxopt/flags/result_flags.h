@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "tools/onnxopt/flags/command_line.h"
+
+namespace onnxopt::cli {
+
+/// The flags that decide what a run writes, which a single run and a batch share.
+std::vector<FlagGroup> resultFlags();
+
+/// Those of them that say how two models are compared.
+FlagGroup comparisonFlags();
+
+}  // namespace onnxopt::cli

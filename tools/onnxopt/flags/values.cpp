@@ -1,0 +1,89 @@
+#include "tools/onnxopt/flags/values.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "ir/support/error.h"
+
+namespace onnxopt::cli {
+namespace {
+
+template <typename Number>
+Number parseWithin(std::string_view text, Number lowest, Number highest, std::string_view what) {
+  text = absl::StripAsciiWhitespace(text);
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size() || std::isnan(number)) {
+    throw UsageError(fmt::format("expected {}", what));
+  }
+  if (number < lowest) throw UsageError(fmt::format("expected at least {}", lowest));
+  if (number > highest) throw UsageError(fmt::format("expected at most {}", highest));
+  return number;
+}
+
+double bytesPer(const std::string& unit) {
+  if (unit.empty() || unit == "b") return 1;
+  const size_t power = std::string_view("kmgt").find(unit.front());
+  const std::string rest = unit.substr(1);
+  if (power == std::string_view::npos || (!rest.empty() && rest != "ib" && rest != "b")) {
+    throw UsageError("expected a size such as 4096, 8KiB or 2MB");
+  }
+  return std::pow(rest == "b" ? 1000 : 1024, power + 1);
+}
+
+}  // namespace
+
+int64_t parseInteger(std::string_view text, int64_t lowest, int64_t highest) {
+  return parseWithin(text, lowest, highest, "a whole number");
+}
+
+double parseReal(std::string_view text, double lowest, double highest) {
+  return parseWithin(text, lowest, highest, "a number such as 0.5");
+}
+
+uint64_t parseSize(std::string_view text) {
+  // Far beyond any model, and small enough that sums of sizes cannot overflow.
+  constexpr double kLargest = 0x1p60;
+  const size_t unit = std::min(text.find_first_not_of("0123456789. "), text.size());
+  const double scale = bytesPer(absl::AsciiStrToLower(text.substr(unit)));
+  const double count = parseWithin(text.substr(0, unit), 0.0, kLargest, "a size such as 8KiB");
+  if (scale == 1 && text.find('.') != std::string_view::npos) {
+    throw UsageError("expected a whole number of bytes");
+  }
+  return static_cast<uint64_t>(std::min(count * scale, kLargest));
+}
+
+InputShape parseShape(std::string_view text) {
+  InputShape shape;
+  for (std::string_view word : absl::StrSplit(text, absl::ByAnyChar("xX,"))) {
+    word = absl::StripAsciiWhitespace(word);
+    if (word == "?" || word == "-1") {
+      shape.emplace_back();
+    } else {
+      shape.emplace_back(parseWithin<int64_t>(word, 0, std::numeric_limits<int64_t>::max(),
+                                              "a shape such as 1x128 or ?x128"));
+    }
+  }
+  return shape;
+}
+
+size_t parseChoice(std::string_view text, std::string_view choices) {
+  const std::vector<std::string_view> names = absl::StrSplit(choices, '|');
+  const auto found = std::ranges::find(names, text);
+  if (found == names.end()) throw UsageError(fmt::format("expected {}", fmt::join(names, " or ")));
+  return found - names.begin();
+}
+
+std::pair<std::string, std::string> parseAssignment(std::string_view text) {
+  const size_t equals = text.find('=');
+  if (equals == 0 || equals == std::string_view::npos) throw UsageError("expected NAME=VALUE");
+  return {std::string(text.substr(0, equals)), std::string(text.substr(equals + 1))};
+}
+
+}  // namespace onnxopt::cli

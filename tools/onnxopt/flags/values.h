@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "passes/surgery/interface_edits.h"
+
+// Parsers for the values of flags. Each throws UsageError with a phrase on what it expected.
+
+namespace onnxopt::cli {
+
+int64_t parseInteger(std::string_view text, int64_t lowest = std::numeric_limits<int64_t>::min(),
+                     int64_t highest = std::numeric_limits<int64_t>::max());
+
+/// Never NaN.
+double parseReal(std::string_view text, double lowest = -std::numeric_limits<double>::infinity(),
+                 double highest = std::numeric_limits<double>::infinity());
+
+/// "4096", "8K", "8KiB" and "1.5G" count in powers of 1024, "8kB" and "2MB" in powers of 1000.
+uint64_t parseSize(std::string_view text);
+
+/// "1x128" or "1,128", with "?" or -1 for a dimension to leave as it is.
+InputShape parseShape(std::string_view text);
+
+/// The position of `text` among `choices`, which are written "a|b|c".
+size_t parseChoice(std::string_view text, std::string_view choices);
+
+/// The two sides of "NAME=VALUE".
+std::pair<std::string, std::string> parseAssignment(std::string_view text);
+
+}  // namespace onnxopt::cli

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "passes/describe.h"
+#include "passes/optimize.h"
+#include "tools/onnxopt/batch/job.h"
+#include "tools/onnxopt/batch/state.h"
+
+// Every JSON format. Users keep these files and parse them: add fields, and never change one.
+
+namespace onnxopt::cli {
+
+std::string toJson(const Report& report);
+std::string toJson(const Verdict& verdict);
+std::string toJson(const ModelDescription& model);
+std::string toJson(const ModelDescription& a, const ModelDescription& b);
+std::string toJson(const TensorDescription& tensor);
+/// A batch's report.
+std::string toJson(const std::vector<JobResult>& results);
+
+std::string toJson(const ModelState& state);
+/// Absent if it is damaged, or of another format.
+std::optional<ModelState> parseModelState(const std::string& text);
+
+/// From a job's process to the batch.
+std::string toJson(const JobResult& result);
+JobResult parseJobResult(const std::string& text);
+
+/// What a batch reads from a model's report.
+struct ReportOutline {
+  bool changed;
+  uint64_t nodesBefore;
+  uint64_t nodesAfter;
+  uint64_t bytesBefore;
+  uint64_t bytesAfter;
+  std::vector<std::string> missingData;
+  std::vector<std::string> warnings;
+};
+ReportOutline parseReport(const std::string& text);
+
+}  // namespace onnxopt::cli
