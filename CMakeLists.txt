@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(
   onnxopt
-  VERSION 0.1.0
+  VERSION 0.2.0
   DESCRIPTION "An offline ONNX graph optimizer"
   LANGUAGES CXX)
 
@@ -27,7 +27,6 @@ find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
-find_package(onnxruntime CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 
 add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${ONNXOPT_WERROR}>:-Werror>)

@@ -13,7 +13,7 @@ dependencies:
   # Libraries
   - libonnx=1.22.0
   - libprotobuf=7.35.1
-  - onnxruntime-cpp=1.24.2=*cpu
+  - onnxruntime-cpp=1.24.2=*cpu # for its headers: the oldest API that --runtime takes
   - cli11=2.7.2
   - fmt=12.2.0
   - nlohmann_json=3.12.0
@@ -34,3 +34,9 @@ dependencies:
   - ruff=0.15.9
   - mypy=1.20.0
   - python=3.12
+  - pip
+  - pip:
+      # The library that folds and verifies. conda-forge's is older, and folds some operators wrongly.
+      - onnxruntime==1.32.0
+      # For the tests of the Python module
+      - onnx==1.24.0

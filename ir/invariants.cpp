@@ -90,7 +90,7 @@ class Verifier {
 
  private:
   void verifyNode(const Node& node) {
-    verifySignature(node);
+    checkSignature(node);
     verifyOperands(node);
     for (const Graph* subgraph : node.subgraphs()) {
       if (subgraph->owner() != &node) fail(node, "has a subgraph that belongs to another node");
@@ -121,7 +121,7 @@ class Verifier {
 
 }  // namespace
 
-void verifySignature(const Node& node) {
+void checkSignature(const Node& node) {
   const Op op = node.opName().op;
   if (op == Op::Opaque) return;
   const size_t required = std::max(minInputs(op), allInputsAreRequired(op) ? node.inputCount() : 0);
@@ -134,7 +134,7 @@ void verifySignature(const Node& node) {
   if (op == Op::Scan) requiredSubgraph(node, "body");
 }
 
-void verify(const Model& model) {
+void checkInvariants(const Model& model) {
   Verifier verifier(model);
   for (const Function& function : model.functions) verifier.verifyGraph(*function.body);
   const std::vector<Value*> constants = model.constants();

@@ -125,7 +125,8 @@ class Value {
     return type.shape ? std::optional(type.shape->size()) : std::nullopt;
   }
 
-  /// A wish, which may be empty or taken. Only the names of the main graph's inputs are binding.
+  /// The name to save it under. Saving makes up another if it is empty or already in use, except
+  /// for an input of the main graph.
   std::string name;
   /// The file's annotation until inference runs, and the derived type from then on.
   Type type;

@@ -1,8 +1,14 @@
 onnxopt_add_folders(onnxopt_core onnxopt_common ${CMAKE_CURRENT_SOURCE_DIR})
 
-# ONNX Runtime is loaded on first need. Naming it here gives its headers and its folder in the run
-# path, and --as-needed keeps it from being loaded at start-up.
-target_link_libraries(onnxopt_passes_runtime PRIVATE onnxruntime::onnxruntime)
-target_link_libraries(onnxopt_core PRIVATE onnxruntime::onnxruntime)
-
-
+# ONNX Runtime is loaded on first need, so only its headers and its folder in the run path are
+# wanted. The library is that of the onnxruntime wheel, whose release is pinned in environment.yml.
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h PATH_SUFFIXES onnxruntime/core/session
+          onnxruntime REQUIRED)
+find_package(Python REQUIRED COMPONENTS Interpreter)
+find_file(ONNXRUNTIME_LIBRARY libonnxruntime.so.1.32.0 HINTS ${Python_SITEARCH}/onnxruntime/capi
+          REQUIRED)
+cmake_path(GET ONNXRUNTIME_LIBRARY FILENAME name)
+cmake_path(GET ONNXRUNTIME_LIBRARY PARENT_PATH folder)
+target_include_directories(onnxopt_passes_runtime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+target_compile_definitions(onnxopt_passes_runtime PRIVATE ONNXRUNTIME_LIBRARY_NAME="${name}")
+target_link_options(onnxopt_core INTERFACE LINKER:-rpath,${folder})

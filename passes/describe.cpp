@@ -9,8 +9,8 @@
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
 #include "passes/early_exit/ramps.h"
-#include "passes/framework/pass_manager.h"
 #include "passes/padding/marker.h"
+#include "passes/registry.h"
 
 namespace onnxopt {
 namespace {

@@ -10,7 +10,8 @@
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "ir/support/stopwatch.h"
-#include "passes/framework/pass_manager.h"
+#include "passes/padding/padding.h"
+#include "passes/registry.h"
 #include "passes/runtime/ort_packed_weights.h"
 
 namespace onnxopt {
@@ -58,16 +59,6 @@ void deriveOutputs(Model& model, const InterfaceEdits& edits) {
   refineDeclaredOutputs(model);
 }
 
-void warnOfUnusedPaddingOptions(const PaddingOptions& padding, PassReport& report) {
-  const bool used = std::ranges::any_of(report.passes, [](const PassRecord& pass) {
-    return pass.name == "mark-padding" || (pass.name == "eliminate-padding" && pass.changes > 0);
-  });
-  if (used || (!padding.padId && padding.mask.empty())) return;
-  report.warnings.push_back(fmt::format(
-      "{} did nothing, as no pass met a padding marker; try --passes=mark-padding,default",
-      padding.padId ? "--pad-id" : "--padding-mask"));
-}
-
 void noteWeightsAmongInputs(const Graph& graph, PassReport& report) {
   const auto count = std::ranges::count_if(graph.inputs(), [](const Value* input) {
     constexpr uint64_t kSmallestWeight = 1024;
@@ -91,7 +82,7 @@ void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Re
 
   runAndRecordPasses(*model, options.passes, report);
   if (report.passes.passes.empty()) deriveOutputs(*model, options.edits);
-  warnOfUnusedPaddingOptions(options.passes.padding, report.passes);
+  padding::warnOfUnusedOptions(options.passes.padding, report.passes);
   noteWeightsAmongInputs(model->graph(), report.passes);
   if (!options.verify) return;
   report.verdict = compareModels(*reference, *model, options.passes.sampleFiles, options.comparison,

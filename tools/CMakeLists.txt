@@ -16,7 +16,8 @@ set_source_files_properties(onnxopt/version.cpp PROPERTIES COMPILE_DEFINITIONS
                                                            ONNXOPT_VERSION="${PROJECT_VERSION}")
 # These run for microseconds and take long to optimize. -O0 would go too far: the linker may give
 # their copies of standard templates to the library.
-set_source_files_properties(onnxopt/flags/command_line.cpp onnxopt/flags/config.cpp onnxopt/output/json.cpp
-                            PROPERTIES COMPILE_OPTIONS -O1)
+foreach(folder flags output)
+  target_compile_options(onnxopt_tools_onnxopt_${folder} PRIVATE -O1)
+endforeach()
 
 add_subdirectory(package)

@@ -5,7 +5,7 @@
 #include "ir/structure.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::cleanup {
 namespace {
 
 bool isUnread(const Value* value) { return value == nullptr || value->isUnused(); }
@@ -92,4 +92,4 @@ void addDeadCodeRules(RuleSet& rules) {
 
 size_t eliminateDeadCode(PassContext& context) { return eraseDeadCode(context.model); }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::cleanup

@@ -11,7 +11,7 @@
 #include "ir/shape/schema_inference.h"
 #include "ir/support/error.h"
 
-namespace onnxopt {
+namespace onnxopt::cleanup {
 namespace {
 
 /// A few functions that each call the next twice would otherwise fill the memory.
@@ -103,7 +103,7 @@ class Inliner {
         continue;
       }
       for (Graph* subgraph : node->subgraphs()) inlineCallsIn(*subgraph);
-      verifySignature(*node);
+      checkSignature(*node);
       node = node->next();
     }
   }
@@ -174,4 +174,4 @@ size_t inlineFunctions(PassContext& context) {
   return context.model.functions.empty() ? 0 : Inliner(context.model, context.report).run();
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::cleanup

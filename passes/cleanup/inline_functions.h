@@ -2,10 +2,10 @@
 
 #include "passes/framework/pass.h"
 
-namespace onnxopt {
+namespace onnxopt::cleanup {
 
 /// Inlines every call whose function means the same under the opsets of the model, then removes the
 /// functions that nothing calls. Throws Error on recursion.
 size_t inlineFunctions(PassContext& context);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::cleanup

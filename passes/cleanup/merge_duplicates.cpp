@@ -10,7 +10,7 @@
 #include "passes/framework/dequantized_weights.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::cleanup {
 namespace {
 
 constexpr uint64_t kSampleBytes = 128;
@@ -221,4 +221,4 @@ void addMergingRules(RuleSet& rules) {
              .apply = NodeMerger()});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::cleanup

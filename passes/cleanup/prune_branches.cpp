@@ -10,7 +10,7 @@
 #include "passes/framework/neighborhood.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::cleanup {
 namespace {
 
 /// Control flow may turn a tensor or a sequence into an optional on the way out.
@@ -191,4 +191,4 @@ void addPruningRules(RuleSet& rules) {
   addValueRangeRules(rules);
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::cleanup

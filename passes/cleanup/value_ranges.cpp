@@ -10,7 +10,7 @@
 #include "passes/framework/input_dimensions.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::cleanup {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -181,4 +181,4 @@ void addValueRangeRules(RuleSet& rules) {
              .minOpset = 9});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::cleanup

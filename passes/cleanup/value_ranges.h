@@ -2,8 +2,8 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::cleanup {
 
 void addValueRangeRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::cleanup

@@ -15,7 +15,7 @@ namespace onnxopt::early_exit {
 namespace {
 
 Scores scoreSamples(PassContext& context, const Ramps& ramps) {
-  Session session(context.model);
+  ReferenceSession session(context.model);
   Scores scores(ramps.names.size());
   for (const std::filesystem::path& file : context.options.sampleFiles) {
     const NamedTensors feed = loadSample(file, context.model);

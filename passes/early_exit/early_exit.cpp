@@ -165,8 +165,6 @@ class EarlyExit {
   Branching made_;
 };
 
-}  // namespace
-
 size_t runEarlyExit(PassContext& context) {
   checkRampOptions(context.options);
   const bool hasRamps = !context.options.earlyExit.ramps.empty();
@@ -175,6 +173,17 @@ size_t runEarlyExit(PassContext& context) {
   if (hasRamps) throw UsageError(obstacle);
   context.report.warnings.push_back(obstacle);
   return 0;
+}
+
+}  // namespace
+
+Pass pass() {
+  return {.name = "early-exit",
+          .summary = "Skip the later layers once every row has left at a ramp",
+          .stage = Stage::Restructure,
+          .trigger = Trigger::Name,
+          .run = runEarlyExit,
+          .readsSamples = true};
 }
 
 }  // namespace onnxopt::early_exit

@@ -6,6 +6,6 @@ namespace onnxopt::early_exit {
 
 /// Makes a model skip the layers that no row of a batch needs. It finds the selects and gates that
 /// the model has, and first builds some if the options name ramps. See docs/early-exit.md.
-size_t runEarlyExit(PassContext& context);
+Pass pass();
 
 }  // namespace onnxopt::early_exit

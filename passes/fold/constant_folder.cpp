@@ -9,7 +9,7 @@
 #include "ir/structure.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::fold {
 namespace {
 
 using Nodes = absl::InlinedVector<Node*, 1>;
@@ -107,7 +107,7 @@ std::optional<uint64_t> inferredBytes(const Value* value) {
 }  // namespace
 
 /// Some nodes to fold, with the deferred nodes that they depend on.
-struct Folder::Cone {
+struct ConstantFolder::Cone {
   /// Producers first.
   Nodes nodes;
   /// Nodes to fold that compute the same as one of `nodes`, each with that one.
@@ -151,14 +151,14 @@ struct Folder::Cone {
   }
 };
 
-bool Folder::fold(Node& node, Rewriter& rewriter) {
+bool ConstantFolder::fold(Node& node, Rewriter& rewriter) {
   // An Identity that forward-constant leaves gives a graph output its name.
   if (node.is(op::Identity) && node.input(0)->isConstant()) return false;
   Node* const root = &node;
   return foldTogether({&root, 1}, rewriter);
 }
 
-bool Folder::foldTogether(std::span<Node* const> nodes, Rewriter& rewriter) {
+bool ConstantFolder::foldTogether(std::span<Node* const> nodes, Rewriter& rewriter) {
   if (!std::ranges::all_of(nodes, [&](const Node* node) { return isCandidate(*node); })) {
     return false;
   }
@@ -189,7 +189,8 @@ bool Folder::foldTogether(std::span<Node* const> nodes, Rewriter& rewriter) {
   return stored;
 }
 
-bool Folder::fits(std::span<Node* const> roots, const Cone& cone, Rewriter& rewriter) const {
+bool ConstantFolder::fits(std::span<Node* const> roots, const Cone& cone,
+                          Rewriter& rewriter) const {
   const auto bytes = resultBytes(roots);
   if (!bytes) return false;
   if (rewriter.affords(*bytes, cone.removed)) return true;
@@ -197,13 +198,13 @@ bool Folder::fits(std::span<Node* const> roots, const Cone& cone, Rewriter& rewr
   return false;
 }
 
-bool Folder::isAvailable(const Value* value) const {
+bool ConstantFolder::isAvailable(const Value* value) const {
   if (value->constant() != nullptr) return true;
   const auto record = records_.find(value->producer());
   return record != records_.end() && record->second.deferred && !record->second.failed;
 }
 
-bool Folder::isCandidate(const Node& node) const {
+bool ConstantFolder::isCandidate(const Node& node) const {
   for (const Use& operand : node.operands()) {
     if (operand.value() != nullptr && !isAvailable(operand.value())) return false;
   }
@@ -213,7 +214,7 @@ bool Folder::isCandidate(const Node& node) const {
 }
 
 // The recursion is no deeper than kMostDeferredNodes.
-bool Folder::addToCone(Node& node, Cone& cone) const {
+bool ConstantFolder::addToCone(Node& node, Cone& cone) const {
   const auto record = records_.find(&node);
   if (record != records_.end() && record->second.failed) return false;
   const bool complete = allSources(node, [&](const Value* source) {
@@ -238,7 +239,7 @@ bool Folder::addToCone(Node& node, Cone& cone) const {
 }
 
 /// At least what the results take, as far as is known. Absent if one is not a tensor.
-std::optional<uint64_t> Folder::resultBytes(std::span<Node* const> roots) const {
+std::optional<uint64_t> ConstantFolder::resultBytes(std::span<Node* const> roots) const {
   constexpr uint64_t kHuge = uint64_t{1} << 62U;
   uint64_t total = 0;
   for (const Node* root : roots) {
@@ -261,7 +262,7 @@ std::optional<uint64_t> Folder::resultBytes(std::span<Node* const> roots) const 
   return total;
 }
 
-bool Folder::evaluate(std::span<Node* const> roots, const Cone& cone, Rewriter& rewriter) {
+bool ConstantFolder::evaluate(std::span<Node* const> roots, const Cone& cone, Rewriter& rewriter) {
   if (!interpreter_) interpreter_.emplace(rewriter.evaluator());
   const Node* failure = interpreter_->run(cone.nodes);
   if (failure == nullptr) return true;
@@ -272,7 +273,7 @@ bool Folder::evaluate(std::span<Node* const> roots, const Cone& cone, Rewriter& 
   return false;
 }
 
-bool Folder::store(std::span<Node* const> roots, const Cone& cone, Rewriter& rewriter) {
+bool ConstantFolder::store(std::span<Node* const> roots, const Cone& cone, Rewriter& rewriter) {
   absl::InlinedVector<std::pair<Value*, TensorPtr>, 1> results;
   uint64_t bytes = 0;
   for (const Node* root : roots) {
@@ -300,7 +301,7 @@ bool Folder::store(std::span<Node* const> roots, const Cone& cone, Rewriter& rew
   return true;
 }
 
-void Folder::defer(std::span<Node* const> roots) {
+void ConstantFolder::defer(std::span<Node* const> roots) {
   for (Node* root : roots) {
     Record& record = records_[root];
     if (interpreter_ && interpreter_->tensorOf(root->output()) != nullptr) {
@@ -319,4 +320,4 @@ Value* replaceByConstant(Value* value, TensorPtr tensor, Rewriter& rewriter) {
   return constant;
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fold

@@ -9,18 +9,17 @@
 #include "passes/eval/interpreter.h"
 
 namespace onnxopt {
-
 class Rewriter;
+}  // namespace onnxopt
 
-/// For Rewriter::noteSkipped.
-inline constexpr std::string_view kSkippedForMissingData = "their data is missing";
+namespace onnxopt::fold {
 
 /// Replaces nodes that depend only on constants by their results, within the fold limit.
 ///
 /// A node whose result is too large to store, or is a sequence, is deferred: it stays, and a later
 /// node may be folded through it. So a small slice of a large Expand folds, and so do the slices
 /// and the Concat that reorder a weight, none of which releases it alone.
-class Folder {
+class ConstantFolder {
  public:
   enum class Scope : uint8_t {
     /// Whatever does not transpose, slice or concatenate a weight beyond the fold limit.
@@ -29,7 +28,7 @@ class Folder {
     Weights,
   };
 
-  explicit Folder(Scope scope) : scope_(scope) {}
+  explicit ConstantFolder(Scope scope) : scope_(scope) {}
 
   /// Call it on each node, producers first. O(1) for a node that depends on an input.
   bool fold(Node& node, Rewriter& rewriter);
@@ -66,4 +65,4 @@ class Folder {
 /// Makes the readers of `value` read a new constant of the same name, and returns it.
 Value* replaceByConstant(Value* value, TensorPtr tensor, Rewriter& rewriter);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fold

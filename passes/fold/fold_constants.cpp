@@ -8,7 +8,7 @@
 #include "passes/fold/constant_folder.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::fold {
 namespace {
 
 // Shape(x), Size(x) -> constant
@@ -51,12 +51,13 @@ void addFoldingRules(RuleSet& rules) {
              .roots = {op::Identity},
              .apply = forwardConstant,
              .minOpset = 1});
-  rules.add({.name = "fold-node",
-             .summary = "A node that depends only on constants becomes its result",
-             .roots = {},
-             .apply = [folder = std::make_shared<Folder>(Folder::Scope::Computation)](
-                          Node& node, Rewriter& rewriter) { return folder->fold(node, rewriter); },
-             .minOpset = 1});
+  rules.add(
+      {.name = "fold-node",
+       .summary = "A node that depends only on constants becomes its result",
+       .roots = {},
+       .apply = [folder = std::make_shared<ConstantFolder>(ConstantFolder::Scope::Computation)](
+                    Node& node, Rewriter& rewriter) { return folder->fold(node, rewriter); },
+       .minOpset = 1});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fold

@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::fold {
 
 /// The rules of fold-constants.
 void addFoldingRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fold

@@ -15,8 +15,8 @@ constexpr size_t kRewritesForFree = 1000;
 
 }  // namespace
 
-Driver::Driver(PassContext& context, std::span<const ActiveRule> rules, bool prepacking)
-    : context_(context), rewriter_(context, worklist_, prepacking) {
+Driver::Driver(PassContext& context, std::span<const ActiveRule> rules)
+    : context_(context), rewriter_(context, worklist_) {
   for (const ActiveRule& active : rules) {
     if (active.rule.roots.empty()) {
       for (auto& candidates : rulesByRoot_) candidates.push_back(&active);

@@ -24,7 +24,7 @@ struct ActiveRule {
 /// farther away, and the last one confirms that nothing is left.
 class Driver {
  public:
-  Driver(PassContext& context, std::span<const ActiveRule> rules, bool prepacking);
+  Driver(PassContext& context, std::span<const ActiveRule> rules);
 
   /// The model must be sorted, and is sorted again afterwards.
   void run();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,6 +28,16 @@ struct PaddingOptions {
   double density = 0.9;
 };
 
+enum class Precision : uint8_t { Float16, Int8 };
+
+struct PrecisionOptions {
+  std::optional<Precision> type = {};
+  /// The relative L2 error that each output may have on the samples.
+  std::optional<double> maxError = {};
+  /// The nodes and operator types that stay in float.
+  std::vector<std::string> keep = {};
+};
+
 /// What the passes are told.
 struct PassOptions {
   /// Passes and groups, in order.
@@ -40,10 +51,17 @@ struct PassOptions {
   /// 0 for all cores.
   unsigned threads = 0;
   std::vector<std::filesystem::path> sampleFiles = {};
-  /// Verifies the IR after each pass, and prints it to standard error.
+  /// Checks the invariants of the IR after each pass, and prints it to standard error.
   bool debug = false;
   EarlyExitOptions earlyExit = {};
   PaddingOptions padding = {};
+  PrecisionOptions precision = {};
+  /// The part to keep of an output, in NumPy's syntax, by the output's name.
+  std::map<std::string, std::string> outputSlices = {};
+  /// The user's own rewrites.
+  std::vector<std::filesystem::path> ruleFiles = {};
+  /// Operators that the result must not have.
+  std::vector<std::string> avoidOps = {};
 };
 
 }  // namespace onnxopt

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/model.h"
+#include "passes/framework/stage.h"
 
 namespace onnxopt {
 
@@ -49,18 +50,42 @@ struct PassContext {
   /// changes. Only graph inputs, pinned nodes and the positions of graph outputs are sure to
   /// survive.
   std::function<void()> simplify;
+  /// Whether a pass that relayoutsWeights has been reached.
+  bool mayRelayoutWeights = false;
 };
 
-/// Either a set of rules or a function over the whole model.
+/// What puts a pass into a run.
+enum class Trigger : uint8_t {
+  /// Its name, or the group `default`.
+  Default,
+  /// Only its name.
+  Name,
+  /// An option of its own; see Pass::isRequested.
+  Option,
+  /// Any other pass, whose work it finishes.
+  AnyPass,
+};
+
+/// A set of rules, a function over the whole model, or both.
 struct Pass {
   std::string_view name;
   std::string_view summary;
-  bool inDefault = true;
+  Stage stage = Stage::Canonicalize;
+  Trigger trigger = Trigger::Default;
+  /// For Trigger::Option.
+  bool (*isRequested)(const PassOptions&) = nullptr;
   void (*addRules)(RuleSet&) = nullptr;
+  /// Its rules stay on from when it is reached until the end of this stage.
+  Stage rulesLastThrough = Stage::Restructure;
   /// Returns the number of changes.
   size_t (*run)(PassContext&) = nullptr;
-  /// Optional. Where it says no, the pass is passed over and its neighbours share a worklist.
+  /// Optional. Where it says no, the pass is passed over and its neighbours share a worklist. Types
+  /// may not have been inferred yet.
   bool (*isNeeded)(const Model&) = nullptr;
+  /// Whether it has a use for PassOptions::sampleFiles.
+  bool readsSamples = false;
+  /// Whether it allows every rule to rearrange weights of any size.
+  bool relayoutsWeights = false;
 };
 
 }  // namespace onnxopt

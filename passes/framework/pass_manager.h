@@ -1,27 +1,22 @@
 #pragma once
 
-#include <string>
+#include <span>
 #include <vector>
 
+#include "ir/model.h"
 #include "passes/framework/options.h"
 #include "passes/framework/pass.h"
+#include "passes/framework/rule.h"
 
 namespace onnxopt {
 
-/// Throws UsageError, with a suggestion, if `options` names a pass or rule that does not exist.
-void checkPassNames(const PassOptions& options);
+/// All the rules of `pass`, whether or not they are on.
+std::vector<Rule> rulesOf(const Pass& pass, const PassOptions& options);
 
-/// Runs the passes. Afterwards the model is sorted, and its node count is what saving will write.
-PassReport runPasses(Model& model, const PassOptions& options);
-
-struct CatalogueEntry {
-  std::string name;
-  std::string summary;
-  bool byDefault = true;
-  std::vector<CatalogueEntry> rules = {};
-};
-
-/// Every pass with its rules, the default ones in their order.
-std::vector<CatalogueEntry> passCatalogue();
+/// Runs `schedule` in order. The rules of a pass stay on once it is reached, and all that are on
+/// are applied together: before each whole-graph pass, before some go off, and at the end.
+/// Afterwards the model is sorted, and its node count is what saving will write.
+PassReport runSchedule(Model& model, std::span<const Pass* const> schedule,
+                       const PassOptions& options);
 
 }  // namespace onnxopt

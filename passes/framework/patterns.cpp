@@ -151,7 +151,7 @@ bool isPowerOfTwo(double number) {
   return std::abs(std::frexp(number, &exponent)) == 0.5;
 }
 
-bool reachesStep(const Value* value) {
+bool feedsDiscontinuity(const Value* value) {
   absl::InlinedVector<const Value*, kStepHorizon> reached{value};
   size_t budget = 2 * kStepHorizon;
   for (size_t next = 0; next < reached.size(); ++next) {

@@ -48,7 +48,7 @@ bool isPowerOfTwo(double number);
 
 /// Whether `value` soon reaches a quantizer, a comparison or a conversion to integers, which can
 /// turn a change of rounding into a whole step.
-bool reachesStep(const Value* value);
+bool feedsDiscontinuity(const Value* value);
 
 /// Whether `node` reads a DequantizeLinear, and so may belong to a group that a runtime replaces
 /// with an integer kernel.

@@ -11,11 +11,8 @@
 
 namespace onnxopt {
 
-Rewriter::Rewriter(PassContext& context, Worklist& worklist, bool prepacking)
-    : Builder(context.model.graph()),
-      context_(context),
-      worklist_(worklist),
-      prepacking_(prepacking) {}
+Rewriter::Rewriter(PassContext& context, Worklist& worklist)
+    : Builder(context.model.graph()), context_(context), worklist_(worklist) {}
 
 void Rewriter::created(Node& node) {
   worklist_.pushNew(node);
@@ -118,7 +115,9 @@ bool Rewriter::affords(uint64_t newBytes, std::span<const Node* const> removed) 
   return newBytes <= foldLimit() || newBytes - foldLimit() <= bytesReleasedBy(removed);
 }
 
-bool Rewriter::mayRelayout(uint64_t bytes) const { return prepacking_ || bytes <= foldLimit(); }
+bool Rewriter::mayRelayout(uint64_t bytes) const {
+  return context_.mayRelayoutWeights || bytes <= foldLimit();
+}
 
 uint64_t Rewriter::foldLimit() const { return context_.options.foldLimit; }
 

@@ -14,12 +14,14 @@ class Worklist;
 struct PassContext;
 class Evaluator;
 
+/// A reason for Rewriter::noteSkipped.
+inline constexpr std::string_view kSkippedForMissingData = "their data is missing";
+
 /// How rules edit the graph. It builds in front of the rule's root, queues what an edit affects,
 /// and erases what an edit leaves unread once the rule has returned.
 class Rewriter : public Builder {
  public:
-  /// `prepacking` says whether the prepack pass is among those running.
-  Rewriter(PassContext& context, Worklist& worklist, bool prepacking);
+  Rewriter(PassContext& context, Worklist& worklist);
 
   /// Makes every reader of `old`, graph outputs included, read `replacement`, which must hold the
   /// same value and must not depend on `old`.
@@ -47,7 +49,7 @@ class Rewriter : public Builder {
   /// The bytes of the constants that only the nodes in `removed` read.
   static uint64_t bytesReleasedBy(std::span<const Node* const> removed);
   /// Whether a weight of this size may be transposed, sliced or concatenated: beyond the fold limit
-  /// that happens only while prepack is on.
+  /// that takes a pass that relayoutsWeights.
   bool mayRelayout(uint64_t bytes) const;
   uint64_t foldLimit() const;
 
@@ -68,7 +70,6 @@ class Rewriter : public Builder {
 
   PassContext& context_;
   Worklist& worklist_;
-  bool prepacking_;
   /// Values that lost a reader, or never had one, during the current rule.
   std::vector<Value*> orphans_;
   std::map<uint32_t, std::pair<const Node*, std::string_view>> skipped_;

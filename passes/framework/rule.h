@@ -4,16 +4,20 @@
 #include <string_view>
 #include <vector>
 
+#include <optional>
+#include <string>
 #include "ir/ops/op.h"
+#include "passes/framework/stage.h"
 
 namespace onnxopt {
 
 class Node;
 class Rewriter;
+struct PassOptions;
 
 /// A local rewrite.
 struct Rule {
-  std::string_view name;
+  std::string name;
   /// One line, for --list-passes.
   std::string_view summary;
   /// The operators that it starts from. Empty for all, Opaque and Return included.
@@ -22,8 +26,8 @@ struct Rule {
   std::function<bool(Node&, Rewriter&)> apply;
   /// Waits until the other rules have nothing left to do, because it would hide their patterns.
   bool late = false;
-  /// A pass whose work it would spoil. It stays off while that is still to come.
-  std::string_view waitsFor = {};
+  /// A stage whose work it would spoil. It stays off while a whole-graph pass of that is to come.
+  std::optional<Stage> waitsFor = {};
   /// False for a rule that can slow a model down.
   bool byDefault = true;
   /// Before opset 7, broadcasting and many attributes meant something else.
@@ -34,10 +38,14 @@ struct Rule {
 /// A set is built anew for each run of the driver, so a rule may keep state in its closure.
 class RuleSet {
  public:
+  explicit RuleSet(const PassOptions& options) : options_(&options) {}
+
+  const PassOptions& options() const { return *options_; }
   void add(Rule rule) { rules_.push_back(std::move(rule)); }
   const std::vector<Rule>& rules() const { return rules_; }
 
  private:
+  const PassOptions* options_;
   std::vector<Rule> rules_;
 };
 

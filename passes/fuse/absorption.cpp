@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
-#include "passes/fold/constant_folder.h"
 #include "passes/framework/patterns.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/linearity.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 constexpr int kMostSteps = 64;
@@ -210,7 +209,7 @@ Value* absorbAffine(Value* x, const Affine& affine, Node& reader, Rewriter& rewr
   const bool intoLayer = plan->passages.size() == 1 && isLayer(*x->producer());
   // Zero weights still make NaN of an infinite input. Farther up, a Relu might have hidden one.
   if (!intoLayer && affine.erasesChannel()) return nullptr;
-  if (!intoLayer && !affine.isExact() && reachesStep(reader.output())) return nullptr;
+  if (!intoLayer && !affine.isExact() && feedsDiscontinuity(reader.output())) return nullptr;
   auto constants = newConstantsOf(*plan, reader);
   if (!constants) return nullptr;
   Value* result = carryOut(*plan, std::move(*constants), x, rewriter);
@@ -218,4 +217,4 @@ Value* absorbAffine(Value* x, const Affine& affine, Node& reader, Rewriter& rewr
   return result;
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

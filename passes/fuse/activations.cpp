@@ -10,7 +10,7 @@
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/clamps.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 constexpr int kMostPolynomialDepth = 5;
@@ -181,7 +181,7 @@ bool fuseHardSigmoid(Node& root, Rewriter& rewriter) {
   }
   const auto ramp = rampOf(*clip, product.coefficient);
   const bool savesNodes = ramp && (product.coefficient != 1 || ramp->x != clip->input(0));
-  if (!savesNodes || reachesStep(root.output())) return false;
+  if (!savesNodes || feedsDiscontinuity(root.output())) return false;
   Value* result = createHardSigmoid(*ramp, rewriter);
   if (!product.factors.empty()) result = rewriter.create(op::Mul, {product.factors[0], result});
   rewriter.replaceNode(root, {result});
@@ -292,4 +292,4 @@ void addActivationRules(RuleSet& rules) {
              .apply = fuseLeakyRelu});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

@@ -7,7 +7,7 @@
 #include "ir/ops/operands.h"
 #include "passes/framework/patterns.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 /// Numbers beyond this stand in for infinity, or overflow on purpose.
@@ -252,4 +252,4 @@ bool isPerChannel(const Value* operand, size_t axesAfter) {
   return count == 1 || dimensionOf(operand, -1 - static_cast<int64_t>(axesAfter)) == Dim(count);
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

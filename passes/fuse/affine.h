@@ -5,7 +5,7 @@
 
 #include "ir/node.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 
 /// x * scale + shift, with one pair of numbers for a whole tensor or one for each index of an axis.
 struct Affine {
@@ -59,4 +59,4 @@ TensorPtr channelTensor(DType dtype, std::span<const double> numbers, size_t axe
 /// Whether `operand` is a constant that varies along no axis but that one.
 bool isPerChannel(const Value* operand, size_t axesAfter);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

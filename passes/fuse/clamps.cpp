@@ -7,7 +7,7 @@
 #include "passes/framework/patterns.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
@@ -98,4 +98,4 @@ void addClampRules(RuleSet& rules) {
              .apply = mergeClamps});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

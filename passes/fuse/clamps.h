@@ -5,7 +5,7 @@
 #include "ir/node.h"
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 
 /// `x` confined to a range that is not empty, and whose ends may be infinite.
 struct Clamp {
@@ -20,4 +20,4 @@ std::optional<Clamp> clampOf(const Node& node);
 /// Rules that merge Relu, Clip, Min and Max.
 void addClampRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

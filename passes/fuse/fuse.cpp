@@ -11,7 +11,7 @@
 #include "passes/fuse/split_layouts.h"
 #include "passes/fuse/window_padding.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 
 void addFuseRules(RuleSet& rules) {
   // Operators are recognized first, while their constants are still in place.
@@ -27,4 +27,4 @@ void addFuseRules(RuleSet& rules) {
   addRotaryRules(rules);
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

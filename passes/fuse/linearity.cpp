@@ -7,7 +7,7 @@
 #include "passes/framework/patterns.h"
 #include "passes/framework/reshaping.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 using Passages = std::vector<Passage>;
@@ -309,4 +309,4 @@ std::vector<Passage> passagesThroughSplit(Node& split, std::span<const Affine* c
   return {{&split, {{0, std::move(whole)}}}};
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

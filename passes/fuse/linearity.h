@@ -6,7 +6,7 @@
 
 // Which operators let an Affine of their result be traded for Affines of their operands.
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 
 struct OperandMap {
   size_t index;
@@ -30,4 +30,4 @@ std::vector<Passage> passagesThroughSplit(Node& split, std::span<const Affine* c
 /// Whether `node` multiplies by weights in input 1, and adds a bias in input 2 if it has one.
 bool isLayer(const Node& node);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

@@ -7,7 +7,7 @@
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 /// The axes that `node` reduces and keeps, if it is a `reduction` of at least one.
@@ -207,4 +207,4 @@ void addNormalizationRules(RuleSet& rules) {
              .apply = fuseEuclideanNorm});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 
 /// Rules that recognize normalizations and norms that are spelled out.
 void addNormalizationRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

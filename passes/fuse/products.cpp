@@ -7,7 +7,7 @@
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 constexpr int kMostBatchedNodes = 16;
@@ -228,4 +228,4 @@ void addProductRules(RuleSet& rules) {
              .apply = unflattenBatch});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

@@ -7,7 +7,7 @@
 #include "passes/fuse/affine.h"
 #include "passes/fuse/split_parts.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 /// Two for each layer of a very deep model.
@@ -186,4 +186,4 @@ void addRotaryRules(RuleSet& rules) {
              .byDefault = false});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

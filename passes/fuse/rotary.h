@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 
 /// Rules for rotary position embeddings that are spelled out.
 void addRotaryRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

@@ -5,13 +5,12 @@
 #include <utility>
 
 #include "ir/ops/operands.h"
-#include "passes/fold/constant_folder.h"
 #include "passes/framework/neighborhood.h"
 #include "passes/framework/patterns.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/absorption.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 /// Folding a larger offset forward would make a layer subtract large sums from each other.
@@ -145,7 +144,7 @@ bool foldIntoLayer(Node& layer, const Node& source, Rewriter& rewriter) {
     return false;
   }
   if (!affine.shift.empty() && !takesInputShift(layer, affine)) return false;
-  if (!affine.isExact() && reachesStep(layer.output())) return false;
+  if (!affine.isExact() && feedsDiscontinuity(layer.output())) return false;
   if (readsMissingData(layer)) {
     rewriter.noteSkipped(source, kSkippedForMissingData);
     return false;
@@ -274,4 +273,4 @@ void addScalingRules(RuleSet& rules) {
              .apply = mergeIntegerSteps});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

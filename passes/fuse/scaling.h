@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 
 /// Rules that move constant factors and offsets into weights.
 void addScalingRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

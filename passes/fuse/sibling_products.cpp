@@ -4,12 +4,11 @@
 
 #include "ir/ops/operands.h"
 #include "ir/tensor/movement.h"
-#include "passes/fold/constant_folder.h"
 #include "passes/framework/patterns.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/affine.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 constexpr size_t kMostReaders = 64;
@@ -165,7 +164,7 @@ void addSiblingProductRules(RuleSet& rules) {
              .apply = mergeSiblingProducts,
              .late = true,
              // Merged with a ramp, the next layer could not be skipped.
-             .waitsFor = "early-exit"});
+             .waitsFor = Stage::Restructure});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

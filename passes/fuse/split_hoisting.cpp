@@ -9,7 +9,7 @@
 #include "passes/fuse/affine.h"
 #include "passes/fuse/split_parts.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 /// Makes the outputs of `split` stand for the readers' results, or for the parts without a reader.
@@ -145,4 +145,4 @@ void addSplitHoistingRules(RuleSet& rules) {
              .apply = hoistElementwise});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 
 /// Rules that compute once, ahead of a Split, what is computed for each of its parts.
 void addSplitHoistingRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

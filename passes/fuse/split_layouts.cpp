@@ -7,7 +7,7 @@
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/split_parts.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 constexpr int kMostRouteSteps = 3;
@@ -292,4 +292,4 @@ void addSplitLayoutRules(RuleSet& rules) {
              .apply = unbindBySplit});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

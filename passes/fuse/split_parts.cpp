@@ -2,7 +2,7 @@
 
 #include "ir/ops/operands.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 
 std::optional<Parts> partsOf(Node& split) {
   if (split.outputCount() < 2 || split.outputCount() > kMostParts) return std::nullopt;
@@ -25,4 +25,4 @@ Node& splitAgain(const Parts& parts, Value* whole, size_t axis, const Ints& size
   return split;
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

@@ -6,7 +6,7 @@
 #include "passes/framework/builder.h"
 #include "passes/framework/patterns.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 
 /// The most outputs of a Split that rules look at.
 inline constexpr size_t kMostParts = 64;
@@ -31,4 +31,4 @@ std::optional<Parts> partsOf(Node& split);
 Node& splitAgain(const Parts& parts, Value* whole, size_t axis, const Ints& sizes,
                  Builder& builder);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

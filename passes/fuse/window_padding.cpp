@@ -8,7 +8,7 @@
 #include "passes/framework/patterns.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 namespace {
 
 /// A Pad that adds a constant number and crops nothing.
@@ -133,4 +133,4 @@ void addWindowPaddingRules(RuleSet& rules) {
              .apply = mergePads});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::fuse {
 
 /// Rules that merge a Pad into the operator that reads it.
 void addWindowPaddingRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::fuse

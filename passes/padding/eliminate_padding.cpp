@@ -173,8 +173,6 @@ size_t eliminate(PassContext& context, const Request& request, bool isFirst) {
   return plan.size();
 }
 
-}  // namespace
-
 bool hasPaddingMarker(const Model& model) { return !findPaddingMarkers(model).empty(); }
 
 size_t eliminatePadding(PassContext& context) {
@@ -192,6 +190,26 @@ size_t eliminatePadding(PassContext& context) {
     }
   }
   return unmarked + packed;
+}
+
+}  // namespace
+
+Pass eliminatePass() {
+  return {.name = "eliminate-padding",
+          .summary = "Compute only on real tokens, where a padding marker asks for it",
+          .stage = Stage::Restructure,
+          .run = eliminatePadding,
+          .isNeeded = hasPaddingMarker};
+}
+
+void warnOfUnusedOptions(const PaddingOptions& options, PassReport& report) {
+  const bool used = std::ranges::any_of(report.passes, [](const PassRecord& pass) {
+    return pass.name == markPass().name || (pass.name == eliminatePass().name && pass.changes > 0);
+  });
+  if (used || (!options.padId && options.mask.empty())) return;
+  report.warnings.push_back(fmt::format(
+      "{} did nothing, as no pass met a padding marker; try --passes=mark-padding,default",
+      options.padId ? "--pad-id" : "--padding-mask"));
 }
 
 }  // namespace onnxopt::padding

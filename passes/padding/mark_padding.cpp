@@ -61,8 +61,6 @@ bool isWorthMarking(const Node& embedding, const PaddingSource& source, PassCont
   return density < limit;
 }
 
-}  // namespace
-
 size_t markPadding(PassContext& context) {
   const PaddingOptions& options = context.options.padding;
   inferTypes(context.model);
@@ -82,6 +80,17 @@ size_t markPadding(PassContext& context) {
   if (!isWorthMarking(embedding, source, context)) return 0;
   insertPaddingMarker(embedding, kIdsOperand, source);
   return 1;
+}
+
+}  // namespace
+
+Pass markPass() {
+  return {.name = "mark-padding",
+          .summary = "Insert a padding marker if the samples are sparse enough",
+          .stage = Stage::Surgery,
+          .trigger = Trigger::Name,
+          .run = markPadding,
+          .readsSamples = true};
 }
 
 }  // namespace onnxopt::padding

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/framework/options.h"
 #include "passes/framework/pass.h"
 
 // Padding elimination, as docs/padding.md describes it.
@@ -7,11 +8,12 @@
 namespace onnxopt::padding {
 
 /// Measures how much of the samples is padding, and marks the token embedding if that is enough.
-size_t markPadding(PassContext& context);
+Pass markPass();
 
 /// Removes the markers, and computes what follows a marked embedding on real tokens only.
-size_t eliminatePadding(PassContext& context);
+Pass eliminatePass();
 
-bool hasPaddingMarker(const Model& model);
+/// Warns if `options` describe padding that none of the passes in `report` had a use for.
+void warnOfUnusedOptions(const PaddingOptions& options, PassReport& report);
 
 }  // namespace onnxopt::padding

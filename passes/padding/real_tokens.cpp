@@ -161,7 +161,7 @@ PaddingProbe::PaddingProbe(const Node& embedding, const PaddingSource& source) {
 PaddingProbe::~PaddingProbe() = default;
 
 TensorPtr PaddingProbe::run(const NamedTensors& feed) const {
-  if (session_ == nullptr) session_ = std::make_unique<Session>(*model_);
+  if (session_ == nullptr) session_ = std::make_unique<ReferenceSession>(*model_);
   return session_->run(feed).at(std::string(kProbeOutput));
 }
 

@@ -8,7 +8,7 @@
 #include "passes/padding/marker.h"
 
 namespace onnxopt {
-class Session;
+class ReferenceSession;
 struct PassReport;
 }  // namespace onnxopt
 
@@ -42,7 +42,7 @@ class PaddingProbe {
 
  private:
   std::unique_ptr<Model> model_;
-  mutable std::unique_ptr<Session> session_;
+  mutable std::unique_ptr<ReferenceSession> session_;
 };
 
 }  // namespace onnxopt::padding

@@ -32,7 +32,7 @@ bool readsOnlyConstants(const Node& node) {
 // Transpose(w) in each branch of an If -> one constant
 //
 // No reader releases w alone, but all of them together do.
-bool packForAllReaders(Node& node, Rewriter& rewriter, Folder& folder) {
+bool packForAllReaders(Node& node, Rewriter& rewriter, fold::ConstantFolder& folder) {
   const Value* weight = node.input(0);
   if (weight->constant() == nullptr || weight->hasOneUse() || weight->useCount() > kMostReaders ||
       weight->constant()->byteSize() <= rewriter.foldLimit() || !isFirstReader(node, *weight)) {
@@ -163,7 +163,7 @@ std::vector<Op> operatorsWithWishes() {
 }  // namespace
 
 void addPrepackRules(RuleSet& rules) {
-  const auto folder = std::make_shared<Folder>(Folder::Scope::Weights);
+  const auto folder = std::make_shared<fold::ConstantFolder>(fold::ConstantFolder::Scope::Weights);
   rules.add(
       {.name = "pack-for-all-readers",
        .summary = "Lay out a shared weight for all its readers at once",

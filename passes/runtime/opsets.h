@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "ir/model.h"
-#include "passes/runtime/ort_session.h"
+#include "passes/runtime/runtime_session.h"
 
 namespace onnxopt {
 

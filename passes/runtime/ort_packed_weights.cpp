@@ -12,7 +12,7 @@
 
 #include "ir/io/load.h"
 #include "ir/tensor/data_file.h"
-#include "passes/runtime/ort_session.h"
+#include "passes/runtime/runtime_session.h"
 
 namespace onnxopt {
 namespace {

@@ -112,7 +112,7 @@ void guardIntegerDivisions(Model& model) {
 
 }  // namespace
 
-Session::Session(Model& model) {
+ReferenceSession::ReferenceSession(Model& model) {
   sortTopologically(model.graph());
   const auto snapshot = cloneModel(model);
   liftConstantNodes(snapshot->graph());
@@ -124,8 +124,8 @@ Session::Session(Model& model) {
   for (const auto& [name, tensor] : weights) runtime_->bind(name, tensor);
 }
 
-Session::~Session() = default;
+ReferenceSession::~ReferenceSession() = default;
 
-NamedTensors Session::run(const NamedTensors& feed) { return runtime_->run(feed); }
+NamedTensors ReferenceSession::run(const NamedTensors& feed) { return runtime_->run(feed); }
 
 }  // namespace onnxopt

@@ -8,7 +8,7 @@
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::shapes {
 namespace {
 
 bool isComputed(const Value* value) { return value != nullptr && !value->isConstant(); }
@@ -125,4 +125,4 @@ void addShapeOperandRules(RuleSet& rules) {
              .apply = makeSliceBoundsConstant});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::shapes

@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::shapes {
 
 /// Rules that replace a computed shape, which an operator reads, by a constant.
 void addShapeOperandRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::shapes

@@ -8,7 +8,7 @@
 #include "passes/framework/input_dimensions.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::shapes {
 namespace {
 
 /// How far a rule looks back into the computation of a shape.
@@ -243,4 +243,4 @@ void addShapeValueRules(RuleSet& rules) {
              .late = true});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::shapes

@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::shapes {
 
 /// Rules that compute small integer tensors with known contents in fewer nodes.
 void addShapeValueRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::shapes

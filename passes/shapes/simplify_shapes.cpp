@@ -3,11 +3,11 @@
 #include "passes/shapes/shape_operands.h"
 #include "passes/shapes/shape_values.h"
 
-namespace onnxopt {
+namespace onnxopt::shapes {
 
 void addShapeRules(RuleSet& rules) {
   addShapeValueRules(rules);
   addShapeOperandRules(rules);
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::shapes

@@ -4,7 +4,7 @@
 #include "passes/framework/neighborhood.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 namespace {
 
 /// The right operand with which `node` gives back its left one.
@@ -206,4 +206,4 @@ void addAlgebraRules(RuleSet& rules) {
              .apply = complementComparison});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -11,7 +11,7 @@
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 namespace {
 
 /// Gather copies block by block, which is slow for blocks of a few elements.
@@ -314,4 +314,4 @@ void addBlockMoveRules(RuleSet& rules) {
              .late = true});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

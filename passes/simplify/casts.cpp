@@ -2,7 +2,7 @@
 
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 namespace {
 
 bool isNumeric(DType dtype) { return isFloat(dtype) || isInteger(dtype) || dtype == DType::Bool; }
@@ -91,4 +91,4 @@ void addCastRules(RuleSet& rules) {
              .apply = replaceCastLike});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

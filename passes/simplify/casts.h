@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 
 /// Fewer conversions between element types.
 void addCastRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

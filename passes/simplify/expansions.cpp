@@ -9,7 +9,7 @@
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 namespace {
 
 constexpr size_t kMostExpandedOperands = 8;
@@ -272,4 +272,4 @@ void addExpansionRules(RuleSet& rules) {
              .minOpset = kOpset});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 
 /// Leaves to broadcasting what Expand, Tile and ConstantOfShape would write out.
 void addExpansionRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -7,7 +7,7 @@
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 namespace {
 
 /// Whether `indices`, of any shape, holds 0, 1, 2 and so on, `count` in all.
@@ -221,4 +221,4 @@ void addGatherRules(RuleSet& rules) {
              .late = true});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -9,7 +9,7 @@
 #include "passes/framework/rewriter.h"
 #include "passes/simplify/shuffle.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 namespace {
 
 constexpr size_t kLongestChain = 6;
@@ -225,4 +225,4 @@ void addLayoutChainRules(RuleSet& rules) {
              .apply = dropAllowZero});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 
 /// Runs of Reshape, Flatten, Squeeze, Unsqueeze and Transpose, in as few nodes as possible.
 void addLayoutChainRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -10,7 +10,7 @@
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 namespace {
 
 bool isSoftmax(Op op) { return op == Op::Softmax || op == Op::LogSoftmax; }
@@ -311,4 +311,4 @@ void addLayoutMotionRules(RuleSet& rules) {
              .late = true});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 
 /// Moves Transposes and reshapes across other operators, to where they cancel or merge.
 void addLayoutMotionRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

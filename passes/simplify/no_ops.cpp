@@ -8,7 +8,7 @@
 #include "passes/framework/neighborhood.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 namespace {
 
 // Identity(x) -> x
@@ -182,4 +182,4 @@ void addNoOpRules(RuleSet& rules) {
              .apply = dropZeroInputs});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

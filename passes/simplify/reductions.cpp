@@ -7,7 +7,7 @@
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 namespace {
 
 bool keepsDims(const Node& reduction) { return reduction.intAttribute("keepdims", 1) != 0; }
@@ -147,4 +147,4 @@ void addReductionRules(RuleSet& rules) {
              .apply = mergeReductions});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -6,7 +6,7 @@
 #include "passes/framework/neighborhood.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 namespace {
 
 /// Applies a SequenceInsert or SequenceErase to `elements`. False if its position is not known.
@@ -231,4 +231,4 @@ void addSequenceRules(RuleSet& rules) {
              .apply = unwrapOptional});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -2,7 +2,7 @@
 
 #include "passes/framework/reshaping.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 
 std::optional<Shuffle> Shuffle::thenTranspose(const Dims& shape,
                                               std::span<const int64_t> permutation) const {
@@ -78,4 +78,4 @@ void Shuffle::joinNeighbors() {
   }
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -7,7 +7,7 @@
 #include "ir/dim.h"
 #include "ir/tensor/tensor.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 
 /// How any run of reshapes and Transposes reorders a tensor's elements: as one Transpose of
 /// factors, which need not be the axes of any of the shapes on the way. No factor is 1.
@@ -41,4 +41,4 @@ class Shuffle {
   Ints order_;
 };
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -13,12 +13,12 @@
 #include "passes/simplify/sequences.h"
 #include "passes/simplify/slices.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 
 void addSimplifyRules(RuleSet& rules) {
   addNoOpRules(rules);
 
-  RuleSet rewrites;
+  RuleSet rewrites(rules.options());
   addCastRules(rewrites);
   addAlgebraRules(rewrites);
   addExpansionRules(rewrites);
@@ -40,4 +40,4 @@ void addSimplifyRules(RuleSet& rules) {
   }
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -8,7 +8,7 @@
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 namespace {
 
 constexpr int64_t kToTheEnd = std::numeric_limits<int64_t>::max();
@@ -350,4 +350,4 @@ void addSliceRules(RuleSet& rules) {
              .late = true});
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

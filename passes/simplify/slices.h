@@ -2,9 +2,9 @@
 
 #include "passes/framework/rule.h"
 
-namespace onnxopt {
+namespace onnxopt::simplify {
 
 /// Cutting tensors apart and joining them: Slice, Split and Concat.
 void addSliceRules(RuleSet& rules);
 
-}  // namespace onnxopt
+}  // namespace onnxopt::simplify

@@ -8,8 +8,8 @@
 
 #include "ir/structure.h"
 #include "ir/support/error.h"
-#include "passes/runtime/ort_session.h"
 #include "passes/runtime/reference_session.h"
+#include "passes/runtime/runtime_session.h"
 #include "passes/verify/comparison.h"
 #include "passes/verify/sample_generator.h"
 
@@ -101,7 +101,7 @@ bool isInformative(const NamedTensors& outputs) {
 }
 
 /// The first attempt that the reference accepts and answers with numbers, or else accepts at all.
-Trial generateTrial(const SampleGenerator& generator, size_t index, Session& reference,
+Trial generateTrial(const SampleGenerator& generator, size_t index, ReferenceSession& reference,
                     Changes changes) {
   constexpr size_t kMostUninformative = 3;
   std::set<std::string> tried;
@@ -156,20 +156,20 @@ class Verification {
   }
 
  private:
-  std::unique_ptr<Session> loadCandidate(Model& candidate) const {
+  std::unique_ptr<ReferenceSession> loadCandidate(Model& candidate) const {
     std::unique_ptr<Model> runnable;
     for (const auto& change : changes_) {
       if (auto copy = change->runnableCopy(runnable != nullptr ? *runnable : candidate)) {
         runnable = std::move(copy);
       }
     }
-    return std::make_unique<Session>(runnable != nullptr ? *runnable : candidate);
+    return std::make_unique<ReferenceSession>(runnable != nullptr ? *runnable : candidate);
   }
 
   void runReference(Model& reference, std::vector<Trial>& trials) {
     const bool isRandom = anyNode(reference, drawsRandomNumbers);
     if (isRandom) note("the model draws random numbers; both runs used the same seeds");
-    auto session = std::make_unique<Session>(reference);
+    auto session = std::make_unique<ReferenceSession>(reference);
     const bool generated = trials.empty();
     if (generated) {
       const SampleGenerator generator(reference, options_.seed);
@@ -181,7 +181,7 @@ class Verification {
     for (const Trial& trial : trials) verdict_.samples.push_back(trial.sample.description);
     if (generated && !isRandom) return;
     // Discarded attempts have drawn numbers that the other model will not.
-    if (generated) session = std::make_unique<Session>(reference);
+    if (generated) session = std::make_unique<ReferenceSession>(reference);
     for (Trial& trial : trials) {
       trial.expected =
           explaining(trial.sample.description, [&] { return session->run(trial.sample.feed); });

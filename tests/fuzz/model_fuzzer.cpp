@@ -8,9 +8,9 @@
 void onnxopt::testing::fuzz(std::string_view bytes) {
   const auto model = unlessRefused([&] { return parseModel(bytes); });
   if (!model) return;
-  verify(**model);
+  checkInvariants(**model);
   const auto reloaded = parseModel(serializeModel(**model));
-  verify(*reloaded);
+  checkInvariants(*reloaded);
   const std::string saved = serializeModel(*reloaded);
   require(serializeModel(*parseModel(saved)) == saved);
 }

@@ -37,7 +37,7 @@ TEST_CASE("captures and graph outputs are ordinary uses", "[ir]") {
   h->replaceAllUsesWith(graph.inputs()[0]);
   CHECK(eraseDeadCode(*model) == 1);
   CHECK(graph.inputs()[0]->useCount() == 2);
-  CHECK_NOTHROW(verify(*model));
+  CHECK_NOTHROW(checkInvariants(*model));
 }
 
 TEST_CASE("use lists survive the growth of an operand list", "[ir]") {
@@ -46,7 +46,7 @@ TEST_CASE("use lists survive the growth of an operand list", "[ir]") {
   Node& sum = model->graph().addNode(Op::Sum, {x});
   for (size_t i = 1; i < 100; ++i) sum.setInput(i, x);
   CHECK(x->useCount() == 101);
-  CHECK_NOTHROW(verify(*model));
+  CHECK_NOTHROW(checkInvariants(*model));
   model->graph().eraseNode(sum);
   CHECK(x->hasOneUse());
 }
@@ -55,7 +55,7 @@ TEST_CASE("sorting follows captures, and the verifier notices what it mends", "[
   const auto model = modelWithBranch();
   Graph& graph = model->graph();
   graph.moveNode(*graph.firstNode());
-  CHECK_THROWS_WITH(verify(*model), ContainsSubstring("reads 'h', which is not defined"));
+  CHECK_THROWS_WITH(checkInvariants(*model), ContainsSubstring("reads 'h', which is not defined"));
   sortTopologically(graph);
   CHECK(graph.firstNode()->is(Op::Exp));
 
@@ -69,7 +69,7 @@ TEST_CASE("the verifier refuses a value from a sibling branch", "[ir]") {
   branch.subgraph("else_branch")
       ->firstNode()
       ->setInput(0, branch.subgraph("then_branch")->output(0));
-  CHECK_THROWS_AS(verify(*model), Error);
+  CHECK_THROWS_AS(checkInvariants(*model), Error);
 }
 
 TEST_CASE("a chain stored backwards is sorted without recursion", "[ir]") {
@@ -79,14 +79,14 @@ TEST_CASE("a chain stored backwards is sorted without recursion", "[ir]") {
   for (int i = 0; i < 100'000; ++i)
     value = graph.addNode(Op::Neg, {value}, {}, 1, graph.firstNode()).output();
   sortTopologically(graph);
-  CHECK_NOTHROW(verify(*model));
+  CHECK_NOTHROW(checkInvariants(*model));
 }
 
 TEST_CASE("a clone is equal and independent", "[ir]") {
   auto model = modelWithBranch();
   const auto copy = cloneModel(*model);
   model.reset();
-  CHECK_NOTHROW(verify(*copy));
+  CHECK_NOTHROW(checkInvariants(*copy));
   CHECK(testing::structuralDifference(*modelWithBranch(), *copy).empty());
   CHECK_THAT(dump(*copy), ContainsSubstring("float[N]"));
 

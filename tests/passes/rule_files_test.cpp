@@ -13,7 +13,7 @@
 #include "ir/io/load.h"
 #include "ir/io/save.h"
 #include "ir/structure.h"
-#include "passes/framework/pass_manager.h"
+#include "passes/registry.h"
 #include "passes/verify/verify.h"
 #include "tests/support/equivalence.h"
 #include "tests/support/rule_file.h"
@@ -121,7 +121,7 @@ std::string checkerComplaint(Model& model) {
 
 /// The result is valid, gives the same outputs, and leaves a second run nothing to do.
 void checkSoundness(const RuleCase& test, Model& result, const PassOptions& options) {
-  verify(result);
+  checkInvariants(result);
   const std::unique_ptr<Model> original = parseModelText(test.before);
   if (const std::string complaint = checkerComplaint(result); checkerComplaint(*original).empty()) {
     CHECK(complaint == "");

@@ -12,12 +12,12 @@
 namespace onnxopt::testing {
 namespace {
 
-std::unique_ptr<Model> modelWithOnlyInputs(Dice& dice) {
+std::unique_ptr<Model> modelWithOnlyInputs(Random& random) {
   using enum DType;
   auto model = std::make_unique<Model>();
   model->irVersion = 10;
-  model->opsets = {{"", dice.among({7, 9, 10, 11, 12, 13, 14, 17, 17, 18, 20, 21, 23})}};
-  const DType dtype = dice.among({Float, Float, Float, Float, Float16, Double, Int64, Int32});
+  model->opsets = {{"", random.among({7, 9, 10, 11, 12, 13, 14, 17, 17, 18, 20, 21, 23})}};
+  const DType dtype = random.among({Float, Float, Float, Float, Float16, Double, Int64, Int32});
   const std::vector<Dim> sizes{1,
                                1,
                                2,
@@ -29,10 +29,10 @@ std::unique_ptr<Model> modelWithOnlyInputs(Dice& dice) {
                                model->dims().symbol("N"),
                                model->dims().symbol("M"),
                                Dim()};
-  Dims shape(dice.between(1, 4));
-  for (Dim& dim : shape) dim = dice.among(sizes);
+  Dims shape(random.between(1, 4));
+  for (Dim& dim : shape) dim = random.among(sizes);
   addDeclaredInput(model->graph(), "x", {dtype, shape});
-  shape[dice.below(shape.size())] = dice.among(sizes);
+  shape[random.below(shape.size())] = random.among(sizes);
   addDeclaredInput(model->graph(), "v", {dtype, shape});
   return model;
 }
@@ -53,19 +53,19 @@ Generator::Generator() {
   for (auto& [rule, models] : byRule) seeds_.push_back(std::move(models));
 }
 
-std::unique_ptr<Model> Generator::generate(Dice& dice) const {
-  const bool grown = dice.oneIn(2);
+std::unique_ptr<Model> Generator::generate(Random& random) const {
+  const bool grown = random.oneIn(2);
   std::unique_ptr<Model> model =
-      grown ? modelWithOnlyInputs(dice) : parseModel(dice.among(dice.among(seeds_)));
+      grown ? modelWithOnlyInputs(random) : parseModel(random.among(random.among(seeds_)));
   // Annotations inside would contradict the mutations.
   forEachNode(model->graph(), [](const Node& node) {
     for (Value* output : node.outputs()) {
       if (output != nullptr) output->declared.reset();
     }
   });
-  if (grown) growFromInputs(*model, dice);
-  mutate(*model, dice, grown ? dice.between(0, 1) : dice.between(1, 3));
-  if (!dice.oneIn(10)) eraseDeadCode(*model);
+  if (grown) growFromInputs(*model, random);
+  mutate(*model, random, grown ? random.between(0, 1) : random.between(1, 3));
+  if (!random.oneIn(10)) eraseDeadCode(*model);
   return model;
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/model.h"
-#include "tests/random/dice.h"
+#include "tests/random/random.h"
 
 namespace onnxopt::testing {
 
@@ -16,7 +16,7 @@ class Generator {
   /// Reads testdata/passes.
   Generator();
 
-  std::unique_ptr<Model> generate(Dice& dice) const;
+  std::unique_ptr<Model> generate(Random& random) const;
 
  private:
   /// Serialized models, by the rule that they test, so that each rule gets its share.

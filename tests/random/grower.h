@@ -1,7 +1,7 @@
 #pragma once
 
 #include "passes/framework/builder.h"
-#include "tests/random/dice.h"
+#include "tests/random/random.h"
 
 namespace onnxopt::testing {
 
@@ -9,8 +9,8 @@ namespace onnxopt::testing {
 class Grower {
  public:
   /// `pool` holds what new nodes may read besides. Results join it.
-  Grower(Builder& builder, Dice& dice, std::vector<Value*>& pool)
-      : b_(builder), dice_(dice), pool_(pool) {}
+  Grower(Builder& builder, Random& random, std::vector<Value*>& pool)
+      : b_(builder), random_(random), pool_(pool) {}
 
   /// A value computed from `x`, or `x` itself if the chosen operator does not suit it.
   Value* grow(Value* x);
@@ -49,7 +49,7 @@ class Grower {
   Value* growWithin(Graph& body, Value* x);
   Value* condition(Builder& builder, Value* x);
 
-  Value* pickOutput(const Node& node) { return dice_.among(node.outputs()); }
+  Value* pickOutput(const Node& node) { return random_.among(node.outputs()); }
   Value* constantFor(const Value* x, DType dtype);
   Value* partnerFor(Value* x, DType dtype);
   Value* dimension(Value* x, int64_t axis);
@@ -57,7 +57,7 @@ class Grower {
   int64_t spelled(int64_t axis, size_t rank);
 
   Builder& b_;
-  Dice& dice_;
+  Random& random_;
   std::vector<Value*>& pool_;
 };
 

@@ -11,7 +11,7 @@
 
 #include "ir/io/load.h"
 #include "ir/io/text/text.h"
-#include "passes/framework/pass_manager.h"
+#include "passes/registry.h"
 #include "tests/random/generator.h"
 #include "tests/random/spelling.h"
 #include "tests/random/trial.h"
@@ -74,9 +74,9 @@ class Campaign {
 
  private:
   std::string candidate() const {
-    Dice dice((progress_.seed << 16U) + progress_.attempt);
-    const std::string model = serializeBare(*generator_.generate(dice));
-    return respell(model, dice);
+    Random random((progress_.seed << 16U) + progress_.attempt);
+    const std::string model = serializeBare(*generator_.generate(random));
+    return respell(model, random);
   }
 
   [[noreturn]] void work() {

@@ -32,7 +32,7 @@ void forceEntryInto(const Graph& subgraph) {
 }
 
 bool accepts(Model& model, const NamedTensors& feed) try {
-  Session(model).run(feed);
+  ReferenceSession(model).run(feed);
   return true;
 } catch (const Error&) {
   return false;

@@ -14,19 +14,19 @@ namespace {
 /// One random change at a time. Each leaves the model sorted, with fresh types.
 class Mutator {
  public:
-  Mutator(Model& model, Dice& dice) : model_(model), graph_(model.graph()), dice_(dice) {
+  Mutator(Model& model, Random& random) : model_(model), graph_(model.graph()), random_(random) {
     refresh();
   }
 
   void mutate() {
     if (nodes_.empty()) return;
     using M = Mutator;
-    (this->*dice_.among({&M::changeAttribute, &M::changeAttribute, &M::changeConstant,
-                         &M::changeConstant, &M::changeConstant, &M::changeInputShape,
-                         &M::changeInputShape, &M::changeElementType, &M::changeOperator,
-                         &M::swapOperands, &M::insertOnEdge, &M::insertOnEdge, &M::addReader,
-                         &M::measureEverything, &M::growOutput, &M::wrapInSubgraph,
-                         &M::changeOpset}))();
+    (this->*random_.among({&M::changeAttribute, &M::changeAttribute, &M::changeConstant,
+                           &M::changeConstant, &M::changeConstant, &M::changeInputShape,
+                           &M::changeInputShape, &M::changeElementType, &M::changeOperator,
+                           &M::swapOperands, &M::insertOnEdge, &M::insertOnEdge, &M::addReader,
+                           &M::measureEverything, &M::growOutput, &M::wrapInSubgraph,
+                           &M::changeOpset}))();
     refresh();
   }
 
@@ -34,8 +34,8 @@ class Mutator {
     std::vector<Value*> pool(graph_.inputs().begin(), graph_.inputs().end());
     Builder builder(graph_);
     Value* last = pool[0];
-    for (int64_t steps = dice_.between(2, 7); steps > 0; --steps) {
-      last = Grower(builder, dice_, pool).grow(dice_.oneIn(5) ? dice_.among(pool) : last);
+    for (int64_t steps = random_.between(2, 7); steps > 0; --steps) {
+      last = Grower(builder, random_, pool).grow(random_.oneIn(5) ? random_.among(pool) : last);
     }
     for (Value* value : pool) {
       if (value->producer() != nullptr && value->isUnused()) expose(value);
@@ -46,7 +46,7 @@ class Mutator {
   /// Hides a node in a local function. Nothing can be inferred through the call, so it comes last.
   void wrapInFunction() {
     if (nodes_.empty() || model_.irVersion < 9) return;
-    Node& node = *dice_.among(nodes_);
+    Node& node = *random_.among(nodes_);
     if (node.hasSubgraphs() || std::ranges::count(node.outputs(), nullptr) != 0) return;
     const std::string name = "Wrap" + std::to_string(node.id());
     Function function{.name = &model_.opName("local", name), .body = &model_.newGraph()};
@@ -73,7 +73,7 @@ class Mutator {
       const bool isList = std::holds_alternative<Ints>(attribute.value);
       if (!isList && !std::holds_alternative<int64_t>(attribute.value)) continue;
       const std::string outer = "outer_" + attribute.name;
-      if (dice_.oneIn(2)) {
+      if (random_.oneIn(2)) {
         function.attributeDefaults.push_back({outer, attribute.value});
       } else {
         function.attributeNames.push_back(outer);
@@ -102,50 +102,50 @@ class Mutator {
   }
 
   void changeAttribute() {
-    Node& node = *dice_.among(nodes_);
+    Node& node = *random_.among(nodes_);
     Attributes attributes = node.attributes();
     if (attributes.empty() || node.hasSubgraphs()) return;
-    const auto chosen = attributes.begin() + dice_.below(attributes.size());
+    const auto chosen = attributes.begin() + random_.below(attributes.size());
     if (auto* integer = std::get_if<int64_t>(&chosen->value)) {
       const bool isFlag = (*integer == 0 || *integer == 1) && chosen->name != "axis";
-      *integer = isFlag ? 1 - *integer : *integer + dice_.among({-2, -1, 1, 2});
+      *integer = isFlag ? 1 - *integer : *integer + random_.among({-2, -1, 1, 2});
     }
     if (auto* number = std::get_if<float>(&chosen->value))
-      *number = dice_.among({0.0F, 1.0F, -1.0F, *number * 2});
+      *number = random_.among({0.0F, 1.0F, -1.0F, *number * 2});
     if (auto* list = std::get_if<Ints>(&chosen->value)) changeList(*list);
-    if (dice_.oneIn(5)) attributes.erase(chosen);
+    if (random_.oneIn(5)) attributes.erase(chosen);
     node.setAttributes(std::move(attributes));
   }
 
   void changeList(Ints& list) {
     if (list.empty()) return;
-    int64_t& entry = list[dice_.below(list.size())];
-    if (dice_.oneIn(2)) {
-      std::swap(entry, list[dice_.below(list.size())]);
+    int64_t& entry = list[random_.below(list.size())];
+    if (random_.oneIn(2)) {
+      std::swap(entry, list[random_.below(list.size())]);
     } else {
-      entry = dice_.oneIn(2) ? dice_.between(-1, 1)
-                             : std::clamp<int64_t>(entry, -99, 99) + dice_.among({-1, 1});
+      entry = random_.oneIn(2) ? random_.between(-1, 1)
+                               : std::clamp<int64_t>(entry, -99, 99) + random_.among({-1, 1});
     }
   }
 
   void changeConstant() {
-    Node& node = *dice_.among(nodes_);
-    const size_t index = dice_.below(node.inputCount());
+    Node& node = *random_.among(nodes_);
+    const size_t index = random_.below(node.inputCount());
     if (node.input(index) == nullptr || node.input(index)->constant() == nullptr ||
         node.hasSubgraphs())
       return;
     TensorPtr tensor = node.input(index)->constant();
     Ints dims = tensor->dims();
-    if (dice_.oneIn(3)) {
-      dims.insert(dims.begin() + dice_.between(0, std::ssize(dims)), dice_.between(1, 2), 1);
+    if (random_.oneIn(3)) {
+      dims.insert(dims.begin() + random_.between(0, std::ssize(dims)), random_.between(1, 2), 1);
       tensor = tensor->reshaped(dims);
     } else if (auto integers = tensor->toInts(); integers && tensor->dtype() != DType::Bool) {
       changeList(*integers);
       tensor = Tensor::fromInts(tensor->dtype(), dims, *integers);
     } else if (auto numbers = tensor->toDoubles();
                isFloat(tensor->dtype()) && numbers && !numbers->empty()) {
-      double& entry = (*numbers)[dice_.below(numbers->size())];
-      entry = dice_.among({dice_.special(), -entry, entry * 2, entry + 0.25});
+      double& entry = (*numbers)[random_.below(numbers->size())];
+      entry = random_.among({random_.special(), -entry, entry * 2, entry + 0.25});
       tensor = Tensor::fromDoubles(tensor->dtype(), dims, *numbers);
     }
     node.setInput(index, model_.addConstant(tensor));
@@ -153,15 +153,15 @@ class Mutator {
 
   void changeInputShape() {
     if (graph_.inputs().empty()) return;
-    Annotation& declared = *dice_.among(graph_.inputs())->declared;
+    Annotation& declared = *random_.among(graph_.inputs())->declared;
     if (!declared.type.shape || declared.type.shape->empty()) return;
     Dims& shape = *declared.type.shape;
-    const Dim dim = dice_.among<Dim>(
+    const Dim dim = random_.among<Dim>(
         {1, 1, 0, 2, 3, model_.dims().symbol("N"), model_.dims().symbol("K"), Dim()});
-    const auto position = shape.begin() + dice_.below(shape.size());
-    if (dice_.oneIn(4)) {
+    const auto position = shape.begin() + random_.below(shape.size());
+    if (random_.oneIn(4)) {
       shape.insert(position, dim);
-    } else if (dice_.oneIn(6)) {
+    } else if (random_.oneIn(6)) {
       shape.erase(position);
     } else {
       *position = dim;
@@ -170,7 +170,7 @@ class Mutator {
   }
 
   void changeElementType() {
-    const DType to = dice_.among({DType::Float16, DType::Double, DType::Int32, DType::Int64});
+    const DType to = random_.among({DType::Float16, DType::Double, DType::Int32, DType::Int64});
     for (Value* input : graph_.inputs()) {
       if (input->dtype() != DType::Float || input->defaultValue() != nullptr) continue;
       *input->declared = {.type = {.dtype = to, .shape = input->declared->type.shape}};
@@ -200,9 +200,9 @@ class Mutator {
         {MaxPool, AveragePool},
         {Squeeze, Unsqueeze},
         {Softmax, LogSoftmax}};
-    Node& node = *dice_.among(nodes_);
+    Node& node = *random_.among(nodes_);
     for (const std::vector<Op>& family : kFamilies) {
-      const Op op = dice_.among(family);
+      const Op op = random_.among(family);
       if (std::ranges::count(family, node.op()) == 0 || model_.opset() < firstOpset(op) ||
           node.inputCount() < minInputs(op))
         continue;
@@ -212,7 +212,7 @@ class Mutator {
   }
 
   void swapOperands() {
-    Node& node = *dice_.among(nodes_);
+    Node& node = *random_.among(nodes_);
     Values inputs = node.inputs();
     if (inputs.size() < 2 || inputs.back() == nullptr || inputs.end()[-2] == nullptr) return;
     std::swap(inputs.back(), inputs.end()[-2]);
@@ -221,22 +221,22 @@ class Mutator {
 
   void insertBefore(Node& reader) {
     if (reader.inputCount() == 0) return;
-    const size_t index = dice_.below(reader.inputCount());
+    const size_t index = random_.below(reader.inputCount());
     if (reader.input(index) == nullptr) return;
     std::vector<Value*> pool(graph_.inputs().begin(), graph_.inputs().end());
     pool.push_back(reader.input(index));
     Builder builder(reader.graph(), &reader);
-    reader.setInput(index, Grower(builder, dice_, pool).grow(reader.input(index)));
+    reader.setInput(index, Grower(builder, random_, pool).grow(reader.input(index)));
   }
 
-  void insertOnEdge() { insertBefore(*dice_.among(nodes_)); }
+  void insertOnEdge() { insertBefore(*random_.among(nodes_)); }
 
   void growOutput() { insertBefore(graph_.returnNode()); }
 
   void addReader() {
-    const Node& node = *dice_.among(nodes_);
+    const Node& node = *random_.among(nodes_);
     if (&node.graph() != &graph_ || !node.output()->type.isTensor()) return;
-    expose(dice_.oneIn(3) ? Builder(graph_).create(Op::Shape, {node.output()}) : node.output());
+    expose(random_.oneIn(3) ? Builder(graph_).create(Op::Shape, {node.output()}) : node.output());
   }
 
   /// Shows any error in the inferred shapes.
@@ -259,24 +259,25 @@ class Mutator {
     // Before opset 11, both branches must give the same shapes.
     if (model_.opset() < 11 || graph_.lastNode() == nullptr || graph_.inputs().size() > 4) return;
     Graph& body = model_.newGraph();
-    for (int64_t count = dice_.between(1, 8); count > 0 && graph_.lastNode() != nullptr; --count) {
+    for (int64_t count = random_.between(1, 8); count > 0 && graph_.lastNode() != nullptr;
+         --count) {
       body.moveNode(*graph_.lastNode(), body.firstNode());
     }
     const Values results = graph_.returnNode().inputs();
-    Value* flag = dice_.oneIn(2) ? model_.addConstant(Tensor::scalar(DType::Bool, 1))
-                                 : addDeclaredInput(graph_, "flag" + std::to_string(body.id()),
-                                                    {DType::Bool, Dims()});
+    Value* flag = random_.oneIn(2) ? model_.addConstant(Tensor::scalar(DType::Bool, 1))
+                                   : addDeclaredInput(graph_, "flag" + std::to_string(body.id()),
+                                                      {DType::Bool, Dims()});
     Node* owner = nullptr;
-    if (dice_.oneIn(3)) {
+    if (random_.oneIn(3)) {
       addDeclaredInput(body, "trip", {DType::Int64, Dims()});
       body.addOutput(addDeclaredInput(body, "more", {DType::Bool, Dims()}), {"again"});
-      Value* trips = model_.addConstant(Tensor::scalar(DType::Int64, dice_.between(1, 2)));
+      Value* trips = model_.addConstant(Tensor::scalar(DType::Int64, random_.between(1, 2)));
       owner = &graph_.addNode(Op::Loop, {trips, model_.addConstant(Tensor::scalar(DType::Bool, 1))},
                               {{"body", &body}}, results.size());
     } else {
       Graph& other = model_.newGraph();
       for (const Value* result : results) {
-        TensorPtr filler = dice_.tensor(result->dtype(), Ints(result->rank().value_or(0), 1));
+        TensorPtr filler = random_.tensor(result->dtype(), Ints(result->rank().value_or(0), 1));
         other.addOutput(model_.addConstant(filler != nullptr ? filler : Tensor::list({})),
                         {"other"});
       }
@@ -292,24 +293,24 @@ class Mutator {
   void changeOpset() {
     for (OpsetImport& import : model_.opsets) {
       if (import.domain.empty())
-        import.version = std::clamp<int64_t>(import.version + dice_.between(-4, 4), 7, 24);
+        import.version = std::clamp<int64_t>(import.version + random_.between(-4, 4), 7, 24);
     }
   }
 
   Model& model_;
   Graph& graph_;
-  Dice& dice_;
+  Random& random_;
   std::vector<Node*> nodes_;
 };
 
 }  // namespace
 
-void growFromInputs(Model& model, Dice& dice) { Mutator(model, dice).growFromInputs(); }
+void growFromInputs(Model& model, Random& random) { Mutator(model, random).growFromInputs(); }
 
-void mutate(Model& model, Dice& dice, int64_t count) {
-  Mutator mutator(model, dice);
+void mutate(Model& model, Random& random, int64_t count) {
+  Mutator mutator(model, random);
   while (count-- > 0) mutator.mutate();
-  if (dice.oneIn(10)) mutator.wrapInFunction();
+  if (random.oneIn(10)) mutator.wrapInFunction();
 }
 
 }  // namespace onnxopt::testing

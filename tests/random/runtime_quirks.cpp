@@ -7,7 +7,7 @@
 #include "ir/io/load.h"
 #include "ir/ops/operands.h"
 #include "ir/structure.h"
-#include "passes/framework/pass_manager.h"
+#include "passes/registry.h"
 
 namespace onnxopt::testing {
 namespace {

@@ -34,10 +34,10 @@ onnx::NodeProto& prependNode(onnx::GraphProto& graph, const char* type, const st
 }
 
 /// Moves the initializers of subgraphs outwards, by any number of levels.
-void hoistInitializers(onnx::GraphProto& graph, Dice& dice) {
+void hoistInitializers(onnx::GraphProto& graph, Random& random) {
   for (onnx::GraphProto* body : bodiesIn(graph)) {
-    hoistInitializers(*body, dice);
-    if (dice.oneIn(4)) continue;
+    hoistInitializers(*body, random);
+    if (random.oneIn(4)) continue;
     for (onnx::TensorProto& tensor : *body->mutable_initializer()) {
       const std::string outer = fmt::format("outer{}_{}", graph.initializer_size(), tensor.name());
       prependNode(*body, "Identity", tensor.name()).add_input(outer);
@@ -49,11 +49,11 @@ void hoistInitializers(onnx::GraphProto& graph, Dice& dice) {
 }
 
 /// Turns some initializers into Constant nodes.
-void useConstantNodes(onnx::GraphProto& graph, Dice& dice) {
-  for (onnx::GraphProto* body : bodiesIn(graph)) useConstantNodes(*body, dice);
+void useConstantNodes(onnx::GraphProto& graph, Random& random) {
+  for (onnx::GraphProto* body : bodiesIn(graph)) useConstantNodes(*body, random);
   for (int i = graph.initializer_size(); i-- > 0;) {
     const onnx::TensorProto& tensor = graph.initializer(i);
-    if (dice.oneIn(3) || isInput(graph, tensor)) continue;
+    if (random.oneIn(3) || isInput(graph, tensor)) continue;
     onnx::AttributeProto& value = *prependNode(graph, "Constant", tensor.name()).add_attribute();
     value.set_name("value");
     value.set_type(onnx::AttributeProto::TENSOR);
@@ -107,20 +107,20 @@ void annotate(onnx::ModelProto& model) try {
 
 }  // namespace
 
-std::string respell(const std::string& model, Dice& dice) {
+std::string respell(const std::string& model, Random& random) {
   onnx::ModelProto proto;
   if (!proto.ParseFromString(model)) return model;
   onnx::GraphProto& graph = *proto.mutable_graph();
-  if (dice.oneIn(2)) hoistInitializers(graph, dice);
+  if (random.oneIn(2)) hoistInitializers(graph, random);
   // An initializer that is listed as an input is a default, which the feeds override.
-  if (dice.oneIn(10) && graph.initializer_size() > 0) {
-    const onnx::TensorProto& tensor = graph.initializer(dice.below(graph.initializer_size()));
+  if (random.oneIn(10) && graph.initializer_size() > 0) {
+    const onnx::TensorProto& tensor = graph.initializer(random.below(graph.initializer_size()));
     if (tensor.data_type() == onnx::TensorProto::FLOAT) listAsInput(graph, tensor);
   }
-  if (dice.oneIn(4)) useConstantNodes(graph, dice);
-  if (dice.oneIn(3)) reuseNames(graph, {}, 0);
-  if (dice.oneIn(12) && proto.functions().empty()) useOldestFormat(proto);
-  if (dice.oneIn(4)) annotate(proto);
+  if (random.oneIn(4)) useConstantNodes(graph, random);
+  if (random.oneIn(3)) reuseNames(graph, {}, 0);
+  if (random.oneIn(12) && proto.functions().empty()) useOldestFormat(proto);
+  if (random.oneIn(4)) annotate(proto);
   return proto.SerializeAsString();
 }
 

@@ -14,12 +14,12 @@
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
-#include "passes/framework/pass_manager.h"
+#include "passes/registry.h"
 #include "passes/runtime/reference_session.h"
 #include "passes/verify/comparison.h"
 #include "tests/random/annotations.h"
-#include "tests/random/dice.h"
 #include "tests/random/malformed_subgraphs.h"
+#include "tests/random/random.h"
 #include "tests/random/requests.h"
 #include "tests/random/runtime_quirks.h"
 
@@ -44,10 +44,10 @@ void checkWithOnnx(const std::string& bytes) {
 
 /// Sample 0 gives all dynamic dimensions one size, 1 has empty ones, and 2 has NaN and infinity.
 NamedTensors makeFeed(const Model& model, uint64_t seed, int sample) {
-  Dice dice((seed * 4) + sample);
-  const int64_t common = dice.between(2, 4);
+  Random random((seed * 4) + sample);
+  const int64_t common = random.between(2, 4);
   const auto chooseSize = [&] {
-    return sample == 0 ? common : dice.between(sample == 1 ? 0 : 1, sample == 1 ? 2 : 4);
+    return sample == 0 ? common : random.between(sample == 1 ? 0 : 1, sample == 1 ? 2 : 4);
   };
   std::map<std::string_view, int64_t> sizes;
   NamedTensors feed;
@@ -57,7 +57,7 @@ NamedTensors makeFeed(const Model& model, uint64_t seed, int sample) {
       const int64_t size = dim.constant().value_or(chooseSize());
       dims.push_back(dim.name().empty() ? size : sizes.try_emplace(dim.name(), size).first->second);
     }
-    if (TensorPtr tensor = dice.tensor(input->dtype(), dims, sample == 2))
+    if (TensorPtr tensor = random.tensor(input->dtype(), dims, sample == 2))
       feed[input->name] = tensor;
   }
   return feed;
@@ -68,7 +68,7 @@ std::vector<Run> runOriginal(const std::string& bytes, uint64_t seed) {
   try {
     checkWithOnnx(bytes);
     const std::unique_ptr<Model> model = parseModel(bytes);
-    Session session(*model);
+    ReferenceSession session(*model);
     for (int sample = 0; sample < 4; ++sample) {
       NamedTensors feed = makeFeed(*model, seed, sample);
       if (departsFromSpecification(bytes, feed)) continue;
@@ -85,12 +85,12 @@ std::vector<Run> runOriginal(const std::string& bytes, uint64_t seed) {
 }
 
 /// Takes the data of some float constants away for the time of the passes.
-class Hideout {
+class WithheldWeights {
  public:
-  void hideSome(Model& model, Dice& dice) {
+  void hideSome(Model& model, Random& random) {
     for (Value* constant : model.constants()) {
       const TensorPtr& tensor = constant->constant();
-      if (!isFloat(constant->dtype()) || dice.oneIn(2)) continue;
+      if (!isFloat(constant->dtype()) || random.oneIn(2)) continue;
       auto reference = std::make_shared<ExternalReference>(
           ExternalReference{.location = "absent", .offset = hidden_.size()});
       hidden_.push_back(tensor);
@@ -127,7 +127,7 @@ Tolerance toleranceOf(const Tensor& expected, bool hasHalves) {
   return {.relative = relative, .absolute = relative * largest / (hasHalves ? 1 : 10)};
 }
 
-void compareResults(Session& session, const std::vector<Run>& runs, bool hasHalves) {
+void compareResults(ReferenceSession& session, const std::vector<Run>& runs, bool hasHalves) {
   for (const Run& run : runs) {
     const NamedTensors outputs = session.run(run.feed);
     for (const auto& [name, expected] : run.outputs) {
@@ -189,38 +189,38 @@ std::optional<Outcome> runTrial(const std::string& model, uint64_t seed,
   std::vector<Run> runs = runOriginal(model, seed);
   if (runs.empty()) return std::nullopt;
   accepted();
-  Dice dice(seed);
+  Random random(seed);
   Outcome outcome;
   std::unique_ptr<Model> result = parseModel(model);
   bool isLoading = false;
   try {
     // Random numbers depend on the runs that came before.
     const bool mayDropRuns = !anyNode(result->graph(), std::not_fn(isDeterministic));
-    if (dice.oneIn(8) && mayDropRuns) {
-      runs = {dice.among(runs)};
+    if (random.oneIn(8) && mayDropRuns) {
+      runs = {random.among(runs)};
       fixShapes(*result, runs[0].feed);
     }
-    const bool pins = dice.oneIn(12);
-    if (pins) pinSomeNodes(*result, dice);
-    if (dice.oneIn(6) && mayDropRuns) {
+    const bool pins = random.oneIn(12);
+    if (pins) pinSomeNodes(*result, random);
+    if (random.oneIn(6) && mayDropRuns) {
       // docs/limits.md names the operators that may then refuse an empty tensor.
       std::erase_if(runs, hasEmptyInput);
-      convertToSomeOpset(result, dice);
+      convertToSomeOpset(result, random);
     }
     inferTypes(*result);
     const bool hasHalves = dump(*result).find("float16") != std::string::npos;
-    const PassOptions options = chooseOptions(dice);
-    const bool hides = dice.oneIn(6);
-    Hideout hideout;
-    if (hides) hideout.hideSome(*result, dice);
+    const PassOptions options = chooseOptions(random);
+    const bool hides = random.oneIn(6);
+    WithheldWeights hideout;
+    if (hides) hideout.hideSome(*result, random);
     outcome.report = runPasses(*result, options);
     if (!outcome.report.warnings.empty()) throw Error(outcome.report.warnings.front());
     hideout.restore(*result);
-    verify(*result);
+    checkInvariants(*result);
     const std::string bytes = serializeModel(*result);
     isLoading = true;
     checkWithOnnx(bytes);
-    Session session(*result);
+    ReferenceSession session(*result);
     isLoading = false;
     compareResults(session, runs, hasHalves);
     if (!hides && !pins && hasChanges(runPasses(*parseModel(bytes), options)))

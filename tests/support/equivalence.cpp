@@ -57,7 +57,8 @@ class Matcher {
   }
 
   bool matchNodes(const Node& expected, const Node& actual) {
-    if (expected.opName().type != actual.opName().type ||
+    if (expected.opName().domain != actual.opName().domain ||
+        expected.opName().type != actual.opName().type ||
         expected.outputCount() != actual.outputCount())
       return false;
     matchOperands(expected, actual);

@@ -54,7 +54,7 @@ PassOptions earlyExitOptions() { return {.passes = {"default", "early-exit"}}; }
 
 Conversion::Conversion(std::unique_ptr<Model> model, const PassOptions& options)
     : before(cloneModel(*model)), report(runPasses(*model, options)) {
-  verify(*model);
+  checkInvariants(*model);
   const std::string saved = serializeModel(*model);
   after = parseModel(saved);
   for (const PassRecord& pass : runPasses(*parseModel(saved), {.passes = options.passes}).passes) {
@@ -80,7 +80,7 @@ size_t Conversion::branchesRun(const NamedTensors& feed) const {
     runsWhen[name] = node.subgraph("then_branch")->name == "early_exit_run";
     graph.addOutput(node.input(0), {name, {.type = {.dtype = DType::Bool}}});
   }
-  const NamedTensors outputs = Session(*probed).run(feed);
+  const NamedTensors outputs = ReferenceSession(*probed).run(feed);
   size_t count = 0;
   for (const auto& [name, truth] : runsWhen) {
     count += (outputs.at(name)->toInts()->at(0) != 0) == truth ? 1 : 0;
@@ -89,8 +89,8 @@ size_t Conversion::branchesRun(const NamedTensors& feed) const {
 }
 
 size_t Conversion::compare(const NamedTensors& feed) const {
-  const NamedTensors expected = Session(*before).run(feed);
-  const NamedTensors actual = Session(*after).run(feed);
+  const NamedTensors expected = ReferenceSession(*before).run(feed);
+  const NamedTensors actual = ReferenceSession(*after).run(feed);
   REQUIRE(actual.size() == expected.size());
   for (const auto& [name, tensor] : expected) {
     INFO("output " << name);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/io/samples/samples.h"
-#include "passes/framework/pass_manager.h"
+#include "passes/registry.h"
 
 namespace onnxopt::testing::exits {
 

@@ -48,7 +48,7 @@ inline void writeProto(const fs::path& path, const onnx::ModelProto& proto) {
 
 inline std::unique_ptr<Model> modelOf(const onnx::ModelProto& proto) {
   auto model = parseModel(proto.SerializeAsString());
-  verify(*model);
+  checkInvariants(*model);
   return model;
 }
 

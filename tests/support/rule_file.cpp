@@ -13,6 +13,12 @@ namespace {
 constexpr auto kSettings = std::to_array<std::string_view>(
     {"rules", "passes", "opset", "fold-limit", "sizes", "values", "run", "keep-nodes"});
 
+/// A comment, unlike a setting, has more than one lower-case word in front of any colon.
+bool isSettingName(std::string_view key) {
+  return !key.empty() &&
+         key.find_first_not_of("abcdefghijklmnopqrstuvwxyz-_") == std::string_view::npos;
+}
+
 /// Puts the usual header in front of a model that has none.
 std::string withHeader(const RuleCase& test, const std::string& text) {
   if (text.empty() || text.find("opset_import") != std::string::npos) return text;
@@ -59,6 +65,8 @@ std::vector<RuleCase> readRuleFile(const std::filesystem::path& path) {
       hasExpectation.push_back(false);
     } else if (std::ranges::find(kSettings, key) != kSettings.end()) {
       cases.back().settings[key] = line.substr(colon + 2);
+    } else if (isSettingName(key)) {
+      throw std::runtime_error(path.string() + ": there is no setting '" + key + "'");
     } else if (line == "# expect" || line == "# expect unchanged") {
       hasExpectation.back() = true;
     } else if (!line.empty() && !line.starts_with('#')) {

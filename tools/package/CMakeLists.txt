@@ -39,7 +39,7 @@ install(FILES onnxoptConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/onnxoptConfigVersi
         DESTINATION ${config_folder} COMPONENT Development)
 
 install(CODE "set(executable [[$<TARGET_FILE:onnxopt>]])
-              set(opened_later [[$<TARGET_SONAME_FILE:onnxruntime::onnxruntime>;${LIBZIP_LIBRARY}.5]])
+              set(opened_later [[${ONNXRUNTIME_LIBRARY};${LIBZIP_LIBRARY}.5]])
               set(bin_folder [[${CMAKE_INSTALL_BINDIR}]])
               set(doc_folder [[${CMAKE_INSTALL_DOCDIR}]])
               include([[${CMAKE_CURRENT_SOURCE_DIR}/bundle.cmake]])"

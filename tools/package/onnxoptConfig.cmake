@@ -3,7 +3,6 @@ find_dependency(Threads)
 find_dependency(absl CONFIG)
 find_dependency(Protobuf CONFIG)
 find_dependency(ONNX CONFIG)
-find_dependency(onnxruntime CONFIG)
 find_dependency(fmt CONFIG)
 
 include(${CMAKE_CURRENT_LIST_DIR}/onnxoptTargets.cmake)

@@ -227,7 +227,7 @@ void GraphDecoder::completeNode(const Message& message, Node& node) const {
   node.setInputs(inputs);
   if (!attributes.empty()) node.setAttributes(std::move(attributes));
   requireDistinctAttributes(node);
-  verifySignature(node);
+  checkSignature(node);
 }
 
 void GraphDecoder::decodeValueInfos(const Message& message, Tag tag) {

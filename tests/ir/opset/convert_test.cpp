@@ -25,7 +25,7 @@ void checkConversion(int from, int to, const std::string& body) {
   const auto converted = convertOpset(*original, to);
   INFO(toText(*converted));
   CHECK(converted->opset() == to);
-  verify(*converted);
+  checkInvariants(*converted);
   CHECK_NOTHROW(onnx::checker::check_model(protoFromBytes(serializeModel(*converted))));
   const Verdict verdict = compareModels(*original, *converted, {}, {});
   INFO(verdict.failure);

@@ -268,7 +268,7 @@ TEST_CASE("a gate that is always zero prunes its layer, NaN and all", "[exit]") 
   CHECK(countOf(*model.after, op::MatMul) == 0);
   model.compare({{"x", noise({3, 16}, 1)}});
   const TensorPtr nans = floats(std::vector(16, std::nan("")))->reshaped({1, 16});
-  CHECK(Session(*model.after).run({{"x", nans}}).at("y")->uniformValue() == 0);
+  CHECK(ReferenceSession(*model.after).run({{"x", nans}}).at("y")->uniformValue() == 0);
 }
 
 TEST_CASE("fixed thresholds that no probability reaches prune their ramps", "[exit]") {

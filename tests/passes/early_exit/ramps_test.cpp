@@ -65,8 +65,8 @@ TEST_CASE("each row leaves at the first ramp that is sure of it", "[exit]") {
   CHECK(model.branches() == 3);
 
   NamedTensors feed{{"h0", noise({40, 16}, 1)}};
-  const NamedTensors ramps = Session(*model.before).run(feed);
-  const NamedTensors result = Session(*model.after).run(feed);
+  const NamedTensors ramps = ReferenceSession(*model.before).run(feed);
+  const NamedTensors result = ReferenceSession(*model.after).run(feed);
   REQUIRE(result.size() == 2);
   REQUIRE(result.at("exit_index")->dims() == Ints{40});
   const Ints exits = *result.at("exit_index")->toInts();
@@ -88,8 +88,8 @@ TEST_CASE("thresholds can be fed, and a batch may be empty", "[exit]") {
   CHECK(model.branchesRun(feed) == 1);
   feed["exit_thresholds"] = floats({2, 2, 0, 2});
   CHECK(model.branchesRun(feed) == 2);
-  CHECK(Session(*model.after).run(feed).at("exit_index")->toInts() == Ints{2, 2});
-  const NamedTensors empty = Session(*model.after).run({{"h0", noise({0, 16}, 1)}});
+  CHECK(ReferenceSession(*model.after).run(feed).at("exit_index")->toInts() == Ints{2, 2});
+  const NamedTensors empty = ReferenceSession(*model.after).run({{"h0", noise({0, 16}, 1)}});
   CHECK(empty.at("exit_index")->dims() == Ints{0});
   CHECK(empty.at("exit_logits")->dims() == Ints{0, 3});
 }
@@ -99,7 +99,7 @@ TEST_CASE("a masked class adds no entropy, and NaN takes the last ramp", "[exit]
       network("(float[N,3] x) => (float[N,3] a, float[N,3] b) { a = Identity(x)  b = Tanh(x) }"),
       exitingBy(ExitRule::Entropy, {0.1}, {"a", "b"}));
   const TensorPtr x = floats({9, 0, -INFINITY, NAN, 9, 0, 1, 1, 1})->reshaped({3, 3});
-  CHECK(Session(*model.after).run({{"x", x}}).at("exit_index")->toInts() == Ints{0, 1, 1});
+  CHECK(ReferenceSession(*model.after).run({{"x", x}}).at("exit_index")->toInts() == Ints{0, 1, 1});
 }
 
 TEST_CASE("other outputs stay, and get what they need", "[exit]") {
@@ -180,8 +180,8 @@ TEST_CASE("chosen thresholds give the reported agreement in the runtime", "[exit
     }
     return result;
   };
-  const Ints full = labels(Session(*model.before).run(feed).at("l4"));
-  const NamedTensors result = Session(*model.after).run(feed);
+  const Ints full = labels(ReferenceSession(*model.before).run(feed).at("l4"));
+  const NamedTensors result = ReferenceSession(*model.after).run(feed);
   const Ints early = labels(result.at("exit_logits"));
   const Ints exits = *result.at("exit_index")->toInts();
   double agreed = 0;

@@ -73,7 +73,7 @@ TEST_CASE("native evaluation gives the same bits as ONNX Runtime", "[eval]") {
   const auto moved = evaluateMovement(call);
   const TensorPtr result = moved ? moved->back() : evaluateArithmetic(call);
   REQUIRE(result != nullptr);
-  CHECK(sameContents(*result, *Session(*model).run({}).at("y")));
+  CHECK(sameContents(*result, *ReferenceSession(*model).run({}).at("y")));
 }
 
 TEST_CASE("other operators go to ONNX Runtime", "[eval]") {

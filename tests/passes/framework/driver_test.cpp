@@ -8,7 +8,7 @@
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "passes/eval/evaluator.h"
-#include "passes/framework/pass_manager.h"
+#include "passes/registry.h"
 
 namespace onnxopt {
 namespace {
@@ -26,7 +26,7 @@ PassReport drive(Model& model, Rule rule) {
   Evaluator evaluator;
   PassContext context{model, options, report, evaluator, {}};
   const ActiveRule active{std::move(rule), &report.passes.emplace_back()};
-  Driver(context, {&active, 1}, /*prepacking=*/false).run();
+  Driver(context, {&active, 1}).run();
   return report;
 }
 
@@ -41,7 +41,7 @@ TEST_CASE("a rule that never settles is stopped and named", "[driver]") {
   REQUIRE(report.warnings.size() == 1);
   CHECK_THAT(report.warnings[0], ContainsSubstring("restless"));
   CHECK(model->graph().nodeCount() == 1);
-  CHECK_NOTHROW(verify(*model));
+  CHECK_NOTHROW(checkInvariants(*model));
 }
 
 TEST_CASE("a wide node is not visited once per changed operand", "[driver]") {

@@ -8,12 +8,14 @@
 
 #include "ir/invariants.h"
 #include "ir/io/load.h"
-#include "passes/fold/constant_folder.h"
-#include "passes/framework/pass_manager.h"
+#include "passes/framework/rewriter.h"
 #include "passes/fuse/affine.h"
+#include "passes/registry.h"
 
 namespace onnxopt {
 namespace {
+
+using namespace fuse;
 
 std::unique_ptr<Model> parse(const std::string& text) {
   return parseModelText(R"(<ir_version: 8, opset_import: ["" : 17]>)" + text);
@@ -31,7 +33,7 @@ void loseWeights(Model& model) {
 
 PassReport fuse(Model& model) {
   PassReport report = runPasses(model, {.passes = {"fuse"}});
-  verify(model);
+  checkInvariants(model);
   return report;
 }
 

@@ -7,8 +7,8 @@
 #include "ir/io/load.h"
 #include "ir/io/save.h"
 #include "ir/support/error.h"
-#include "passes/framework/pass_manager.h"
 #include "passes/padding/marker.h"
+#include "passes/registry.h"
 #include "passes/runtime/reference_session.h"
 #include "passes/verify/verify.h"
 #include "tests/support/encoders.h"
@@ -55,7 +55,7 @@ Ints zeroRowsIn(const Tensor& y) {
 
 /// The positions at which y is zero for the ids 0, 1, 2 and 3, with a mask that is 0 only at id 0.
 Ints paddingOf(Model& model) {
-  return zeroRowsIn(*Session(model).run(feedFor(model, {{0, 1, 2, 3}})).at("y"));
+  return zeroRowsIn(*ReferenceSession(model).run(feedFor(model, {{0, 1, 2, 3}})).at("y"));
 }
 
 /// Turns the weights into constants, so that samples need hold only the ids and the mask.
@@ -232,7 +232,7 @@ TEST_CASE("A mask follows ids that are transposed or reshaped", "[padding]") {
     feed["ids"] = Tensor::fromInts(DType::Int64, idDims, Ints(mask.size(), 5));
     feed["mask"] = Tensor::fromInts(DType::Int64, maskDims, mask);
     CHECK(runPasses(*model, markingByMask()).warnings.empty());
-    return zeroRowsIn(*Session(*model).run(feed).at("y"));
+    return zeroRowsIn(*ReferenceSession(*model).run(feed).at("y"));
   };
   const std::string transposed = "arranged = Transpose(ids)";
   const Ints mask = {1, 0, 1, 1, 1, 1};

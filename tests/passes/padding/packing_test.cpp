@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "ir/invariants.h"
-#include "passes/framework/pass_manager.h"
+#include "passes/registry.h"
 #include "passes/runtime/reference_session.h"
 #include "passes/verify/comparison.h"
 #include "tests/support/encoders.h"
@@ -34,8 +34,8 @@ TensorPtr expectedFrom(const std::string& name, const TensorPtr& original, const
 }
 
 void requireSameResults(Model& original, Model& packed, const std::vector<Batch>& batches) {
-  Session before(original);
-  Session after(packed);
+  ReferenceSession before(original);
+  ReferenceSession after(packed);
   for (const Batch& batch : batches) {
     const NamedTensors feed = feedFor(original, batch);
     const NamedTensors actual = after.run(feed);
@@ -55,7 +55,7 @@ void requirePacking(const Encoder& encoder, const Names& packed, const Names& pa
     CAPTURE(passes);
     const auto model = encoder.parse();
     CHECK(runPasses(*model, markingOptions({passes})).warnings == Names{});
-    verify(*model);
+    checkInvariants(*model);
     CHECK(countNodes(*model, "NonZero") == 1);
     requireSameResults(*original, *model, batches);
     if (passes == "default") continue;
@@ -92,7 +92,7 @@ TEST_CASE("Padded queries lose their mask, and real ones keep it", "[padding]") 
         model->graph().addOutput(node.input(0), {"masked", {.type = {DType::Float}}});
     }
     const auto scores =
-        *Session(*model).run(feedFor(*model, {{5, 0, 0}})).at("masked")->toDoubles();
+        *ReferenceSession(*model).run(feedFor(*model, {{5, 0, 0}})).at("masked")->toDoubles();
     // Two heads, one real query and two padded keys.
     CHECK(std::ranges::count_if(scores, [](double score) { return score < -1e8; }) == 4);
   }
@@ -241,7 +241,7 @@ TEST_CASE("Pooling over nothing but padding is finite", "[padding]") {
     requirePacking(encoder, {"combine"}, {}, {kRightPadded, kDense});
     const auto model = encoder.parse();
     runPasses(*model, markingOptions());
-    Session session(*model);
+    ReferenceSession session(*model);
     for (const Batch& batch : {kWithEmptyRow, kEmpty, kScattered}) {
       for (const auto& [name, tensor] : session.run(feedFor(*model, batch))) {
         CAPTURE(masking, name, batch);

@@ -122,7 +122,7 @@ TEST_CASE("kept nodes are seeded and guarded like any other", "[verify]") {
       "(int64 n, int64 d) => (r, q) { r = RandomNormal<shape = [4]>()  q = Div(n, d) }");
   for (Node& node : model->graph().nodes()) node.pin();
   const auto dividedBy = [&](int64_t divisor) {
-    return Session(*model).run(
+    return ReferenceSession(*model).run(
         {{"n", Tensor::scalar(DType::Int64, 6)}, {"d", Tensor::scalar(DType::Int64, divisor)}});
   };
   CHECK(dividedBy(2).at("r")->toDoubles() == dividedBy(3).at("r")->toDoubles());
@@ -135,8 +135,8 @@ TEST_CASE("a session reads large weights from their file, and leaves the model a
   const Scratch folder;
   saveModel(*model, folder / "m.onnx", {.externalData = ExternalData::External});
   const auto loaded = loadModel(folder / "m.onnx");
-  const NamedTensors outputs =
-      Session(*loaded).run({{"i", Tensor::scalar(DType::Int64, 1)}, {"other", Tensor::list({})}});
+  const NamedTensors outputs = ReferenceSession(*loaded).run(
+      {{"i", Tensor::scalar(DType::Int64, 1)}, {"other", Tensor::list({})}});
   CHECK(outputs.at("y")->toDoubles()->at(0) == (49.0 / 256) - 0.5);
   CHECK(loaded->graph().inputs().size() == 1);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "tools/onnxopt/batch/batch_json.h"
 #include "tools/onnxopt/batch/job.h"
 #include "tools/onnxopt/batch/models.h"
 #include "tools/onnxopt/batch/processes.h"
@@ -10,7 +11,6 @@
 #include "tools/onnxopt/commands/commands.h"
 #include "tools/onnxopt/commands/loading.h"
 #include "tools/onnxopt/output/files.h"
-#include "tools/onnxopt/output/json.h"
 #include "tools/onnxopt/output/table.h"
 #include "tools/onnxopt/output/terminal.h"
 

@@ -5,12 +5,13 @@
 #include <algorithm>
 #include <array>
 
+#include "tools/onnxopt/batch/batch_json.h"
 #include "tools/onnxopt/batch/state.h"
 #include "tools/onnxopt/commands/failure.h"
 #include "tools/onnxopt/commands/loading.h"
 #include "tools/onnxopt/flags/request.h"
 #include "tools/onnxopt/output/files.h"
-#include "tools/onnxopt/output/json.h"
+#include "tools/onnxopt/output/report_json.h"
 #include "tools/onnxopt/version.h"
 
 namespace onnxopt::cli {

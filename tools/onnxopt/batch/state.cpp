@@ -12,8 +12,8 @@
 #include <utility>
 
 #include "ir/tensor/data_file.h"
+#include "tools/onnxopt/batch/batch_json.h"
 #include "tools/onnxopt/output/files.h"
-#include "tools/onnxopt/output/json.h"
 
 namespace onnxopt::cli {
 namespace {

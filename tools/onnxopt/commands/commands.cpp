@@ -12,8 +12,6 @@
 namespace onnxopt::cli {
 namespace {
 
-using Text = const std::string&;
-
 constexpr int64_t kMostThreads = 4096;
 
 Shard parseShard(Text text) {
@@ -74,7 +72,7 @@ FlagGroup runFlags() {
            .apply = [](Request& r, Text) { r.verbose = true; },
            .letter = "v"},
           {.name = "debug",
-           .help = "Verify the IR after each pass, and print it to standard error.",
+           .help = "Check the IR after each pass, and print it to standard error.",
            .apply = [](Request& r, Text) { r.options.passes.debug = true; }},
           helpFlag(),
       },
@@ -107,15 +105,28 @@ FlagGroup batchFlags() {
               {.name = "force",
                .help = "Redo models that are up to date.",
                .apply = [](Request& r, Text) { r.force = true; }},
+              {.name = "copy-other-files",
+               .help = "Also copy the files that are neither models nor their weights.",
+               .apply = [](Request& r, Text) { r.copyOtherFiles = true; }},
           },
           false};
 }
 
-Flag tensorFlag() {
-  return {.name = "tensor",
-          .value = "NAME",
-          .help = "Show one tensor's storage and statistics.",
-          .apply = [](Request& r, Text v) { r.tensor = v; }};
+FlagGroup inspectFlags() {
+  return {"Details",
+          {
+              {.name = "tensor",
+               .value = "NAME",
+               .help = "Show one tensor's storage and statistics.",
+               .apply = [](Request& r, Text v) { r.tensor = v; }},
+              {.name = "nodes",
+               .help = "List every node, with types and shapes.",
+               .apply = [](Request& r, Text) { r.listNodes = true; }},
+              {.name = "around",
+               .value = "NAME",
+               .help = "List the nodes near this node or value, with types and shapes.",
+               .apply = [](Request& r, Text v) { r.around = v; }},
+          }};
 }
 
 std::vector<FlagGroup> optimizeFlags(FlagGroup own) {
@@ -146,7 +157,7 @@ const std::vector<Command>& commands() {
       {"inspect",
        {"MODEL.onnx"},
        "Describe a model, with or without its weights.",
-       {{"Output", {tensorFlag(), jsonFlag(), helpFlag()}}},
+       {inspectFlags(), {"Output", {jsonFlag(), helpFlag()}}},
        runInspect},
       {"diff",
        {"A.onnx", "B.onnx"},

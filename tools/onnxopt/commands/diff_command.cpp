@@ -3,7 +3,7 @@
 #include "tools/onnxopt/flags/request.h"
 #include "tools/onnxopt/output/comparison.h"
 #include "tools/onnxopt/output/files.h"
-#include "tools/onnxopt/output/json.h"
+#include "tools/onnxopt/output/model_json.h"
 #include "tools/onnxopt/output/terminal.h"
 
 namespace onnxopt::cli {

@@ -8,7 +8,7 @@
 #include "tools/onnxopt/commands/loading.h"
 #include "tools/onnxopt/flags/request.h"
 #include "tools/onnxopt/output/comparison.h"
-#include "tools/onnxopt/output/json.h"
+#include "tools/onnxopt/output/model_json.h"
 #include "tools/onnxopt/output/table.h"
 #include "tools/onnxopt/output/terminal.h"
 

@@ -9,7 +9,7 @@
 #include "tools/onnxopt/flags/request.h"
 #include "tools/onnxopt/output/comparison.h"
 #include "tools/onnxopt/output/files.h"
-#include "tools/onnxopt/output/json.h"
+#include "tools/onnxopt/output/report_json.h"
 #include "tools/onnxopt/output/summary.h"
 #include "tools/onnxopt/output/terminal.h"
 

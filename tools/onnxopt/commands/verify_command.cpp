@@ -4,7 +4,7 @@
 #include "tools/onnxopt/commands/commands.h"
 #include "tools/onnxopt/commands/loading.h"
 #include "tools/onnxopt/flags/request.h"
-#include "tools/onnxopt/output/json.h"
+#include "tools/onnxopt/output/report_json.h"
 #include "tools/onnxopt/output/summary.h"
 #include "tools/onnxopt/output/terminal.h"
 

@@ -13,6 +13,9 @@ namespace onnxopt::cli {
 
 struct Request;
 
+/// One value of a flag.
+using Text = const std::string&;
+
 enum class Repeat : uint8_t {
   Never,
   Allowed,
@@ -31,7 +34,7 @@ struct Flag {
   Repeat repeat = Repeat::Never;
   /// Its one-letter form, or empty.
   std::string letter = {};
-  /// The pass, or "--verify", without which it would do nothing.
+  /// The pass, or the flag with its dashes, without which it would do nothing.
   std::string needs = {};
 };
 

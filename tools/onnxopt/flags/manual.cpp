@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <set>
 
-#include "passes/framework/pass_manager.h"
+#include "passes/registry.h"
 #include "tools/onnxopt/commands/commands.h"
 #include "tools/onnxopt/output/table.h"
 #include "tools/onnxopt/output/terminal.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "ir/support/suggest.h"
-#include "passes/framework/pass_manager.h"
+#include "passes/registry.h"
 #include "tools/onnxopt/commands/commands.h"
 #include "tools/onnxopt/flags/config.h"
 
@@ -35,41 +35,54 @@ void applySettings(const Command& command, const Settings& settings, Request& re
   }
 }
 
-bool runsOptInPass(const PassOptions& options, const std::string& pass) {
-  return std::ranges::count(options.passes, pass) > 0 &&
-         std::ranges::count(options.skip, pass) == 0;
+void checkNeededFlag(const Command& command, const Flag& flag, const Settings& settings) {
+  const Flag* needed = findFlag(command, flag.needs.substr(2));
+  if (needed == nullptr || isOn(*needed, settings)) return;
+  throw UsageError(fmt::format("--{} does nothing without {}", flag.name, flag.needs));
 }
 
-void checkNeeds(const Command& command, const Flag& flag, const Settings& settings,
-                const Request& request) {
-  if (flag.needs.empty() || !isOn(flag, settings)) return;
-  if (flag.needs == "--verify") {
-    if (request.options.verify || findFlag(command, "verify") == nullptr) return;
-    throw UsageError(fmt::format("--{} does nothing without {}", flag.name, flag.needs));
+void checkNeededPass(const Flag& flag, const PassOptions& options) {
+  const Pass& pass = *std::ranges::find(allPasses(), flag.needs, &Pass::name);
+  if (std::ranges::count(scheduleOf(options), &pass) > 0) return;
+  throw UsageError(fmt::format(
+      "--{} does nothing without the pass {}; use --passes={}", flag.name, flag.needs,
+      pass.stage == Stage::Surgery ? flag.needs + ",default" : "default," + flag.needs));
+}
+
+void checkSamplesAreRead(const Request& request) {
+  const PassOptions& options = request.options.passes;
+  if (options.sampleFiles.empty() || request.options.verify ||
+      std::ranges::any_of(scheduleOf(options), &Pass::readsSamples)) {
+    return;
   }
-  if (runsOptInPass(request.options.passes, flag.needs)) return;
-  throw UsageError(
-      fmt::format("--{} does nothing without the pass {}; use --passes={}", flag.name, flag.needs,
-                  flag.needs == "mark-padding" ? "mark-padding,default" : "default," + flag.needs));
+  std::vector<std::string_view> readers;
+  for (const Pass& pass : allPasses()) {
+    if (pass.readsSamples) readers.push_back(pass.name);
+  }
+  throw UsageError(fmt::format("--inputs does nothing without --verify, or one of the passes {}",
+                               fmt::join(readers, ", ")));
 }
 
-/// Each of `settings` must have an effect.
-void checkCombinations(const Command& command, const Settings& settings, const Request& request) {
+/// Each of `checked`, which are some of `settings`, must have an effect.
+void checkCombinations(const Command& command, const Settings& checked, const Settings& settings,
+                       const Request& request) {
   for (const FlagGroup& group : command.groups) {
-    for (const Flag& flag : group.flags) checkNeeds(command, flag, settings, request);
+    for (const Flag& flag : group.flags) {
+      if (flag.needs.empty() || !isOn(flag, checked)) continue;
+      if (flag.needs.starts_with("--")) {
+        checkNeededFlag(command, flag, settings);
+      } else {
+        checkNeededPass(flag, request.options.passes);
+      }
+    }
   }
   if (request.quiet && request.verbose) throw UsageError("give --quiet or --verbose, not both");
   if (request.options.save.dryRun && !request.depfile.empty()) {
     throw UsageError("--depfile describes an output, which --dry-run and --check do not write");
   }
   if (findFlag(command, "passes") == nullptr) return;
-  const PassOptions& passes = request.options.passes;
-  checkPassNames(passes);
-  const bool readsSamples = request.options.verify || runsOptInPass(passes, "early-exit") ||
-                            runsOptInPass(passes, "mark-padding");
-  if (settings.contains("inputs") && !passes.sampleFiles.empty() && !readsSamples) {
-    throw UsageError("--inputs does nothing without --verify, early-exit or mark-padding");
-  }
+  checkPassNames(request.options.passes);
+  if (checked.contains("inputs")) checkSamplesAreRead(request);
 }
 
 /// A mistyped command looks like the main command's input.
@@ -124,13 +137,13 @@ Request makeRequest(const Command& command, const Arguments& arguments) {
   // Switching off what the file switches on may leave its other keys idle, which is no mistake.
   const bool overrides =
       typed.contains("verify") || typed.contains("passes") || typed.contains("skip-passes");
-  checkCombinations(command, overrides ? typed : settings, request);
+  checkCombinations(command, overrides ? typed : settings, settings, request);
   takeOperands(command, arguments.operands, request);
   return request;
 }
 
 std::vector<fs::path> filesNamedBy(const OptimizeOptions& options) {
-  std::vector<fs::path> files;
+  std::vector<fs::path> files = options.passes.ruleFiles;
   for (const fs::path& sample : options.passes.sampleFiles) {
     std::error_code notAFolder;
     for (const auto& entry : fs::directory_iterator(sample, notAFolder)) {

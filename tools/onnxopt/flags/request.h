@@ -35,9 +35,12 @@ struct Request {
   unsigned jobs = 0;
   Shard shard;
   bool force = false;
+  bool copyOtherFiles = false;
 
   bool json = false;
   std::optional<std::string> tensor;
+  bool listNodes = false;
+  std::optional<std::string> around;
 };
 
 /// Throws UsageError, which names the flag and the value.
@@ -47,7 +50,7 @@ void applyFlag(const Flag& flag, const std::string& value, Request& request);
 /// model. Throws UsageError.
 Request makeRequest(const Command& command, const Arguments& arguments);
 
-/// The files other than the model that the result depends on: samples and input values.
+/// The files other than the model that the result depends on: samples, rules and input values.
 std::vector<std::filesystem::path> filesNamedBy(const OptimizeOptions& options);
 
 /// `files`, then those of filesNamedBy, then the configuration file.

@@ -8,23 +8,11 @@
 namespace onnxopt::cli {
 namespace {
 
-using Text = const std::string&;
-
 // In the order of their enumerations.
 constexpr const char* kExternalDataModes = "auto|copy|inline|external";
 constexpr const char* kTargets = "any|onnxruntime-cpu";
+constexpr const char* kPrecisions = "fp16|int8";
 constexpr const char* kExitRules = "entropy|max-prob";
-
-template <typename Map, typename Parse>
-void assign(Map& map, Text assignment, Parse parse) {
-  const auto [name, value] = parseAssignment(assignment);
-  if (!map.emplace(name, parse(value)).second) throw UsageError(quote(name) + " is given twice");
-}
-
-InputValue parseInputValue(Text text) {
-  if (text.starts_with('@')) return std::filesystem::path(text.substr(1));
-  return text;
-}
 
 FlagGroup passFlags() {
   return {
@@ -58,42 +46,50 @@ FlagGroup passFlags() {
            .value = "N",
            .help = "Convert to this opset first, which may allow more fusions.",
            .apply = [](Request& r, Text v) { r.options.opset = parseInteger(v, 1, kNewestOpset); }},
+          {.name = "slice-output",
+           .value = "NAME=SLICE",
+           .help = "Keep and compute only part of an output, as in logits=:,-1:. Repeatable.",
+           .apply = [](Request& r,
+                       Text v) { assign(r.options.passes.outputSlices, v, std::identity()); },
+           .repeat = Repeat::Allowed},
+          {.name = "rules",
+           .value = "FILE",
+           .help = "Also apply the rewrites in this .onnxtxt file. Repeatable.",
+           .apply = [](Request& r, Text v) { r.options.passes.ruleFiles.emplace_back(v); },
+           .repeat = Repeat::Allowed},
+          {.name = "avoid-ops",
+           .value = "OP,...",
+           .help = "Never add these operators, and spell out those that are there.",
+           .apply = [](Request& r, Text v) { r.options.passes.avoidOps.push_back(v); },
+           .repeat = Repeat::AsList},
       }};
 }
 
-FlagGroup interfaceFlags() {
-  return {
-      "Inputs and outputs",
-      {
-          {.name = "keep-outputs",
-           .value = "NAME,...",
-           .help = "Keep only these outputs. Any value's name will do, which cuts the model short.",
-           .apply = [](Request& r, Text v) { r.options.edits.keepOutputs.push_back(v); },
-           .repeat = Repeat::AsList},
-          {.name = "set-input",
-           .value = "NAME=VALUE",
-           .help = "Make an input constant: a scalar, a list with commas, or @file.npy.",
-           .apply = [](Request& r,
-                       Text v) { assign(r.options.edits.inputValues, v, parseInputValue); },
-           .repeat = Repeat::Allowed},
-          {.name = "input-shape",
-           .value = "NAME=SHAPE",
-           .help = "Fix an input's shape, as in ids=1x128. A '?' leaves a dimension as it is.",
-           .apply = [](Request& r, Text v) { assign(r.options.edits.inputShapes, v, parseShape); },
-           .repeat = Repeat::Allowed},
-          {.name = "set-dim",
-           .value = "NAME=N",
-           .help = "Fix a named dimension, as in batch=1.",
-           .apply =
-               [](Request& r, Text v) {
-                 assign(r.options.edits.dimensions, v,
-                        [](Text size) { return parseInteger(size, 0); });
-               },
-           .repeat = Repeat::AsList},
-          {.name = "freeze-initializers",
-           .help = "Treat the defaults of inputs as constants, and remove those inputs.",
-           .apply = [](Request& r, Text) { r.options.edits.freezeInitializers = true; }},
-      }};
+FlagGroup precisionFlags() {
+  return {"Precision",
+          {
+              {.name = "precision",
+               .value = kPrecisions,
+               .help = "Store the weights and compute in float16, or in 8 bits.",
+               .apply =
+                   [](Request& r, Text v) {
+                     r.options.passes.precision.type =
+                         static_cast<Precision>(parseChoice(v, kPrecisions));
+                   }},
+              {.name = "max-error",
+               .value = "X",
+               .help = "Keep the most sensitive layers in float, until each output's relative "
+                       "error on --inputs is below this.",
+               .apply = [](Request& r,
+                           Text v) { r.options.passes.precision.maxError = parseReal(v, 0); },
+               .needs = "--precision"},
+              {.name = "keep-precision",
+               .value = "NAME,...",
+               .help = "Keep these nodes or operator types in float.",
+               .apply = [](Request& r, Text v) { r.options.passes.precision.keep.push_back(v); },
+               .repeat = Repeat::AsList,
+               .needs = "--precision"},
+          }};
 }
 
 FlagGroup dataFlags() {
@@ -120,16 +116,6 @@ FlagGroup dataFlags() {
                  r.options.target = static_cast<Target>(parseChoice(v, kTargets));
                }},
       }};
-}
-
-FlagGroup verifyFlags() {
-  FlagGroup group = comparisonFlags();
-  group.flags.insert(
-      group.flags.begin(),
-      {.name = "verify",
-       .help = "Run both models first, and write nothing unless their outputs match.",
-       .apply = [](Request& r, Text) { r.options.verify = true; }});
-  return group;
 }
 
 FlagGroup earlyExitFlags() {
@@ -197,34 +183,8 @@ FlagGroup paddingFlags() {
 
 }  // namespace
 
-FlagGroup comparisonFlags() {
-  return {"Verification",
-          {
-              {.name = "inputs",
-               .value = "FILE",
-               .help = "Sample inputs: an .npz file or a test_data_set folder. Repeatable.",
-               .apply = [](Request& r, Text v) { r.options.passes.sampleFiles.emplace_back(v); },
-               .repeat = Repeat::Allowed},
-              {.name = "rtol",
-               .value = "X",
-               .help = "The relative tolerance. The default suits each type.",
-               .apply = [](Request& r, Text v) { r.options.comparison.rtol = parseReal(v, 0); },
-               .needs = "--verify"},
-              {.name = "atol",
-               .value = "X",
-               .help = "The absolute tolerance. The default suits each type.",
-               .apply = [](Request& r, Text v) { r.options.comparison.atol = parseReal(v, 0); },
-               .needs = "--verify"},
-              {.name = "seed",
-               .value = "N",
-               .help = "The seed of generated inputs and random operators (0).",
-               .apply = [](Request& r, Text v) { r.options.comparison.seed = parseInteger(v, 0); },
-               .needs = "--verify"},
-          }};
-}
-
 std::vector<FlagGroup> resultFlags() {
-  return {passFlags(),   interfaceFlags(), dataFlags(),
+  return {passFlags(),   interfaceFlags(), dataFlags(),   precisionFlags(),
           verifyFlags(), earlyExitFlags(), paddingFlags()};
 }
 

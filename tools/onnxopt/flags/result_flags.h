@@ -9,7 +9,10 @@ namespace onnxopt::cli {
 /// The flags that decide what a run writes, which a single run and a batch share.
 std::vector<FlagGroup> resultFlags();
 
-/// Those of them that say how two models are compared.
+FlagGroup interfaceFlags();
+FlagGroup verifyFlags();
+
+/// Those that say how two models are compared.
 FlagGroup comparisonFlags();
 
 }  // namespace onnxopt::cli

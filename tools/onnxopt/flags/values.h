@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "ir/support/error.h"
 #include "passes/surgery/interface_edits.h"
 
 // Parsers for the values of flags. Each throws UsageError with a phrase on what it expected.
@@ -30,5 +31,12 @@ size_t parseChoice(std::string_view text, std::string_view choices);
 
 /// The two sides of "NAME=VALUE".
 std::pair<std::string, std::string> parseAssignment(std::string_view text);
+
+/// Adds "NAME=VALUE" to `map`, which must not have that name yet.
+template <typename Map, typename Parse>
+void assign(Map& map, std::string_view assignment, Parse parse) {
+  const auto [name, value] = parseAssignment(assignment);
+  if (!map.emplace(name, parse(value)).second) throw UsageError(quote(name) + " is given twice");
+}
 
 }  // namespace onnxopt::cli

@@ -1,23 +1,12 @@
 #pragma once
 
-#include <optional>
 #include <string>
-#include <vector>
 
-#include "passes/describe.h"
-#include "passes/optimize.h"
 #include "tools/onnxopt/batch/job.h"
 #include "tools/onnxopt/batch/state.h"
 
-// Every JSON format. Users keep these files and parse them: add fields, and never change one.
-
 namespace onnxopt::cli {
 
-std::string toJson(const Report& report);
-std::string toJson(const Verdict& verdict);
-std::string toJson(const ModelDescription& model);
-std::string toJson(const ModelDescription& a, const ModelDescription& b);
-std::string toJson(const TensorDescription& tensor);
 /// A batch's report.
 std::string toJson(const std::vector<JobResult>& results);
 

@@ -11,9 +11,9 @@ namespace onnxopt::testing {
 
 /// Random choices that are the same with every standard library, as <random>'s distributions are
 /// not.
-class Dice {
+class Random {
  public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
+  explicit Random(uint64_t seed) : engine_(seed) {}
 
   /// Both ends included.
   int64_t between(int64_t low, int64_t high) {

@@ -1,9 +1,9 @@
-#include "passes/runtime/ort_session.h"
+#include "passes/runtime/runtime_session.h"
 
 #include <absl/container/flat_hash_set.h>
-#include <core/session/onnxruntime_c_api.h>
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <onnxruntime_c_api.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -14,7 +14,7 @@
 namespace onnxopt {
 namespace {
 
-constexpr const char* kLibrary = "libonnxruntime.so.1";
+constexpr const char* kLibrary = ONNXRUNTIME_LIBRARY_NAME;
 constexpr std::align_val_t kAlignment{64};
 
 /// The folders that the loader searches on behalf of the executable.
@@ -32,6 +32,8 @@ std::vector<std::filesystem::path> searchPath() {
 }
 
 void* openLibrary() {
+  // The library reads this as it loads, and otherwise reports its use over the network.
+  ::setenv("ORT_DISABLE_TELEMETRY", "1", /*replace=*/1);
   // A sanitizer calls dlopen from its own library, to which our run path does not apply.
   for (const std::filesystem::path& folder : searchPath()) {
     if (void* library = ::dlopen((folder / kLibrary).c_str(), RTLD_NOW)) return library;

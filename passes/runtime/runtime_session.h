@@ -37,7 +37,7 @@ class RuntimeSession {
   /// Feeds `tensor` to every run that does not feed `input` itself.
   void bind(const std::string& input, const TensorPtr& tensor);
 
-  /// See Session::run. When folding, an allocation beyond `mostBytes` fails the run.
+  /// See ReferenceSession::run. When folding, an allocation beyond `mostBytes` fails the run.
   /// Throws RuntimeRefusal.
   NamedTensors run(const NamedTensors& feed, uint64_t mostBytes = UINT64_MAX);
 
