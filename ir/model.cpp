@@ -68,10 +68,11 @@ const OpName& Model::opName(std::string_view domain, std::string_view type,
   if (domain == "ai.onnx") domain = "";
   const auto found = storage_->opNamesByKey.find(Storage::OpKey(domain, type, overload));
   if (found != storage_->opNamesByKey.end()) return *found->second;
-  Op op = domain.empty() && overload.empty() ? findOp(type) : Op::Opaque;
-  // A function may use the default domain in a model that does not import it.
-  const int64_t version = opset("").value_or(kNewestOpset);
-  if (version > kNewestOpset || version < firstOpset(op)) op = Op::Opaque;
+  Op op = overload.empty() ? findOp(type, domain) : Op::Opaque;
+  // A function may use a domain that the model does not import.
+  const int64_t newest = domain.empty() ? kNewestOpset : 1;
+  const int64_t version = opset(domain).value_or(newest);
+  if (version > newest || version < firstOpset(op)) op = Op::Opaque;
   const OpName& name = storage_->opNames.emplace_back(std::string(domain), std::string(type),
                                                       std::string(overload), op);
   storage_->opNamesByKey.emplace(Storage::OpKey(name.domain, name.type, name.overload), &name);
@@ -82,7 +83,7 @@ const OpName& Model::opName(Op op) {
   static const OpName kReturn{.domain = "", .type = "Return", .overload = "", .op = Op::Return};
   if (op == Op::Return) return kReturn;
   const OpName*& cached = storage_->standardOpNames[static_cast<size_t>(op)];
-  if (cached == nullptr) cached = &opName("", nameOf(op));
+  if (cached == nullptr) cached = &opName(domainOf(op), nameOf(op));
   return *cached;
 }
 

@@ -84,9 +84,14 @@ void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Re
   if (report.passes.passes.empty()) deriveOutputs(*model, options.edits);
   padding::warnOfUnusedOptions(options.passes.padding, report.passes);
   noteWeightsAmongInputs(model->graph(), report.passes);
-  if (!options.verify) return;
-  report.verdict = compareModels(*reference, *model, options.passes.sampleFiles, options.comparison,
-                                 report.passes.intendedChanges);
+  if (options.verify) {
+    report.verdict = compareModels(*reference, *model, options.passes.sampleFiles,
+                                   options.comparison, report.passes.intendedChanges);
+  }
+  for (std::string& note : applyFinalEdits(*model, options.edits)) {
+    report.passes.notes.push_back(std::move(note));
+    report.changed = true;
+  }
 }
 
 SaveResult saveWithPackedWeights(Model& model, const SaveOptions& options, Report& report) {

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
+#include <map>
 
+#include "ir/ops/einsum.h"
 #include "ir/ops/operands.h"
 
 namespace onnxopt {
@@ -35,9 +36,8 @@ class Estimator {
  private:
   static bool isShapeWork(const Node& node) {
     using enum Op;
-    constexpr std::array kViews{Constant, ConstantOfShape, Flatten,  Identity, Reshape, Shape,
-                                Size,     Squeeze,         Unsqueeze};
-    return std::ranges::count(kViews, node.op()) > 0 ||
+    constexpr std::array kFree{Constant, ConstantOfShape, Identity, Shape, Size};
+    return isReshaping(node.op()) || std::ranges::count(kFree, node.op()) > 0 ||
            (node.output() != nullptr && node.output()->contents != nullptr);
   }
 
@@ -50,21 +50,19 @@ class Estimator {
 
   std::optional<double> multiplyAddsOf(const Node& node) const {
     using enum Op;
+    const Value* weight = node.input(weightIndex(node.op()));
     switch (node.op()) {
-      case MatMul:
-      case MatMulInteger:
-        return ofMatMul(node, node.input(1));
-      case QLinearMatMul:
-        return ofMatMul(node, node.input(3));
+      case ContribFusedGemm:
+      case ContribQGemm:
       case Gemm:
         return elementsOf(node.output()) *
-               sizeOf(node.input(1), node.intAttribute("transB", 0) != 0 ? 1 : 0);
+               sizeOf(weight, node.intAttribute("transB", 0) != 0 ? 1 : 0);
+      case ContribFusedConv:
       case Conv:
       case ConvInteger:
       case DeformConv:
-        return ofConvolution(node.output(), node.input(1));
       case QLinearConv:
-        return ofConvolution(node.output(), node.input(3));
+        return ofConvolution(node.output(), weight);
       case ConvTranspose:
         return ofConvolution(node.input(0), node.input(1));
       case GRU:
@@ -79,13 +77,13 @@ class Estimator {
       case Einsum:
         return ofEinsum(node);
       default:
-        return std::nullopt;
+        return isProduct(node.op()) ? std::optional(ofMatMul(node, weight)) : std::nullopt;
     }
   }
 
   double ofMatMul(const Node& node, const Value* right) const {
     if (node.output()->shape() == nullptr) return assumed_ * elementsOf(right);
-    const bool readsRight = right->rank().value_or(0) >= 2;
+    const bool readsRight = isStandard(node.op()) && right->rank().value_or(0) >= 2;
     return elementsOf(node.output()) * (readsRight ? sizeOf(right, -2) : sizeOf(node.input(0), -1));
   }
 
@@ -97,28 +95,15 @@ class Estimator {
 
   /// The product of the sizes of all labels, the ellipsis included.
   double ofEinsum(const Node& node) const {
-    std::array<double, 256> sizes{};
-    std::string_view rest = node.stringAttribute("equation", "");
-    rest = rest.substr(0, rest.find('-'));
-    for (const Use& operand : node.operands()) {
-      const std::string_view term = rest.substr(0, rest.find(','));
-      rest.remove_prefix(std::min(term.size() + 1, rest.size()));
-      const auto isLabel = [](unsigned char c) { return std::isalpha(c) != 0; };
-      const int64_t labels = std::ranges::count_if(term, isLabel);
-      double unlabelled = elementsOf(operand.value());
-      int64_t seen = 0;
-      for (size_t i = 0; i < term.size(); ++i) {
-        const auto label = static_cast<unsigned char>(term[i]);
-        if (!isLabel(label)) continue;
-        const double size = sizeOf(operand.value(), term.find('.') < i ? seen - labels : seen);
-        sizes[label] = std::max(sizes[label], size);
-        unlabelled /= std::max(size, 1.0);
-        ++seen;
-      }
-      sizes['.'] = std::max(sizes['.'], unlabelled);
+    const std::optional<EinsumEquation> equation = equationOf(node);
+    if (!equation) return assumed_ * elementsOf(node.output());
+    std::map<int64_t, double> sizes;
+    for (size_t i = 0; i < equation->operands.size(); ++i) {
+      for (int64_t axis = 0; const int64_t label : equation->operands[i])
+        sizes[label] = std::max(sizes[label], sizeOf(node.input(i), axis++));
     }
     double count = 1;
-    for (const double size : sizes) count *= std::max(size, 1.0);
+    for (const auto& [label, size] : sizes) count *= std::max(size, 1.0);
     return count;
   }
 

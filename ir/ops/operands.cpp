@@ -145,9 +145,14 @@ std::optional<Ints> normalizeAxes(std::span<const int64_t> axes, size_t rank) {
   return result;
 }
 
-std::optional<size_t> axisOf(const Node& node, int64_t fallback) {
+int64_t givenAxis(const Node& node) {
+  return node.intAttribute("axis", defaultAxis(node.opName().op, node.model().opset()));
+}
+
+std::optional<size_t> axisOf(const Node& node) {
   if (node.input(0) == nullptr || node.input(0)->shape() == nullptr) return std::nullopt;
-  return normalizeAxis(node.intAttribute("axis", fallback), node.input(0)->shape()->size());
+  const auto axis = takesAxisAsOperand(node.op()) ? intOf(node.input(1)) : givenAxis(node);
+  return axis ? normalizeAxis(*axis, node.input(0)->shape()->size()) : std::nullopt;
 }
 
 std::optional<Ints> listOperand(const Node& node, std::string_view attribute, size_t input) {

@@ -48,12 +48,20 @@ std::optional<size_t> normalizeAxis(int64_t axis, size_t rank);
 /// The same for each of `axes`, in their order, if none repeats.
 std::optional<Ints> normalizeAxes(std::span<const int64_t> axes, size_t rank);
 
-/// The `axis` attribute, counted from the front of input 0.
-std::optional<size_t> axisOf(const Node& node, int64_t fallback);
+/// The `axis` attribute, or the operator's default in the model's opset. It may be negative.
+int64_t givenAxis(const Node& node);
+inline bool takesAxisAsOperand(Op op) { return op == Op::CumSum || op == Op::CumProd; }
+/// That axis, or the one that CumSum takes as an operand, counted from the front of input 0.
+std::optional<size_t> axisOf(const Node& node);
 
 /// A list that is an attribute in older opsets and an input in newer ones. Empty if the node has
 /// neither, and absent if it is not constant.
 std::optional<Ints> listOperand(const Node& node, std::string_view attribute, size_t input);
+
+/// The opset from which a reduction, Squeeze or Unsqueeze takes its axes as an operand.
+inline int64_t firstOpsetWithAxesOperand(Op op) {
+  return isReduction(op) && op != Op::ReduceSum ? 18 : 13;
+}
 
 /// The permutation of a Transpose, its default spelled out.
 std::optional<Ints> permutationOf(const Node& transpose);

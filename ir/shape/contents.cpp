@@ -79,7 +79,7 @@ Contents contentsOfSlice(const Node& node, const Dims& source) {
 }
 
 Contents contentsOfSplit(const Node& node, size_t index, const Dims& source) {
-  const auto axis = axisOf(node, 0);
+  const auto axis = axisOf(node);
   if (!axis) return std::nullopt;
   View view = View::whole(node.input(0));
   view.sizes = sizesOf(node.output(index));
@@ -104,7 +104,7 @@ Contents contentsOfTranspose(const Node& node, const Dims& source) {
 }
 
 Contents contentsOfGather(const Node& node, const Dims& source) {
-  const auto axis = axisOf(node, 0);
+  const auto axis = axisOf(node);
   const auto indices = contentsOf(node.input(1));
   if (!axis || !indices) return std::nullopt;
   const Sizes sizes = sizesOf(node.input(0));
@@ -122,7 +122,7 @@ Contents contentsOfGather(const Node& node, const Dims& source) {
 }
 
 Contents contentsOfConcat(const Node& node) {
-  const auto axis = axisOf(node, 0);
+  const auto axis = axisOf(node);
   if (!axis) return std::nullopt;
   const Sizes sizes = sizesOf(node.output());
   const int64_t blocks = countOf(std::span(sizes).first(*axis));

@@ -35,7 +35,7 @@ bool hasBadAxes(const Node& node) {
 }
 
 bool splitsUnevenly(const Node& split) {
-  const auto axis = axisOf(split, 0);
+  const auto axis = axisOf(split);
   const auto sizes = listOperand(split, "split", 1);
   if (!axis || !sizes || sizes->empty()) return !axis;
   return provablyDiffer(std::accumulate(sizes->begin(), sizes->end(), Dim(0)),
@@ -43,7 +43,7 @@ bool splitsUnevenly(const Node& split) {
 }
 
 bool gathersOutOfRange(const Node& gather) {
-  const auto axis = axisOf(gather, 0);
+  const auto axis = axisOf(gather);
   const auto index = intOf(gather.input(1));
   if (!axis || !index || gather.output()->shape() == nullptr) return !axis;
   const auto size = dimensionOf(gather.input(0), *axis).constant();

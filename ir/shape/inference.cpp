@@ -6,6 +6,7 @@
 
 #include "ir/ops/operands.h"
 #include "ir/shape/contents.h"
+#include "ir/shape/contrib_shapes.h"
 #include "ir/shape/native_shapes.h"
 #include "ir/shape/reshape.h"
 #include "ir/shape/schema_inference.h"
@@ -108,6 +109,7 @@ bool inferScanOutputs(const Node& node, OutputTypes& outputs) {
 
 /// Returns false for an operator that we cannot infer.
 bool inferOutputs(const Node& node, OutputTypes& outputs) {
+  if (isContrib(node.opName().op)) return inferContrib(node, outputs);
   if (!node.hasSubgraphs()) {
     return (node.model().opset() >= 7 && inferNatively(node, outputs)) ||
            inferBySchema(node, outputs);
@@ -144,7 +146,7 @@ void assignType(Value& value, Type type, DimTable& dims) {
 }
 
 void assignContents(Node& node, size_t index) {
-  if (node.is(Op::Opaque) || node.model().opset() < 7) return;
+  if (!isStandard(node.op()) || node.model().opset() < 7) return;
   if (auto contents = inferContents(node, index)) {
     node.output(index)->contents = std::make_unique<const Dims>(std::move(*contents));
   }

@@ -1,11 +1,12 @@
 #include "ir/shape/native_shapes.h"
 
 #include <algorithm>
+#include <map>
 
 #include "ir/model.h"
+#include "ir/ops/einsum.h"
 #include "ir/ops/operands.h"
 #include "ir/shape/contents.h"
-#include "ir/shape/einsum.h"
 #include "ir/shape/reshape.h"
 #include "ir/shape/window_shapes.h"
 
@@ -36,23 +37,26 @@ MaybeShape broadcastOfInputs(const Node& node) {
   return shape;
 }
 
-MaybeShape shapeOfMatMul(const Value* left, const Value* right) {
-  MaybeShape a = shapeOf(left);
-  MaybeShape b = shapeOf(right);
-  if (!a || !b || a->empty() || b->empty()) return std::nullopt;
-  Dims matrix;
-  if (a->size() > 1) matrix.push_back((*a)[a->size() - 2]);
-  if (b->size() > 1) matrix.push_back(b->back());
-  a->resize(std::max<size_t>(a->size(), 2) - 2);
-  b->resize(std::max<size_t>(b->size(), 2) - 2);
-  Dims shape = broadcastShapes(*a, *b);
-  shape.insert(shape.end(), matrix.begin(), matrix.end());
+/// libonnx overlooks that a label's dimension of 1 broadcasts. It says 1 for the result if that is
+/// the letter's first size, and its checker then refuses any other number, so that stays open.
+MaybeShape shapeOfEinsum(const Node& einsum) {
+  const std::optional<EinsumEquation> equation = equationOf(einsum);
+  if (!equation) return std::nullopt;
+  std::map<int64_t, Dim> first;
+  std::map<int64_t, Dim> sizes;
+  for (size_t i = 0; i < equation->operands.size(); ++i) {
+    for (size_t axis = 0; const int64_t label : equation->operands[i]) {
+      const Dim size = (*einsum.input(i)->shape())[axis++];
+      sizes[label] = first.emplace(label, size).second ? size : broadcast(sizes[label], size);
+    }
+  }
+  Dims shape;
+  for (const int64_t label : equation->result) {
+    const bool disputed =
+        label > 0 && first[label] == 1 && sizes[label].constant().value_or(1) != 1;
+    shape.push_back(disputed ? Dim() : sizes[label]);
+  }
   return shape;
-}
-
-MaybeShape shapeOfGemm(const Node& gemm) {
-  return Dims{dimensionOf(gemm.input(0), gemm.intAttribute("transA", 0) != 0 ? 1 : 0),
-              dimensionOf(gemm.input(1), gemm.intAttribute("transB", 0) != 0 ? 0 : 1)};
 }
 
 MaybeShape shapeOfTranspose(const Node& node) {
@@ -65,7 +69,7 @@ MaybeShape shapeOfTranspose(const Node& node) {
 
 MaybeShape shapeOfFlatten(const Node& node) {
   const Dims* input = node.input(0)->shape();
-  int64_t axis = node.intAttribute("axis", 1);
+  int64_t axis = givenAxis(node);
   if (input != nullptr && axis < 0) axis += std::ssize(*input);
   if (input == nullptr || axis < 0 || axis > std::ssize(*input)) return Dims(2);
   return Dims{product(std::span(*input).first(axis)), product(std::span(*input).subspan(axis))};
@@ -91,7 +95,7 @@ MaybeShape reduced(const Value* input, const std::optional<Ints>& axes, bool kee
 }
 
 MaybeShape shapeOfArgExtreme(const Node& node) {
-  const auto axis = axisOf(node, 0);
+  const auto axis = axisOf(node);
   if (!axis) return std::nullopt;
   return reduced(node.input(0), Ints{static_cast<int64_t>(*axis)},
                  node.intAttribute("keepdims", 1) != 0);
@@ -102,7 +106,7 @@ MaybeShape shapeOfConcat(const Node& node) {
   for (const Use& use : node.operands()) {
     const Dims* part = use.value()->shape();
     if (part == nullptr || (shape && shape->size() != part->size())) return std::nullopt;
-    const auto axis = normalizeAxis(node.intAttribute("axis", 0), part->size());
+    const auto axis = normalizeAxis(givenAxis(node), part->size());
     if (!axis) return std::nullopt;
     if (!shape) {
       shape = *part;
@@ -132,7 +136,7 @@ MaybeShape shapeOfSlice(const Node& node) {
 }
 
 MaybeShape shapeOfGather(const Node& node) {
-  const auto axis = axisOf(node, 0);
+  const auto axis = axisOf(node);
   const Dims* indices = node.input(1)->shape();
   if (!axis || indices == nullptr) return std::nullopt;
   Dims shape = *node.input(0)->shape();
@@ -192,7 +196,7 @@ Dims partsOfSplit(const Node& node, Dim total) {
 
 void inferSplit(const Node& node, OutputTypes& outputs) {
   std::ranges::fill(outputs, node.input(0)->type);
-  const auto axis = axisOf(node, 0);
+  const auto axis = axisOf(node);
   Dims parts = axis ? partsOfSplit(node, dimensionOf(node.input(0), *axis)) : Dims();
   if (parts.size() != outputs.size()) parts = Dims(outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -202,12 +206,6 @@ void inferSplit(const Node& node, OutputTypes& outputs) {
       outputs[i].shape.reset();
     }
   }
-}
-
-bool givesBool(Op op) {
-  using enum Op;
-  return op == Equal || op == Greater || op == GreaterOrEqual || op == Less || op == LessOrEqual ||
-         op == IsInf || op == IsNaN;
 }
 
 /// The type of the first output, or nothing for an operator that is not covered.
@@ -224,24 +222,10 @@ std::optional<Type> firstOutputOf(const Node& node) {
       return Type{dtypeOf(node.input(1)), shapeOf(x)};
     case Where:
       return Type{dtypeOf(node.input(1)), broadcastOfInputs(node)};
-    case BatchNormalization:
-    case Clip:
-    case CumSum:
-    case Dropout:
-    case Hardmax:
-    case InstanceNormalization:
-    case LayerNormalization:
-    case LogSoftmax:
-    case PRelu:
-    case ScatterElements:
-    case ScatterND:
-    case Softmax:
-    case Trilu:
-      return Type{dtype, shapeOf(x)};
     case MatMul:
-      return Type{dtype, shapeOfMatMul(x, node.input(1))};
+      return Type{dtype, shapeOfMatMul(shapeOf(x), shapeOf(node.input(1)))};
     case MatMulInteger:
-      return Type{DType::Int32, shapeOfMatMul(x, node.input(1))};
+      return Type{DType::Int32, shapeOfMatMul(shapeOf(x), shapeOf(node.input(1)))};
     case Gemm:
       return Type{dtype, shapeOfGemm(node)};
     case Einsum:
@@ -305,7 +289,7 @@ std::optional<Type> firstOutputOf(const Node& node) {
     default:
       break;
   }
-  if (isUnaryElementwise(node.op())) return Type{dtype, shapeOf(x)};
+  if (isUnaryElementwise(node.op()) || keepsType(node.op())) return Type{dtype, shapeOf(x)};
   if (isBroadcasting(node.op())) return Type{dtype, broadcastOfInputs(node)};
   if (!isReduction(node.op())) return std::nullopt;
   return Type{dtype, reduced(x, axesOf(node), node.intAttribute("keepdims", 1) != 0)};
@@ -320,6 +304,24 @@ Dims broadcastShapes(const Dims& a, const Dims& b) {
   const auto tail = shape.end() - shorter.size();
   std::transform(tail, shape.end(), shorter.begin(), tail, broadcast);
   return shape;
+}
+
+std::optional<Dims> shapeOfMatMul(std::optional<Dims> a, std::optional<Dims> b) {
+  if (!a || !b || a->empty() || b->empty()) return std::nullopt;
+  Dims matrix;
+  if (a->size() > 1) matrix.push_back((*a)[a->size() - 2]);
+  if (b->size() > 1) matrix.push_back(b->back());
+  a->resize(std::max<size_t>(a->size(), 2) - 2);
+  b->resize(std::max<size_t>(b->size(), 2) - 2);
+  Dims shape = broadcastShapes(*a, *b);
+  shape.insert(shape.end(), matrix.begin(), matrix.end());
+  return shape;
+}
+
+Dims shapeOfGemm(const Node& gemm) {
+  const Value* right = gemm.input(weightIndex(gemm.opName().op));
+  return {dimensionOf(gemm.input(0), gemm.intAttribute("transA", 0) != 0 ? 1 : 0),
+          dimensionOf(right, gemm.intAttribute("transB", 0) != 0 ? 0 : 1)};
 }
 
 bool inferNatively(const Node& node, OutputTypes& outputs) {

@@ -14,4 +14,7 @@ bool inferNatively(const Node& node, OutputTypes& outputs);
 /// The shape that broadcasting the two gives.
 Dims broadcastShapes(const Dims& a, const Dims& b);
 
+std::optional<Dims> shapeOfMatMul(std::optional<Dims> a, std::optional<Dims> b);
+Dims shapeOfGemm(const Node& gemm);
+
 }  // namespace onnxopt

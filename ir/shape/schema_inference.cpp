@@ -18,7 +18,7 @@ constexpr int64_t kDivisibleSize = 5040;
 
 const onnx::OpSchema* schemaOf(const Node& node) {
   const OpName& name = node.opName();
-  if (name.op == Op::Opaque && !isMachineLearningOperator(node)) return nullptr;
+  if (!isStandard(name.op) && !isMachineLearningOperator(node)) return nullptr;
   const int64_t version = node.model().opset(name.domain).value_or(0);
   return onnx::OpSchemaRegistry::Schema(name.type, static_cast<int>(version), name.domain);
 }

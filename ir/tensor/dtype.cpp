@@ -41,6 +41,8 @@ bool isSignedInteger(DType dtype) {
   return dtype == Int8 || dtype == Int16 || dtype == Int32 || dtype == Int64;
 }
 
+bool isNumeric(DType dtype) { return isFloat(dtype) || isInteger(dtype) || dtype == DType::Bool; }
+
 bool isInteger(DType dtype) {
   using enum DType;
   return isSignedInteger(dtype) || dtype == UInt8 || dtype == UInt16 || dtype == UInt32 ||

@@ -48,5 +48,7 @@ bool isFloat(DType dtype);
 /// An integer type of 8 to 64 bits.
 bool isInteger(DType dtype);
 bool isSignedInteger(DType dtype);
+/// isFloat, isInteger or Bool: the types that can be compared with zero and filled with it.
+bool isNumeric(DType dtype);
 
 }  // namespace onnxopt

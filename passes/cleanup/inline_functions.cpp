@@ -39,7 +39,7 @@ class Inliner {
   };
 
   Callee* calleeOf(const Node& node) {
-    if (node.opName().op != Op::Opaque) return nullptr;
+    if (isStandard(node.opName().op)) return nullptr;
     const auto found = callees_.find(&node.opName());
     return found != callees_.end() ? &found->second : nullptr;
   }

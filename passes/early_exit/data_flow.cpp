@@ -10,11 +10,7 @@ namespace onnxopt::early_exit {
 namespace {
 
 bool mayApplyWeights(const Node& node) {
-  using enum Op;
-  constexpr std::array kProducts{Attention,   Conv,          ConvInteger, ConvTranspose, DeformConv,
-                                 Einsum,      Gemm,          GRU,         LSTM,          MatMul,
-                                 QLinearConv, QLinearMatMul, RNN,         MatMulInteger, Opaque};
-  return std::ranges::count(kProducts, node.op()) > 0 || node.hasSubgraphs();
+  return isLayer(node.op()) || node.is(op::Opaque) || node.hasSubgraphs();
 }
 
 }  // namespace

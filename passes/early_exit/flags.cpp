@@ -16,12 +16,6 @@ Flag negationOf(Flag flag) {
 
 }  // namespace
 
-bool rearranges(Op op) {
-  using enum Op;
-  return op == Expand || op == Flatten || op == Identity || op == Reshape || op == Squeeze ||
-         op == Tile || op == Transpose || op == Unsqueeze;
-}
-
 bool Flag::isFixed() const {
   return root->isConstant() || root->producerIf(op::ConstantOfShape) != nullptr;
 }
@@ -62,7 +56,7 @@ std::optional<bool> Flags::decidingTruthOf(const Node& node) const {
 std::optional<Flag> Flags::asView(const Node& node) const {
   if (node.input(0) == nullptr) return std::nullopt;
   const Flag first = of(node.input(0));
-  if (rearranges(node.op()) && first.kind != Flag::Kind::Data) return first;
+  if (onlyRearranges(node.op()) && first.kind != Flag::Kind::Data) return first;
   if (node.is(op::Sub) && scalarOf(node.input(0)) == 1 && of(node.input(1)).isBinary()) {
     return negationOf(of(node.input(1)));
   }

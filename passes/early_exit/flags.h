@@ -53,7 +53,4 @@ class Flags {
   absl::flat_hash_map<const Value*, Flag> flags_;
 };
 
-/// Whether `op` only rearranges or repeats the elements of its first input.
-bool rearranges(Op op);
-
 }  // namespace onnxopt::early_exit

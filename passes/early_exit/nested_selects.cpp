@@ -23,7 +23,7 @@ struct Link {
 
 /// Whether two nodes move the elements of two tensors in the same way.
 bool isSameView(const Node* a, const Node* b) {
-  if (a == nullptr || b == nullptr || !rearranges(a->op()) || a->op() != b->op()) return false;
+  if (a == nullptr || b == nullptr || !onlyRearranges(a->op()) || a->op() != b->op()) return false;
   const bool sameOperand = a->input(1) == b->input(1) ||
                            (intsOf(a->input(1)) && intsOf(a->input(1)) == intsOf(b->input(1)));
   return sameOperand && sameShape(a->input(0), b->input(0)) &&

@@ -43,7 +43,7 @@ TensorPtr reshape(const Call& call) {
 
 TensorPtr flatten(const Call& call) {
   const std::span<const int64_t> dims = call.inputs[0]->dims();
-  int64_t axis = call.node.intAttribute("axis", 1);
+  int64_t axis = givenAxis(call.node);
   if (axis < 0) axis += std::ssize(dims);
   if (axis < 0 || axis > std::ssize(dims)) return nullptr;
   return withDims(call.inputs[0], {elementCountOf(dims.first(axis)).value_or(-1),
@@ -84,7 +84,7 @@ TensorPtr transpose(const Call& call) {
 }
 
 TensorPtr concat(const Call& call) {
-  const auto axis = normalizeAxis(call.node.intAttribute("axis", 1), call.inputs[0]->rank());
+  const auto axis = normalizeAxis(givenAxis(call.node), call.inputs[0]->rank());
   uint64_t size = 0;
   for (const TensorPtr& part : call.inputs) size += part != nullptr ? part->byteSize() : 0;
   return axis && size <= call.mostBytes ? concatenated(call.inputs, *axis) : nullptr;
@@ -131,7 +131,7 @@ TensorPtr slice(const Call& call) {
 
 std::optional<Tensors> split(const Call& call) {
   const TensorPtr& data = call.inputs[0];
-  const auto axis = normalizeAxis(call.node.intAttribute("axis", 0), data->rank());
+  const auto axis = normalizeAxis(givenAxis(call.node), data->rank());
   const auto count = static_cast<int64_t>(call.node.outputCount());
   if (!axis || count == 0) return std::nullopt;
   Ints sizes = listOf(call, "split", 1).value_or(Ints());
@@ -147,7 +147,7 @@ std::optional<Tensors> split(const Call& call) {
 
 TensorPtr gather(const Call& call) {
   const TensorPtr& data = call.inputs[0];
-  const auto axis = normalizeAxis(call.node.intAttribute("axis", 0), data->rank());
+  const auto axis = normalizeAxis(givenAxis(call.node), data->rank());
   const auto indices = call.inputs[1]->toInts();
   if (!axis || !indices) return nullptr;
   Ints dims = data->dims();

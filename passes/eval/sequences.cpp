@@ -23,7 +23,7 @@ std::optional<Datum> sequenceDatum(std::optional<Tensors> elements) {
 
 std::optional<Tensors> splitToSequence(const Node& node, const TensorPtr& data,
                                        const Datum& split) {
-  const int64_t given = node.intAttribute("axis", 0);
+  const int64_t given = givenAxis(node);
   const auto axis = data != nullptr ? normalizeAxis(given, data->rank()) : std::nullopt;
   if (!axis) return std::nullopt;
   const bool keepDims = node.intAttribute("keepdims", 1) != 0;
@@ -42,7 +42,7 @@ std::optional<Tensors> splitToSequence(const Node& node, const TensorPtr& data,
 }
 
 TensorPtr concatFromSequence(const Node& node, const Tensors& parts) {
-  const int64_t given = node.intAttribute("axis", 0);
+  const int64_t given = givenAxis(node);
   if (node.intAttribute("new_axis", 0) != 0) return stacked(parts, given);
   const auto axis = parts.empty() ? std::nullopt : normalizeAxis(given, parts[0]->rank());
   return axis ? concatenated(parts, *axis) : nullptr;

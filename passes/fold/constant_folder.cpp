@@ -53,9 +53,12 @@ bool marksQuantization(const Node& node) {
   }
 }
 
+bool isContribNode(const Node& node) { return isContrib(node.op()); }
+
 bool bodiesMayBeFolded(const Node& node) {
   const auto isSmall = [](const Graph* body) { return body->nodeCount() <= kMostBodyNodes; };
-  return std::ranges::all_of(node.subgraphs(), isSmall) && !holdsNode(node, marksQuantization);
+  return std::ranges::all_of(node.subgraphs(), isSmall) && !holdsNode(node, marksQuantization) &&
+         !holdsNode(node, isContribNode);
 }
 
 /// Changes when a rule edits the subgraphs of `node`.
@@ -67,11 +70,6 @@ size_t hashOfBodies(const Node& node) {
     });
   }
   return hash;
-}
-
-bool isRelayout(Op op) {
-  return op == op::Transpose || op == op::Slice || op == op::Split || op == op::Concat ||
-         op == op::SplitToSequence;
 }
 
 /// Calls `accept` on the operands and captures of `node` until it returns false.
@@ -210,7 +208,7 @@ bool ConstantFolder::isCandidate(const Node& node) const {
   }
   if (node.is(op::Return) || node.is(op::Constant) || node.isUnused()) return false;
   if (node.hasSubgraphs() && !bodiesMayBeFolded(node)) return false;
-  return isDeterministic(node) && !marksQuantization(node);
+  return isDeterministic(node) && !isContribNode(node) && !marksQuantization(node);
 }
 
 // The recursion is no deeper than kMostDeferredNodes.

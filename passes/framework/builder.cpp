@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#include "ir/ops/operands.h"
 #include "ir/shape/inference.h"
 
 namespace onnxopt {
@@ -33,6 +34,15 @@ Node& Builder::createLike(const Node& original, const Values& inputs, Attributes
     if (original.output(i) == nullptr) node.omitOutput(i);
   }
   return finish(node);
+}
+
+Node& Builder::rebuild(const Node& original, Values inputs, const AxisRenaming& renaming) {
+  Respelling spelling = respelled(original, renaming).value();
+  for (auto& [index, tensor] : spelling.operands) {
+    inputs.resize(std::max(inputs.size(), index + 1));
+    inputs[index] = constant(std::move(tensor));
+  }
+  return createLike(original, inputs, std::move(spelling.attributes));
 }
 
 Node& Builder::finish(Node& node) {
@@ -91,7 +101,7 @@ Node& Builder::split(Value* x, int64_t axis, const Ints& sizes) {
 }
 
 Value* Builder::reduce(Op reduction, Value* x, const Ints& axes, bool keepDims) {
-  return createWithList(reduction, x, "axes", axes, reduction == Op::ReduceSum ? 13 : 18,
+  return createWithList(reduction, x, "axes", axes, firstOpsetWithAxesOperand(reduction),
                         {{"keepdims", static_cast<int64_t>(keepDims)}})
       .output();
 }

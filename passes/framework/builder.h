@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "ir/model.h"
+#include "ir/ops/axis_renaming.h"
 
 namespace onnxopt {
 
@@ -18,7 +19,7 @@ class Builder {
   Model& model() const { return graph_->model(); }
   int64_t opset() const { return model().opset(); }
   /// Whether the model's opset has `op`. Check it before creating anything newer than opset 7.
-  bool has(Op op) const { return opset() >= firstOpset(op); }
+  bool has(Op op) const { return isStandard(op) && opset() >= firstOpset(op); }
 
   Value* constant(TensorPtr tensor);
   /// A rank 1 constant of int64.
@@ -32,6 +33,9 @@ class Builder {
   /// A node with the operator, name, metadata and attributes of `original`, but these inputs and
   /// with `overrides` set. `original` has no subgraphs.
   Node& createLike(const Node& original, const Values& inputs, Attributes overrides = {});
+
+  /// createLike, for operands whose axes are renamed. See respelled, which must accept the two.
+  Node& rebuild(const Node& original, Values inputs, const AxisRenaming& renaming);
 
   Value* cast(Value* x, DType to);
   Value* concat(const Values& parts, int64_t axis);

@@ -15,11 +15,11 @@ bool isSharedBeyond(const Value& constant, const Graph& graph) {
 
 /// A weight is worth a copy only if the fusion applies, and the input did not share it already.
 bool needsOwnWeight(const Node& dequantize) {
-  const auto isProduct = [](const Use& use) {
+  const auto multiplies = [](const Use& use) {
     return use.user().is(Op::MatMul) || use.user().is(Op::Gemm);
   };
   return !dequantize.input(0)->staysInMainGraph() &&
-         std::ranges::any_of(dequantize.output()->uses(), isProduct);
+         std::ranges::any_of(dequantize.output()->uses(), multiplies);
 }
 
 void localizeIn(Graph& graph) {

@@ -6,18 +6,6 @@
 #include "passes/framework/reshaping.h"
 
 namespace onnxopt {
-namespace {
-
-/// Whether each element of the output is an element of the first input.
-bool onlyCopies(Op op) {
-  using enum Op;
-  return isReshaping(op) || op == Expand || op == Gather || op == Slice || op == Split ||
-         op == Tile || op == Transpose;
-}
-
-}  // namespace
-
-bool isElementwise(Op op) { return isUnaryElementwise(op) || isBroadcasting(op); }
 
 bool isMovable(DType dtype) {
   // Of each block of strings, ONNX Runtime's Gather copies only the first.

@@ -14,9 +14,6 @@ namespace onnxopt {
 /// The most readers of a value, or operands of a node, that a rule looks through.
 inline constexpr size_t kMostSiblings = 64;
 
-/// Works element by element, broadcasting if it has several inputs.
-bool isElementwise(Op op);
-
 /// Whether Reshape, Transpose, Gather, Slice, Split and Concat all take tensors of this type.
 bool isMovable(DType dtype);
 

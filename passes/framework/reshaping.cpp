@@ -33,10 +33,6 @@ std::optional<int64_t> flattenAxisBetween(std::span<const Dim> from, const Dims&
 
 }  // namespace
 
-bool isReshaping(Op op) {
-  return op == Op::Reshape || op == Op::Flatten || op == Op::Squeeze || op == Op::Unsqueeze;
-}
-
 Value* Reshaping::apply(Builder& builder, Value* x) const {
   switch (op) {
     case Op::Unsqueeze:

@@ -7,9 +7,6 @@
 
 namespace onnxopt {
 
-/// Reshape, Flatten, Squeeze or Unsqueeze: the elements keep their order.
-bool isReshaping(Op op);
-
 /// A way from one shape to another that takes at most one node and computes no target.
 struct Reshaping {
   /// Identity stands for no node at all.

@@ -72,7 +72,7 @@ std::optional<Affine> weightMap(const Node& layer, const Affine& affine) {
 std::optional<size_t> channelAxisOf(const Node& layer) {
   const size_t rank = layer.output()->rank().value_or(0);
   if (layer.is(op::LayerNormalization) || layer.is(op::RMSNormalization)) {
-    const bool plain = rank > 0 && axisOf(layer, -1) == rank - 1 && layer.input(1)->rank() == 1U;
+    const bool plain = rank > 0 && axisOf(layer) == rank - 1 && layer.input(1)->rank() == 1U;
     return plain ? std::optional<size_t>(0) : std::nullopt;
   }
   return rank >= 2 ? std::optional(rank - 2) : std::nullopt;
@@ -298,7 +298,7 @@ std::vector<Passage> passagesThroughSplit(Node& split, std::span<const Affine* c
       })) {
     return {{&split, {{0, *affines[0]}}}};
   }
-  const auto axis = axisOf(split, 0);
+  const auto axis = axisOf(split);
   if (!axis) return {};
   Affine whole{.axesAfter = *split.input(0)->rank() - 1 - *axis};
   for (size_t i = 0; i < affines.size(); ++i) {

@@ -167,7 +167,7 @@ class Unflattening {
 
  private:
   static bool treatsMatricesAlone(const Node& node) {
-    if (node.is(op::Softmax)) return axisOf(node, node.model().opset() < 13 ? 1 : -1) == 2U;
+    if (node.is(op::Softmax)) return axisOf(node) == 2U;
     if (node.is(op::Transpose)) return permutationOf(node) == Ints{0, 2, 1};
     return node.inputCount() <= 3 &&
            (node.is(op::MatMul) || isUnaryElementwise(node.op()) || isBroadcasting(node.op()));

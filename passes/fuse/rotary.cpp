@@ -26,7 +26,7 @@ struct Turn {
 };
 
 bool isAlongLastAxis(const Node& node) {
-  const auto axis = axisOf(node, 0);
+  const auto axis = axisOf(node);
   return axis && *axis + 1 == node.input(0)->rank();
 }
 

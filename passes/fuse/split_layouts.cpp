@@ -205,13 +205,13 @@ std::optional<Unbinding> unbindingByGathers(const Value* x) {
   const auto count = static_cast<int64_t>(x->useCount());
   if (count < 2 || x->useCount() > kMostParts) return std::nullopt;
   const Node& first = x->uses().first->user();
-  const auto axis = first.is(op::Gather) ? axisOf(first, 0) : std::nullopt;
+  const auto axis = first.is(op::Gather) ? axisOf(first) : std::nullopt;
   if (!axis || dimensionOf(x, *axis) != Dim(count)) return std::nullopt;
   Unbinding unbinding{*axis, Values(count)};
   for (const Use& use : x->uses()) {
     const Node& gather = use.user();
     if (!gather.is(op::Gather) || use.index() != 0 || &gather.graph() != x->graph() ||
-        axisOf(gather, 0) != axis || gather.input(1)->rank() != 0U) {
+        axisOf(gather) != axis || gather.input(1)->rank() != 0U) {
       return std::nullopt;
     }
     const auto index = normalizeAxis(intOf(gather.input(1)).value_or(count), count);

@@ -6,7 +6,7 @@ namespace onnxopt::fuse {
 
 std::optional<Parts> partsOf(Node& split) {
   if (split.outputCount() < 2 || split.outputCount() > kMostParts) return std::nullopt;
-  const auto axis = axisOf(split, 0);
+  const auto axis = axisOf(split);
   if (!axis || isQuantized(split)) return std::nullopt;
   Parts parts{split, *axis};
   for (const Value* output : split.outputs()) {

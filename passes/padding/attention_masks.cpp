@@ -40,7 +40,7 @@ std::optional<Masking> maskingBefore(const Node& softmax, const TokenLayouts& la
     if (node->is(op::Where) && !hasTokens(0) && hasTokens(1) != hasTokens(2)) {
       return Masking{node, hasTokens(1) ? 1U : 2U, 0};
     }
-    if (!node->is(op::Cast) && !isReshaping(*node)) break;
+    if (!node->is(op::Cast) && !isReshaping(node->op())) break;
     value = node->input(0);
   }
   return std::nullopt;
@@ -50,7 +50,7 @@ std::optional<Masking> maskingBefore(const Node& softmax, const TokenLayouts& la
 bool isShared(const Value& mask, const Value& scores, const TokenLayout& layout) {
   const int64_t rank = std::ssize(*scores.shape());
   for (int64_t axis = 0; axis < rank; ++axis) {
-    const auto holds = [&](const TokenAxis& place) { return std::cmp_equal(place.axis, axis); };
+    const auto holds = [&](const AxisPart& place) { return std::cmp_equal(place.axis, axis); };
     if (holds(layout.position) || (layout.batch && holds(*layout.batch))) continue;
     const bool repeats =
         rank - axis > std::ssize(*mask.shape()) || dimensionOf(&mask, axis - rank) == 1;

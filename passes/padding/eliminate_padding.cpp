@@ -132,7 +132,7 @@ std::string problemWithShapes(const Request& request) {
   if ((ids->rank() != 1 && ids->rank() != 2) || dimensionOf(ids, -1) == 1) {
     return "its ids are not known to be [batch, sequence] or [sequence]";
   }
-  const bool isTable = table->rank() == 2 && axisOf(embedding, 0) == 0 &&
+  const bool isTable = table->rank() == 2 && axisOf(embedding) == 0 &&
                        areFixed(std::span(*table->shape()).last(1)) && isNumeric(table->dtype());
   if (!isTable) return "its table is not known to hold numbers in rows of a fixed width";
   return request.source.mask.empty() ? "" : problemWithMask(embedding, request.source.mask);
@@ -161,7 +161,7 @@ size_t eliminate(PassContext& context, const Request& request, bool isFirst) {
   const MatchingInputs matching(context.model, ids);
   const TokenLayouts layouts(embedding);
   const std::vector<PackedNode> plan = planPacking(embedding, layouts);
-  const auto multiplies = [](const PackedNode& packed) { return isProduct(*packed.node); };
+  const auto multiplies = [](const PackedNode& packed) { return isProduct(packed.node->op()); };
   // As for the embedding of positions, once that of the tokens has taken all the work.
   if (plan.empty() || (!isFirst && std::ranges::none_of(plan, multiplies))) return 0;
 

@@ -27,7 +27,7 @@ bool isAtenEmbedding(const Node& node) {
 
 bool isLookup(const Node& node) {
   return isAtenEmbedding(node) ||
-         (node.is(op::Gather) && node.input(0)->rank() == 2 && axisOf(node, 0) == 0);
+         (node.is(op::Gather) && node.input(0)->rank() == 2 && axisOf(node) == 0);
 }
 
 /// What `value` is a converted, scaled or transposed form of.
@@ -50,7 +50,7 @@ bool isEmbedding(const Node& node) {
 }
 
 bool keepsIds(const Node& node) {
-  return node.is(op::Cast) || node.is(op::Identity) || isReshaping(node);
+  return node.is(op::Cast) || node.is(op::Identity) || isReshaping(node.op());
 }
 
 bool mayHoldTokens(const Value& input) {

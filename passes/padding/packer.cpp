@@ -98,7 +98,7 @@ class Packer {
   /// As packing keeps the rank, only the operators that name sizes or leading axes change.
   Node& buildTwin(const Node& node, const Values& operands, TokenRows rows) {
     Ints shape = TokenIndex::packedShape(rows, featuresOf(*node.output(), rows));
-    if (isReshaping(node)) {
+    if (isReshaping(node.op())) {
       Node& reshape = *builder_.reshape(operands[0], shape)->producer();
       reshape.name = node.name;
       reshape.extras = node.extras;

@@ -65,7 +65,7 @@ std::optional<OperandUse> useOf(const Use& use, TokenRows result, const TokenLay
   const Value* operand = use.value();
   if (operand == nullptr) return OperandUse::Whole;
   const std::optional<TokenRows> own = layouts.rowsOf(operand);
-  if (isReshaping(node)) return use.index() == 0 && own ? OperandUse::Rows : OperandUse::Whole;
+  if (isReshaping(node.op())) return use.index() == 0 && own ? OperandUse::Rows : OperandUse::Whole;
   const std::optional<AxisMap> axes = independentAxes(node, use.index());
   if (!axes) return std::nullopt;
   if (!differsBetweenTokens(*operand->shape(), *axes, result)) return OperandUse::Whole;
@@ -102,7 +102,7 @@ void dropCheapRegions(std::vector<PackedNode>& plan) {
   }
   std::vector<bool> worthwhile(plan.size());
   for (size_t i = 0; i < plan.size(); ++i) {
-    if (i == 0 || isProduct(*plan[i].node)) worthwhile[regions.find(i)] = true;
+    if (i == 0 || isProduct(plan[i].node->op())) worthwhile[regions.find(i)] = true;
   }
   std::erase_if(plan, [&](const PackedNode& packed) {
     return !worthwhile[regions.find(positions.at(packed.node))];

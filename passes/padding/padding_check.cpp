@@ -78,7 +78,7 @@ void padSample(TensorPtr& tensor, size_t sample, Change change) {
 
 TensorPtr zeroedAtPadding(const Tensor& tensor, const TokenLayout& layout, const Occupancy& real) {
   const Ints& dims = tensor.dims();
-  const auto strideOf = [&](const TokenAxis& place, int64_t stepIfShared) {
+  const auto strideOf = [&](const AxisPart& place, int64_t stepIfShared) {
     const int64_t step = place.step == 1 ? 1 : stepIfShared;
     return step * *elementCountOf(std::span(dims).subspan(place.axis + 1));
   };

@@ -7,26 +7,10 @@
 #include "passes/padding/embedding.h"
 
 namespace onnxopt::padding {
-namespace {
-
-/// Where `source`, which counts to `extent` in a tensor of shape `from`, is after a reshape. Its
-/// distance in memory stays the same, and it must lie within one axis.
-std::optional<TokenAxis> reshaped(TokenAxis source, Dim extent, const Dims& from, const Dims& to) {
-  Dim step = source.step * product(std::span(from).subspan(source.axis + 1));
-  for (size_t axis = to.size(); axis-- > 0 && step.isKnown();) {
-    if (exactDiv(to[axis], step * extent).isKnown()) return TokenAxis{axis, step};
-    step = exactDiv(step, to[axis]);
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 bool areFixed(std::span<const Dim> dims) {
   return std::ranges::all_of(dims, [](Dim dim) { return dim.isConstant() && dim.isPositive(); });
 }
-
-bool isNumeric(DType dtype) { return isFloat(dtype) || isInteger(dtype) || dtype == DType::Bool; }
 
 bool TokenLayout::isSequenceMajor() const {
   if (!batch) return false;
@@ -37,8 +21,8 @@ TokenLayouts::TokenLayouts(const Node& embedding) {
   const Dims& ids = *embedding.input(kIdsOperand)->shape();
   batch_ = ids.size() == 2 ? ids.front() : 1;
   sequence_ = ids.back();
-  layouts_[embedding.output()] = {batch_ != 1 ? std::optional(TokenAxis{0}) : std::nullopt,
-                                  TokenAxis{ids.size() - 1}};
+  layouts_[embedding.output()] = {batch_ != 1 ? std::optional(AxisPart{0}) : std::nullopt,
+                                  AxisPart{ids.size() - 1}};
   for (const Node* node = embedding.next(); node != nullptr; node = node->next()) follow(*node);
 }
 
@@ -67,7 +51,7 @@ bool TokenLayouts::hasOwnAxes(const Value* value) const {
 
 void TokenLayouts::follow(const Node& node) {
   if (node.output() == nullptr) return;
-  if (isReshaping(node)) {
+  if (isReshaping(node.op())) {
     if (layouts_.contains(node.input(0))) followReshape(*node.input(0), *node.output());
     return;
   }
@@ -87,14 +71,15 @@ void TokenLayouts::follow(const Node& node) {
 void TokenLayouts::followReshape(const Value& from, const Value& to) {
   if (to.shape() == nullptr) return;
   const TokenLayout source = layouts_.at(&from);
-  const auto position = reshaped(source.position, sequence_, *from.shape(), *to.shape());
-  const auto batch =
-      source.batch ? reshaped(*source.batch, batch_, *from.shape(), *to.shape()) : std::nullopt;
+  const auto position = throughReshape(source.position, sequence_, *from.shape(), *to.shape());
+  const auto batch = source.batch
+                         ? throughReshape(*source.batch, batch_, *from.shape(), *to.shape())
+                         : std::nullopt;
   if (position && (batch || !source.batch)) layouts_[&to] = {batch, *position};
 }
 
 bool TokenLayouts::followAxes(const Value& from, const AxisMap& axes, const Value& to) {
-  const auto move = [&](TokenAxis& place) {
+  const auto move = [&](AxisPart& place) {
     const int64_t target = axes[place.axis];
     if (target == kNoAxis || dimensionOf(&to, target) != (*from.shape())[place.axis]) return false;
     place.axis = target;

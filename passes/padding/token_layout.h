@@ -8,17 +8,11 @@
 
 namespace onnxopt::padding {
 
-/// Where a token's row in the batch, or its position in that row, is found in a tensor: it is the
-/// index along `axis`, divided by `step`, modulo the number of rows or positions.
-struct TokenAxis {
-  size_t axis = 0;
-  Dim step = 1;
-};
-
+/// Where a token's row in the batch, and its position in that row, are found in a tensor.
 struct TokenLayout {
   /// Absent if the batch always has one row.
-  std::optional<TokenAxis> batch;
-  TokenAxis position;
+  std::optional<AxisPart> batch;
+  AxisPart position;
 
   bool isSequenceMajor() const;
 };
@@ -34,9 +28,6 @@ struct TokenRows {
 
 /// Whether `dims` could follow the leading axes: all are constant, and none is 0.
 bool areFixed(std::span<const Dim> dims);
-
-/// Whether tensors of `dtype` can be packed, compared with zero and filled with it.
-bool isNumeric(DType dtype);
 
 /// Follows the tokens of an embedding through the main graph.
 ///

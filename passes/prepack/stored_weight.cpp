@@ -37,7 +37,7 @@ bool isUniform(const Node& conversion) {
 }
 
 std::optional<size_t> quantizedAxis(const Node& conversion, size_t rank) {
-  return normalizeAxis(conversion.intAttribute("axis", 1), rank);
+  return normalizeAxis(givenAxis(conversion), rank);
 }
 
 bool canTranspose(const Node& conversion, size_t rank) {

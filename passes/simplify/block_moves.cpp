@@ -60,7 +60,7 @@ Ints movedAxesOf(const Node& node) {
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
       if (shape[axis] != dimensionOf(node.output(), axis)) axes.push_back(axis);
     }
-  } else if (const auto axis = axisOf(node, 0);
+  } else if (const auto axis = axisOf(node);
              axis && (!node.is(op::Gather) || node.input(1)->constant() != nullptr)) {
     axes.push_back(static_cast<int64_t>(*axis));
   }

@@ -5,8 +5,6 @@
 namespace onnxopt::simplify {
 namespace {
 
-bool isNumeric(DType dtype) { return isFloat(dtype) || isInteger(dtype) || dtype == DType::Bool; }
-
 /// The bits of precision, without the sign.
 int digitsOf(DType dtype) {
   switch (dtype) {

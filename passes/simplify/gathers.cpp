@@ -33,7 +33,7 @@ bool countsUpTo(const Value* indices, Dim count) {
 // a dimension, so that stays.
 bool dropFullGather(Node& gather, Rewriter& rewriter) {
   Value* x = gather.input(0);
-  const auto axis = axisOf(gather, 0);
+  const auto axis = axisOf(gather);
   if (!axis || gather.output()->shape() == nullptr || x->contents != nullptr ||
       !countsUpTo(gather.input(1), dimensionOf(x, *axis)) || !isMovable(x->dtype())) {
     return false;
@@ -82,7 +82,7 @@ bool slicePositionTable(Node& gather, Rewriter& rewriter) {
   const TensorPtr& table = gather.input(0)->constant();
   const Node* slice = gather.input(1)->producerIf(op::Slice);
   if (table == nullptr || slice == nullptr || !gather.input(0)->hasOneUse() ||
-      axisOf(gather, 0) != 0 || !slice->input(0)->isConstant()) {
+      axisOf(gather) != 0 || !slice->input(0)->isConstant()) {
     return false;
   }
   // An axis that counts from the end would mean another one in the table.
@@ -134,7 +134,7 @@ bool gatherSqueezedSlice(Node& reshape, Rewriter& rewriter) {
 
 // Squeeze of each part of Split(x, [1, 1, 1]) -> Gather(x, 0), Gather(x, 1), Gather(x, 2)
 bool gatherSqueezedParts(Node& split, Rewriter& rewriter) {
-  const auto axis = axisOf(split, 0);
+  const auto axis = axisOf(split);
   const auto isSqueezed = [&](const Value* part) {
     const Node* reader = part != nullptr ? part->soleUser() : nullptr;
     return reader != nullptr && &reader->graph() == &split.graph() && reader->input(0) == part &&
@@ -163,7 +163,7 @@ bool reshapeIndices(Node& reshape, Rewriter& rewriter) {
     return false;
   }
   const TensorPtr& indices = gather->input(1)->constant();
-  const auto axis = axisOf(*gather, 0);
+  const auto axis = axisOf(*gather);
   if (indices == nullptr || !axis || !rewriter.affords(indices->byteSize(), {gather})) return false;
   const std::span<const Dim> data = *gather->input(0)->shape();
   const std::span<const Dim> result = *reshape.output()->shape();

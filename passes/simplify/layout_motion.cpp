@@ -93,10 +93,10 @@ class TransposeMotion : public Motion {
     if (node.output() == nullptr || node.output()->rank() != permutation_.size()) return false;
     if (isElementwise(node.op()) || node.is(op::Clip)) return true;
     // Before opset 13, Softmax works on all axes from the given one.
-    if (isSoftmax(node.op())) return rewriter().opset() >= 13 && axisOf(node, -1);
-    if (node.is(op::Gather)) return node.input(1)->rank() == 1 && axisOf(node, 0);
+    if (isSoftmax(node.op())) return rewriter().opset() >= 13 && axisOf(node);
+    if (node.is(op::Gather)) return node.input(1)->rank() == 1 && axisOf(node);
     if (node.is(op::Slice)) return rewriter().opset() >= 10 && rangesOf(node);
-    return node.is(op::Concat) && axisOf(node, 0);
+    return node.is(op::Concat) && axisOf(node);
   }
 
   std::optional<Cost> costOf(const Value* input, bool owned) const override {
@@ -136,7 +136,7 @@ class TransposeMotion : public Motion {
       inputs[3] =
           rewriter().constant(Tensor::fromInts(inputs[1]->dtype(), {std::ssize(axes)}, axes));
     } else if (!isElementwise(node.op()) && !node.is(op::Clip)) {
-      overrides.push_back({"axis", newAxes_[*axisOf(node, isSoftmax(node.op()) ? -1 : 0)]});
+      overrides.push_back({"axis", newAxes_[*axisOf(node)]});
     }
     return rewriter().createLike(node, inputs, std::move(overrides)).output();
   }
@@ -188,7 +188,7 @@ class ReshapeMotion : public Motion {
 
   bool crosses(const Node& node) const override {
     if (isSoftmax(node.op())) {
-      const auto axis = axisOf(node, rewriter().opset() >= 13 ? -1 : 1);
+      const auto axis = axisOf(node);
       return isFull(node.output()) && keptAxes_ > 0 && axis == from_.size() - 1;
     }
     return (isElementwise(node.op()) || node.is(op::Clip)) && isFull(node.output()) &&
@@ -278,13 +278,13 @@ bool sinkCommonLayout(Node& node, Rewriter& rewriter) {
     inputs.push_back(producer->input(0));
     ++dying;
   }
-  if (dying < 2 || !isMovable(node.output()->dtype()) || (joins && !axisOf(node, 0))) return false;
+  if (dying < 2 || !isMovable(node.output()->dtype()) || (joins && !axisOf(node))) return false;
   // Before opset 9, Flatten takes only floats.
   if (layout->is(op::Flatten) && rewriter.opset() < 9 && !isFloat(node.output()->dtype())) {
     return false;
   }
   Attributes overrides;
-  if (joins) overrides.push_back({"axis", (*permutationOf(*layout))[*axisOf(node, 0)]});
+  if (joins) overrides.push_back({"axis", (*permutationOf(*layout))[*axisOf(node)]});
   Values layoutInputs = layout->inputs();
   layoutInputs[0] = rewriter.createLike(node, inputs, std::move(overrides)).output();
   rewriter.replaceNode(node, {rewriter.createLike(*layout, layoutInputs).output()});

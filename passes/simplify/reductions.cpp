@@ -48,7 +48,7 @@ bool dropUnitReduction(Node& reduction, Rewriter& rewriter) {
 /// The axes that `node` reduces, if it is an operator with the attribute keepdims.
 std::optional<Ints> reducedAxesOf(const Node& node) {
   if (isReduction(node.op())) return axesOf(node);
-  const auto axis = node.is(op::ArgMax) || node.is(op::ArgMin) ? axisOf(node, 0) : std::nullopt;
+  const auto axis = node.is(op::ArgMax) || node.is(op::ArgMin) ? axisOf(node) : std::nullopt;
   return axis ? std::optional(Ints{static_cast<int64_t>(*axis)}) : std::nullopt;
 }
 

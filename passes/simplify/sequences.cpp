@@ -64,7 +64,7 @@ struct Cutting {
 };
 
 std::optional<Cutting> cuttingOf(const Node* split) {
-  const auto axis = split != nullptr ? axisOf(*split, 0) : std::nullopt;
+  const auto axis = split != nullptr ? axisOf(*split) : std::nullopt;
   if (!axis || !isMovable(split->input(0)->dtype())) return std::nullopt;
   Cutting cutting{.whole = split->input(0),
                   .axis = static_cast<int64_t>(*axis),
@@ -178,7 +178,7 @@ bool concatElements(Node& concat, Rewriter& rewriter) {
     return element->rank() != elements->front()->rank();
   };
   if (std::ranges::any_of(*elements, hasOtherRank)) return false;
-  const int64_t axis = concat.intAttribute("axis", 0);
+  const int64_t axis = givenAxis(concat);
   if (concat.intAttribute("new_axis", 0) != 0) {
     if (countBuilders(concat, elements->size()) < elements->size()) return false;
     for (Value*& element : *elements) element = rewriter.unsqueeze(element, {axis});

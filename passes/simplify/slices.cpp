@@ -109,7 +109,7 @@ std::optional<std::pair<size_t, Dim>> offsetOf(const Value& value) {
     const SliceRange& range = ranges->front();
     return std::pair(range.axis, extentOf(range, dimensionOf(node.input(0), range.axis)).first);
   }
-  const auto axis = axisOf(node, 0);
+  const auto axis = axisOf(node);
   if (axis && node.is(op::Gather) && node.input(1)->rank() == 1) {
     const std::optional<Dims> indices = contentsOf(node.input(1));
     const auto breaksRun = [](Dim index, Dim next) { return next != index + 1; };
@@ -196,7 +196,7 @@ bool pickFromConcat(Node& node, Rewriter& rewriter) {
   bool picked = false;
   for (Value* output : node.outputs()) {
     const auto part = asPart(output);
-    if (!part || output->isUnused() || part->axis != axisOf(*concat, 0)) continue;
+    if (!part || output->isUnused() || part->axis != axisOf(*concat)) continue;
     if (Value* operand = operandAt(*concat, *part)) {
       rewriter.replace(output, operand);
       picked = true;
@@ -208,7 +208,7 @@ bool pickFromConcat(Node& node, Rewriter& rewriter) {
 /// How many of the first `operands` are together the tensor that the very first was cut from.
 size_t countPartsOfWhole(std::span<Value* const> operands, size_t axis) {
   const Node* split = operands[0]->producerIf(op::Split);
-  if (split != nullptr && split->outputCount() <= operands.size() && axisOf(*split, 0) == axis &&
+  if (split != nullptr && split->outputCount() <= operands.size() && axisOf(*split) == axis &&
       std::ranges::equal(split->outputs(), operands.first(split->outputCount()))) {
     return split->outputCount();
   }
@@ -227,7 +227,7 @@ size_t countPartsOfWhole(std::span<Value* const> operands, size_t axis) {
 
 // Concat(all parts of x, in order) -> x
 bool rejoinParts(Node& concat, Rewriter& rewriter) {
-  const auto axis = axisOf(concat, 0);
+  const auto axis = axisOf(concat);
   if (!axis) return false;
   const Values operands = concat.inputs();
   Values rejoined;
@@ -244,7 +244,7 @@ bool rejoinParts(Node& concat, Rewriter& rewriter) {
 
 // Concat(a, empty, b) -> Concat(a, b)
 bool dropEmptyParts(Node& concat, Rewriter& rewriter) {
-  const int64_t axis = concat.intAttribute("axis", 0);
+  const int64_t axis = givenAxis(concat);
   Values kept;
   for (const Use& use : concat.operands()) {
     if (dimensionOf(use.value(), axis) != 0) kept.push_back(use.value());
@@ -258,8 +258,8 @@ bool dropEmptyParts(Node& concat, Rewriter& rewriter) {
 const Node* nestedConcat(const Value* value, const Node& outer) {
   const Node* inner = exclusiveProducer(value, outer);
   if (inner == nullptr || !inner->is(op::Concat) || !outer.is(op::Concat)) return nullptr;
-  const int64_t innerAxis = inner->intAttribute("axis", 0);
-  const int64_t outerAxis = outer.intAttribute("axis", 0);
+  const int64_t innerAxis = givenAxis(*inner);
+  const int64_t outerAxis = givenAxis(outer);
   const auto rank = value->rank();
   const bool alongOneAxis = innerAxis == outerAxis || (rank && normalizeAxis(innerAxis, *rank) ==
                                                                    normalizeAxis(outerAxis, *rank));
@@ -293,7 +293,7 @@ bool flattenConcats(Node& top, Rewriter& rewriter) {
 //
 // Stacking and joining along the next axis put the elements in the same order.
 bool stackByConcat(Node& concat, Rewriter& rewriter) {
-  const auto axis = axisOf(concat, 0);
+  const auto axis = axisOf(concat);
   if (!axis || concat.inputCount() < 2 || concat.output()->shape() == nullptr) return false;
   Dims shape = *concat.input(0)->shape();
   if (*axis + 1 == shape.size() || shape[*axis] != 1) return false;

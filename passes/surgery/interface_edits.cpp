@@ -277,4 +277,8 @@ std::vector<std::string> applyInterfaceEdits(Model& model, const InterfaceEdits&
   return notes;
 }
 
+std::vector<std::string> applyFinalEdits(Model& /*model*/, const InterfaceEdits& /*edits*/) {
+  return {};
+}
+
 }  // namespace onnxopt

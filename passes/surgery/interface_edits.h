@@ -35,4 +35,8 @@ struct InterfaceEdits {
 /// Throws UsageError if the model lacks a name or contradicts a request.
 std::vector<std::string> applyInterfaceEdits(Model& model, const InterfaceEdits& edits);
 
+/// The edits that come after the passes and verification, because other options and the samples use
+/// the original names.
+std::vector<std::string> applyFinalEdits(Model& model, const InterfaceEdits& edits);
+
 }  // namespace onnxopt

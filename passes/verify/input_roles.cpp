@@ -75,8 +75,7 @@ std::optional<int64_t> rowsIndexedBy(const Value& input) {
     const Node& user = use.user();
     const auto dims =
         user.is(op::Gather) && use.index() == 1 ? weightDims(user.input(0)) : std::nullopt;
-    if (const auto axis =
-            dims ? normalizeAxis(user.intAttribute("axis", 0), dims->size()) : std::nullopt) {
+    if (const auto axis = dims ? normalizeAxis(givenAxis(user), dims->size()) : std::nullopt) {
       fewest = std::min(fewest.value_or(INT64_MAX), (*dims)[*axis]);
     }
     return passesElementsOn(use);
