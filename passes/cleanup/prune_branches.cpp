@@ -7,7 +7,7 @@
 #include "ir/structure.h"
 #include "passes/cleanup/value_ranges.h"
 #include "passes/framework/input_dimensions.h"
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::cleanup {

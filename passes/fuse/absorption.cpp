@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/framework/patterns.h"
+#include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/linearity.h"
 

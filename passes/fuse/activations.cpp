@@ -6,7 +6,8 @@
 #include <numbers>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/patterns.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/clamps.h"
 
@@ -15,10 +16,9 @@ namespace {
 
 constexpr int kMostPolynomialDepth = 5;
 
-/// Runtimes have activations for these types only.
+/// Runtimes have the same types for all the activations here.
 bool hasActivations(const Node& node) {
-  const DType dtype = node.output()->dtype();
-  return dtype == DType::Float || dtype == DType::Float16;
+  return hasKernel(op::Gelu, node.output()->dtype(), node.model().opset());
 }
 
 /// The coefficients of 1, x, x^2 and x^3.
@@ -117,7 +117,7 @@ bool fuseGelu(Node& root, Rewriter& rewriter) {
 
 // x * (0.5 * gate) -> (x * 0.5) * gate, in a Gelu that the opset has no operator for.
 //
-// Halving is exact. ONNX Runtime has one kernel for the second order, and none for the first.
+// Halving is exact. See the consumer fault gelu-order.
 bool reorderGelu(Node& root, Rewriter& rewriter) {
   const auto gelu = rewriter.has(op::Gelu) ? std::nullopt : geluOf(root);
   if (!gelu) return false;

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/patterns.h"
+#include "passes/framework/match.h"
 
 namespace onnxopt::fuse {
 namespace {

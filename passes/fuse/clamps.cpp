@@ -4,7 +4,8 @@
 #include <limits>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/patterns.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::fuse {
@@ -21,13 +22,6 @@ std::optional<double> boundOf(const Node& clip, size_t input, std::string_view n
   if (dtype == DType::Float) return sign * std::numeric_limits<float>::max();
   // For other types it depends on the opset, and on the type that a runtime computes in.
   return std::nullopt;
-}
-
-/// Whether runtimes have Clip, Min and Max for `dtype`.
-bool isClampable(DType dtype, int64_t opset) {
-  return dtype == DType::Float ||
-         (opset >= 12 && (dtype == DType::Double || dtype == DType::Float16 ||
-                          dtype == DType::Int32 || dtype == DType::Int64));
 }
 
 Value* createClamp(const Clamp& clamp, Rewriter& rewriter) {
@@ -50,7 +44,7 @@ Value* createClamp(const Clamp& clamp, Rewriter& rewriter) {
 // Exact, also for ranges that do not overlap: a clamp never decreases, and passes NaN on.
 bool mergeClamps(Node& node, Rewriter& rewriter) {
   // Shape inference follows integers through Min and Max, but not through Clip.
-  if (!isClampable(node.output()->dtype(), rewriter.opset()) || node.output()->contents) {
+  if (!hasKernel(op::Clip, node.output()->dtype(), rewriter.opset()) || node.output()->contents) {
     return false;
   }
   const auto outer = clampOf(node);

@@ -4,7 +4,8 @@
 #include <cmath>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/patterns.h"
+#include "passes/framework/match.h"
+#include "passes/framework/quantized_groups.h"
 #include "passes/framework/reshaping.h"
 
 namespace onnxopt::fuse {
@@ -279,7 +280,8 @@ bool isLayer(const Node& node) {
 }
 
 std::vector<Passage> passagesThrough(Node& node, const Affine& affine) {
-  if (node.outputCount() != 1 || node.inputCount() > kMostOperands || isQuantized(node)) return {};
+  if (node.outputCount() != 1 || node.inputCount() > kMostOperands || isInQuantizedGroup(node))
+    return {};
   if (node.is(op::Gemm)) return throughGemm(node, affine);
   if (isLayer(node)) return throughLayer(node, affine);
   if (node.is(op::Add) || node.is(op::Sub)) return throughSum(node, affine);

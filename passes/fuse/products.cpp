@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/patterns.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
+#include "passes/framework/quantized_groups.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
@@ -16,8 +18,8 @@ constexpr int kMostBatchedNodes = 16;
 bool isMatrixProduct(const Node& node) {
   const DType dtype = node.output()->dtype();
   return (node.is(op::MatMul) || node.is(op::Gemm)) && node.input(0)->rank() == 2U &&
-         node.input(1)->rank() == 2U && isFloat(dtype) && dtype != DType::BFloat16 &&
-         !isQuantized(node);
+         node.input(1)->rank() == 2U && hasKernel(op::Gemm, dtype, node.model().opset()) &&
+         !isInQuantizedGroup(node);
 }
 
 /// A node of another operator that carries on the name and metadata of `original`.
@@ -38,7 +40,7 @@ bool fuseMatMulAdd(Node& add, Rewriter& rewriter) {
     Value* addend = add.input(1 - side);
     if (product == nullptr || !isMatrixProduct(*product) || product->input(2) != nullptr ||
         product->output()->rank() != 2U || !broadcastsInto(addend, *product->output()->shape()) ||
-        isQuantized(add)) {
+        isInQuantizedGroup(add)) {
       continue;
     }
     Attributes attributes = product->attributes();
@@ -58,7 +60,7 @@ bool fuseTransposedOperand(Node& product, Rewriter& rewriter) {
   for (size_t side = 0; side < 2; ++side) {
     const Node* transpose = product.input(side)->producerIf(op::Transpose);
     if (transpose == nullptr || permutationOf(*transpose) != Ints{1, 0} ||
-        isQuantized(*transpose)) {
+        isDequantized(transpose->input(0))) {
       continue;
     }
     const char* flag = side == 0 ? "transA" : "transB";

@@ -5,8 +5,9 @@
 #include <utility>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/neighborhood.h"
-#include "passes/framework/patterns.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
+#include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/absorption.h"
 
@@ -62,7 +63,8 @@ bool moveFactorAcrossMatMul(Node& matMul, Rewriter& rewriter) {
       continue;
     }
     const auto operation = affineOperationOf(*scaling);
-    if (!operation || !operation->affine.isFactor() || completesRuntimeFusion(*scaling)) continue;
+    if (!operation || !operation->affine.isFactor() || risksFault("spelled-out-fusion", *scaling))
+      continue;
     Values inputs(2);
     inputs[1 - side] = absorbAffine(other, operation->affine, matMul, rewriter);
     if (inputs[1 - side] == nullptr) continue;
@@ -137,7 +139,8 @@ TensorPtr shiftedBias(const Node& layer, const WeightLayout& layout,
 bool foldIntoLayer(Node& layer, const Node& source, Rewriter& rewriter) {
   const auto layout = weightLayoutOf(layer);
   const auto operation = layout ? affineOperationOf(source) : std::nullopt;
-  if (!operation || bitWidth(operation->x->dtype()) <= 16 || isQuantized(source)) return false;
+  if (!operation || bitWidth(operation->x->dtype()) <= 16 || isInQuantizedGroup(source))
+    return false;
   const auto& [x, affine] = *operation;
   if (!affine.isUniform() && (affine.axesAfter != layout->inputAxesAfter ||
                               std::cmp_not_equal(affine.channels(), layout->inputs))) {
@@ -175,13 +178,13 @@ bool foldIntoLayer(Node& layer, const Node& source, Rewriter& rewriter) {
 
 bool foldIntoReader(Node& layer, Rewriter& rewriter) {
   const Node* source = soleProducer(layer.input(0));
-  return source != nullptr && !completesRuntimeFusion(*source) &&
+  return source != nullptr && !risksFault("spelled-out-fusion", *source) &&
          foldIntoLayer(layer, *source, rewriter);
 }
 
 bool foldFusableIntoReader(Node& layer, Rewriter& rewriter) {
   const Node* source = soleProducer(layer.input(0));
-  return source != nullptr && completesRuntimeFusion(*source) &&
+  return source != nullptr && risksFault("spelled-out-fusion", *source) &&
          foldIntoLayer(layer, *source, rewriter);
 }
 
@@ -195,7 +198,7 @@ bool fuseScaleAndShift(Node& add, Rewriter& rewriter) {
   const auto shifted = affineOperationOf(add);
   const Node* mul = shifted ? soleProducer(shifted->x, op::Mul) : nullptr;
   const auto scaled = mul != nullptr ? affineOperationOf(*mul) : std::nullopt;
-  if (!scaled || completesRuntimeFusion(add) || isQuantized(*mul)) return false;
+  if (!scaled || risksFault("spelled-out-fusion", add) || isInQuantizedGroup(*mul)) return false;
   const size_t channels = scaled->affine.channels();
   if (channels == 1 || shifted->affine.channels() != channels ||
       scaled->affine.axesAfter != rank - 2 || shifted->affine.axesAfter != rank - 2 ||

@@ -4,7 +4,8 @@
 #include <numeric>
 
 #include "ir/tensor/movement.h"
-#include "passes/framework/patterns.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/affine.h"
 #include "passes/fuse/split_parts.h"
@@ -36,9 +37,7 @@ bool hoistUnary(const Parts& parts, Rewriter& rewriter) {
       })) {
     return false;
   }
-  // Runtimes cannot split every type that a Cast gives.
-  const DType dtype = first->output()->dtype();
-  if (dtype != parts.whole()->dtype() && dtype != DType::Float) return false;
+  if (!hasKernel(op::Split, first->output()->dtype(), rewriter.opset())) return false;
   Value* whole = rewriter.createLike(*first, {parts.whole()}).output();
   replaceReaders(parts, splitAgain(parts, whole, parts.axis, parts.sizes, rewriter), rewriter);
   return true;

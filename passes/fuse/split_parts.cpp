@@ -1,13 +1,14 @@
 #include "passes/fuse/split_parts.h"
 
 #include "ir/ops/operands.h"
+#include "passes/framework/quantized_groups.h"
 
 namespace onnxopt::fuse {
 
 std::optional<Parts> partsOf(Node& split) {
   if (split.outputCount() < 2 || split.outputCount() > kMostParts) return std::nullopt;
   const auto axis = axisOf(split);
-  if (!axis || isQuantized(split)) return std::nullopt;
+  if (!axis || isInQuantizedGroup(split)) return std::nullopt;
   Parts parts{split, *axis};
   for (const Value* output : split.outputs()) {
     parts.sizes.push_back(dimensionOf(output, *axis).constant().value_or(0));

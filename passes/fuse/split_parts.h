@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "passes/framework/builder.h"
-#include "passes/framework/patterns.h"
+#include "passes/framework/match.h"
 
 namespace onnxopt::fuse {
 

@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/neighborhood.h"
-#include "passes/framework/patterns.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::fuse {
@@ -67,18 +67,16 @@ std::optional<Ints> combinedPads(const Node& window, const Padding& padding) {
 }
 
 /// Whether a pool with `pads` sees the same windows, each with an element of the input in it.
-bool poolTakes(const Node& pool, const Value* x, const Ints& pads) {
+bool poolTakes(const Node& pool, const Ints& pads) {
   const Ints* kernel = pool.attribute<Ints>("kernel_shape");
   if (kernel == nullptr || 2 * kernel->size() != pads.size() || pool.outputCount() != 1 ||
       pool.intAttribute("ceil_mode", 0) != 0 || !isAbsentOrAll(pool, "dilations", 1)) {
     return false;
   }
   for (size_t i = 0; i < pads.size(); ++i) {
-    const size_t axis = i % kernel->size();
-    if (pads[i] >= (*kernel)[axis]) return false;
-    // ONNX Runtime refuses to pool an empty axis, which the Pad may have filled.
-    if (pads[i] > 0 && !dimensionOf(x, 2 + axis).isPositive()) return false;
+    if (pads[i] >= (*kernel)[i % kernel->size()]) return false;
   }
+  if (risksFault("empty-pool", pool)) return false;
   // The zeros of a Pad count in an average, so the pool's own must count too.
   return pool.is(op::MaxPool) || pool.intAttribute("count_include_pad", 0) != 0 ||
          isAbsentOrAll(pool, "pads", 0);
@@ -92,7 +90,7 @@ bool fusePadIntoWindow(Node& window, Rewriter& rewriter) {
   if (!padding || ownFillOf(window) != padding->fill) return false;
   auto pads = combinedPads(window, *padding);
   const bool isPool = window.is(op::MaxPool) || window.is(op::AveragePool);
-  if (!pads || (isPool && !poolTakes(window, padding->x, *pads))) return false;
+  if (!pads || (isPool && !poolTakes(window, *pads))) return false;
   rewriter.setInput(window, 0, padding->x);
   rewriter.removeAttribute(window, "auto_pad");
   rewriter.setAttribute(window, "pads", std::move(*pads));

@@ -1,7 +1,8 @@
 #include "passes/simplify/algebra.h"
 
 #include "ir/ops/operands.h"
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::simplify {
@@ -44,8 +45,9 @@ bool dropNeutralOperand(Node& node, Rewriter& rewriter) {
       rewriter.replaceNode(node, {x});
       return true;
     }
-    const Node* fill = exclusiveProducer(operand, node);
-    if (fill != nullptr && fill->is(op::ConstantOfShape) && x->dtype() != DType::BFloat16) {
+    const Node* fill = soleProducer(operand);
+    if (fill != nullptr && fill->is(op::ConstantOfShape) &&
+        hasKernel(op::Expand, x->dtype(), rewriter.opset())) {
       rewriter.replaceNode(node, {rewriter.create(op::Expand, {x, fill->input(0)})});
       return true;
     }
@@ -97,7 +99,7 @@ bool dropIdempotent(Node& node, Rewriter& rewriter) {
 // Exact for floats, and for integers that wrap.
 bool absorbNegation(Node& node, Rewriter& rewriter) {
   for (const size_t side : {1, 0}) {
-    const Node* negation = exclusiveProducer(node.input(side), node);
+    const Node* negation = soleProducer(node.input(side));
     if (negation == nullptr || !negation->is(op::Neg) || (side == 0 && node.is(op::Sub))) continue;
     const Op opposite = node.is(op::Add) ? op::Sub : op::Add;
     rewriter.replaceNode(node,
@@ -122,7 +124,7 @@ Value* invertedBy(const Node* node) {
 // another divisor could.
 bool divideByRoot(Node& mul, Rewriter& rewriter) {
   for (const size_t side : {1, 0}) {
-    Value* divisor = invertedBy(exclusiveProducer(mul.input(side), mul));
+    Value* divisor = invertedBy(soleProducer(mul.input(side)));
     if (divisor == nullptr || divisor->producerIf(op::Sqrt) == nullptr) continue;
     rewriter.replaceNode(mul, {rewriter.create(op::Div, {mul.input(1 - side), divisor})});
     return true;
@@ -155,13 +157,13 @@ std::optional<Op> complementOf(Op comparison) {
 
 // Not(a < b) -> a >= b
 //
-// Only for integers: with NaN both comparisons are false. Runtimes have all four for these widths.
+// Only for integers: with NaN both comparisons are false.
 bool complementComparison(Node& negation, Rewriter& rewriter) {
-  const Node* comparison = exclusiveProducer(negation.input(0), negation);
+  const Node* comparison = soleProducer(negation.input(0));
   const auto complement = comparison != nullptr ? complementOf(comparison->op()) : std::nullopt;
   if (!complement || !rewriter.has(*complement)) return false;
   const DType dtype = comparison->input(0)->dtype();
-  if (dtype != DType::Int32 && dtype != DType::Int64) return false;
+  if (!isInteger(dtype) || !hasKernel(*complement, dtype, rewriter.opset())) return false;
   rewriter.replaceNode(negation, {rewriter.create(*complement, comparison->inputs())});
   return true;
 }

@@ -7,9 +7,11 @@
 
 #include "ir/ops/operands.h"
 #include "ir/tensor/movement.h"
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
+#include "passes/simplify/region.h"
 
 namespace onnxopt::simplify {
 namespace {

@@ -1,34 +1,11 @@
 #include "passes/simplify/casts.h"
 
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::simplify {
 namespace {
-
-/// The bits of precision, without the sign.
-int digitsOf(DType dtype) {
-  switch (dtype) {
-    case DType::Bool:
-      return 1;
-    case DType::BFloat16:
-      return 8;
-    case DType::Float16:
-      return 11;
-    case DType::Float:
-      return 24;
-    case DType::Double:
-      return 53;
-    default:
-      return bitWidth(dtype) - (isSignedInteger(dtype) ? 1 : 0);
-  }
-}
-
-/// Whether every value of `from` is also one of `to`.
-bool isLossless(DType from, DType to) {
-  if (isFloat(from)) return from == to || (isFloat(to) && bitWidth(to) > bitWidth(from));
-  const bool keepsSign = !isSignedInteger(from) || isSignedInteger(to) || isFloat(to);
-  return keepsSign && digitsOf(from) <= digitsOf(to);
-}
 
 /// Whether going from `from` to `to` gives the same with and without a stop at `via`.
 bool isDetour(DType from, DType via, DType to) {
@@ -43,12 +20,6 @@ bool isDetour(DType from, DType via, DType to) {
   return keepsLowBits || isLossless(from, via);
 }
 
-bool isLossyCast(const Node* cast) {
-  if (cast == nullptr) return false;
-  const DType from = cast->input(0)->dtype();
-  return !isNumeric(from) || !isLossless(from, cast->output()->dtype());
-}
-
 // Cast(Cast(x)) -> Cast(x), where the first loses nothing that the second would keep
 bool mergeCasts(Node& outer, Rewriter& rewriter) {
   const Node* inner = outer.input(0)->producerIf(op::Cast);
@@ -56,9 +27,7 @@ bool mergeCasts(Node& outer, Rewriter& rewriter) {
       !isDetour(inner->input(0)->dtype(), inner->output()->dtype(), outer.output()->dtype())) {
     return false;
   }
-  // ONNX Runtime 1.24 skips any Cast that stands right before one to bool.
-  if (outer.output()->dtype() == DType::Bool && isLossyCast(inner->input(0)->producerIf(op::Cast)))
-    return false;
+  if (risksFault("cast-before-bool", outer)) return false;
   rewriter.setInput(outer, 0, inner->input(0));
   return true;
 }

@@ -5,7 +5,8 @@
 #include "ir/ops/operands.h"
 #include "ir/shape/native_shapes.h"
 #include "ir/tensor/movement.h"
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
@@ -13,13 +14,6 @@ namespace onnxopt::simplify {
 namespace {
 
 constexpr size_t kMostExpandedOperands = 8;
-
-/// Whether runtimes can Expand tensors of this type.
-bool isExpandable(DType dtype) { return isMovable(dtype) && dtype != DType::BFloat16; }
-
-bool dividesIntegers(const Node& node) {
-  return (node.is(op::Div) || node.is(op::Mod)) && !isFloat(node.output()->dtype());
-}
 
 /// The one element of a ConstantOfShape, as a scalar. Null if it is malformed.
 TensorPtr elementOf(const Node& constantOfShape) {
@@ -60,9 +54,8 @@ bool matMulKeepsShape(const Node& matMul, size_t index, const Dims& narrow) {
   const Dims& output = *matMul.output()->shape();
   if (std::min({narrow.size(), wide.size(), other.size(), output.size()}) < 2) return false;
   const auto batchOf = [](const Dims& shape) { return Dims(shape.begin(), shape.end() - 2); };
-  // ONNX Runtime cannot broadcast a batch of 1 against an empty one, unless that is a bare matrix.
   const bool isBareWeight = index == 1 && narrow.size() == 2;
-  if (!isBareWeight && !product(batchOf(output)).isPositive()) return false;
+  if (!isBareWeight && risksFault("empty-batch", matMul)) return false;
   return std::ranges::equal(std::span(narrow).last(2), std::span(wide).last(2)) &&
          broadcastShapes(batchOf(narrow), batchOf(other)) == batchOf(output);
 }
@@ -95,8 +88,8 @@ bool bypassExpansion(Node& node, Rewriter& rewriter) {
     const Node* expansion = node.input(i)->producer();
     const std::optional<Dims> narrow = shapeBefore(expansion);
     if (!narrow || !keepsShapeWith(node, i, *narrow)) continue;
-    // ONNX Runtime refuses a divisor of 0 on sight, even where there is nothing to divide.
-    if (i == 1 && dividesIntegers(node) && fillOf(node.input(i)).value_or(0) == 0) continue;
+    if (i == 1 && risksFault("zero-divisor", node) && fillOf(node.input(i)).value_or(0) == 0)
+      continue;
     rewriter.setInput(node, i, valueBefore(*expansion, rewriter));
     return true;
   }
@@ -167,7 +160,7 @@ class Downstream {
       return false;
     }
     // Expanding to an empty tensor may be all that keeps an integer from being divided by 0.
-    if (dividesIntegers(node)) return false;
+    if (risksFault("zero-divisor", node)) return false;
     const auto staysSmall = [&](const Use& use) {
       return contains(use.value()) || broadcastsInto(use.value(), narrow_);
     };
@@ -204,7 +197,8 @@ bool sinkExpansion(Node& expansion, Rewriter& rewriter) {
   std::optional<Dims> narrow = shapeBefore(&expansion);
   if (!narrow) return false;
   Downstream downstream(expansion, std::move(*narrow));
-  if (!downstream.close() || !isExpandable(downstream.result()->dtype())) return false;
+  if (!downstream.close() || !hasKernel(op::Expand, downstream.result()->dtype(), rewriter.opset()))
+    return false;
   Value* target = expansion.input(expansion.is(op::Expand) ? 1 : 0);
   if (wouldQueue(downstream.result(), target)) return false;
   rewriter.setInsertionPoint(expansion.graph(), downstream.result()->producer());
@@ -237,7 +231,7 @@ bool replaceTile(Node& tile, Rewriter& rewriter) {
   const std::optional<Dims> repeats = contentsOf(tile.input(1));
   const auto broadcasts = [](Dim size, Dim count) { return size == 1 || count == 1; };
   if (shape == nullptr || !repeats || !std::ranges::equal(*shape, *repeats, broadcasts) ||
-      !isExpandable(tile.input(0)->dtype())) {
+      !hasKernel(op::Expand, tile.input(0)->dtype(), rewriter.opset())) {
     return false;
   }
   rewriter.replaceNode(tile, {rewriter.create(op::Expand, tile.inputs())});

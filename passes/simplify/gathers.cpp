@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
@@ -117,7 +118,7 @@ TensorPtr scalarIndex(int64_t index) { return Tensor::list({&index, 1})->reshape
 
 // Squeeze(Slice(x, i:i+1)) -> Gather(x, i)
 bool gatherSqueezedSlice(Node& reshape, Rewriter& rewriter) {
-  const Node* slice = exclusiveProducer(reshape.input(0), reshape);
+  const Node* slice = soleProducer(reshape.input(0));
   const auto ranges = slice != nullptr && slice->is(op::Slice) ? rangesOf(*slice) : std::nullopt;
   if (!ranges || ranges->size() != 1 || !squeezes(reshape, ranges->front().axis)) return false;
   if (!isMovable(slice->input(0)->dtype())) return false;
@@ -150,15 +151,11 @@ bool gatherSqueezedParts(Node& split, Rewriter& rewriter) {
   return true;
 }
 
-bool isReadByTopK(const Value* value) {
-  return std::ranges::any_of(value->uses(), [](const Use& use) { return use.user().is(op::TopK); });
-}
-
 // Unsqueeze(Gather(x, 3)) -> Gather(x, [3])
 //
 // The indices give the result their shape, so a reshape of only those axes can be done on them.
 bool reshapeIndices(Node& reshape, Rewriter& rewriter) {
-  const Node* gather = exclusiveProducer(reshape.input(0), reshape);
+  const Node* gather = soleProducer(reshape.input(0));
   if (gather == nullptr || !gather->is(op::Gather) || reshape.output()->shape() == nullptr) {
     return false;
   }
@@ -175,10 +172,7 @@ bool reshapeIndices(Node& reshape, Rewriter& rewriter) {
   }
   auto dims = constantsOf(result.subspan(*axis, result.size() - *axis - trailing));
   if (!dims || elementCountOf(*dims) != indices->elementCount()) return false;
-  // ONNX Runtime takes one gathered dimension for a scalar, and then refuses it as a K.
-  if (gather->input(0)->producerIf(op::Shape) != nullptr && isReadByTopK(reshape.output())) {
-    return false;
-  }
+  if (risksFault("dimension-as-k", reshape)) return false;
   Value* reshaped = rewriter.constant(indices->reshaped(std::move(*dims)));
   rewriter.replaceNode(reshape,
                        {rewriter.createLike(*gather, {gather->input(0), reshaped}).output()});

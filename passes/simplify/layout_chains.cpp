@@ -4,7 +4,8 @@
 #include <array>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 #include "passes/simplify/shuffle.h"
@@ -138,7 +139,7 @@ bool shortenLayoutChain(Node& last, Rewriter& rewriter) {
   while (chain.size() == dying && chain.size() < kLongestChain) {
     const Value* operand = chain.back()->input(0);
     if (operand->producer() == nullptr || !changesLayout(operand->producer()->op())) break;
-    if (exclusiveProducer(operand, last) != nullptr) ++dying;
+    if (soleProducer(operand) != nullptr) ++dying;
     chain.push_back(operand->producer());
   }
   for (; !chain.empty(); chain.pop_back()) {

@@ -6,9 +6,11 @@
 
 #include "ir/ops/operands.h"
 #include "ir/tensor/movement.h"
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
+#include "passes/simplify/region.h"
 
 namespace onnxopt::simplify {
 namespace {
@@ -272,7 +274,7 @@ bool sinkCommonLayout(Node& node, Rewriter& rewriter) {
       inputs.push_back(use.value());
       continue;
     }
-    const Node* producer = exclusiveProducer(use.value(), node);
+    const Node* producer = soleProducer(use.value());
     if (layout == nullptr) layout = producer;
     if (producer == nullptr || !rearrangeAlike(*layout, *producer, joins)) return false;
     inputs.push_back(producer->input(0));

@@ -5,7 +5,8 @@
 
 #include "ir/ops/operands.h"
 #include "ir/structure.h"
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::simplify {
@@ -105,7 +106,7 @@ bool resizesNothing(const Node& resize) {
 /// The positions of the optional inputs that stand for zeros when they are left out.
 std::vector<size_t> zeroDefaultsOf(const Node& node) {
   switch (node.op()) {
-    // Not their biases: without one, ONNX Runtime takes another path, which treats NaN differently.
+    // Not their biases: see the consumer fault recurrence-without-bias.
     case Op::LSTM:
       return {5, 6};
     case Op::GRU:

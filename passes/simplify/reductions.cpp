@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/match.h"
+#include "passes/framework/quantized_groups.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
@@ -54,7 +55,7 @@ std::optional<Ints> reducedAxesOf(const Node& node) {
 
 // Unsqueeze(ReduceSum<keepdims = 0>(x)) -> ReduceSum<keepdims = 1>(x), and the reverse
 bool toggleKeepDims(Node& reshape, Rewriter& rewriter) {
-  const Node* reduction = exclusiveProducer(reshape.input(0), reshape);
+  const Node* reduction = soleProducer(reshape.input(0));
   const auto axes = reduction != nullptr ? reducedAxesOf(*reduction) : std::nullopt;
   if (!axes) return false;
   const bool keepDims = !keepsDims(*reduction);
@@ -70,7 +71,7 @@ bool toggleKeepDims(Node& reshape, Rewriter& rewriter) {
 
 // Flatten(GlobalAveragePool(x)) -> ReduceMean<keepdims = 0>(x)
 bool reduceFlattenedPool(Node& reshape, Rewriter& rewriter) {
-  const Node* pool = exclusiveProducer(reshape.input(0), reshape);
+  const Node* pool = soleProducer(reshape.input(0));
   if (pool == nullptr || !pool->is(op::GlobalAveragePool) || isInQuantizedGroup(*pool))
     return false;
   Value* x = pool->input(0);
@@ -85,7 +86,7 @@ bool reduceFlattenedPool(Node& reshape, Rewriter& rewriter) {
 //
 // The Transpose must leave the remaining axes in their order.
 bool reduceBeforeTranspose(Node& reduction, Rewriter& rewriter) {
-  const Node* transpose = exclusiveProducer(reduction.input(0), reduction);
+  const Node* transpose = soleProducer(reduction.input(0));
   if (transpose == nullptr || !transpose->is(op::Transpose)) return false;
   if (keepsDims(reduction) || dependsOnOrder(reduction)) return false;
   const auto permutation = permutationOf(*transpose);
@@ -106,7 +107,7 @@ bool reduceBeforeTranspose(Node& reduction, Rewriter& rewriter) {
 // The order of reducing is the runtime's choice anyway. ReduceMean is not among these operators:
 // the whole sum may overflow where the sum of the means does not.
 bool mergeReductions(Node& outer, Rewriter& rewriter) {
-  const Node* inner = exclusiveProducer(outer.input(0), outer);
+  const Node* inner = soleProducer(outer.input(0));
   if (inner == nullptr || !inner->is(outer.op()) || keepsDims(*inner) != keepsDims(outer)) {
     return false;
   }

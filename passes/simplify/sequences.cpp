@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::simplify {
@@ -161,7 +162,7 @@ size_t countBuilders(const Node& reader, size_t limit) {
   size_t count = 0;
   for (const Node* node = &reader; count < limit && node->inputCount() > 0; ++count) {
     if (node->is(op::SequenceConstruct)) break;
-    node = exclusiveProducer(node->input(0), reader);
+    node = soleProducer(node->input(0));
     if (node == nullptr) break;
   }
   return count;

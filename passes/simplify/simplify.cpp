@@ -1,6 +1,7 @@
 #include "passes/simplify/simplify.h"
 
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/match.h"
+#include "passes/framework/quantized_groups.h"
 #include "passes/simplify/algebra.h"
 #include "passes/simplify/block_moves.h"
 #include "passes/simplify/casts.h"
@@ -30,8 +31,6 @@ void addSimplifyRules(RuleSet& rules) {
   addLayoutMotionRules(rewrites);
   addBlockMoveRules(rewrites);
 
-  // Runtimes turn DequantizeLinear, an operator and QuantizeLinear into one integer kernel, as long
-  // as they recognize the three.
   for (Rule rule : rewrites.rules()) {
     rule.apply = [apply = std::move(rule.apply)](Node& root, Rewriter& rewriter) {
       return !isInQuantizedGroup(root) && apply(root, rewriter);

@@ -4,7 +4,9 @@
 #include <limits>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
+#include "passes/framework/quantized_groups.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
@@ -72,7 +74,7 @@ Value* createSlice(Builder& builder, Value* x, std::span<const SliceRange> range
 // Ranges on different axes are independent. On one axis they compose if its size is known, or if
 // the result does not depend on it.
 bool mergeSlices(Node& outer, Rewriter& rewriter) {
-  const Node* inner = exclusiveProducer(outer.input(0), outer);
+  const Node* inner = soleProducer(outer.input(0));
   if (inner == nullptr || !inner->is(op::Slice)) return false;
   auto ranges = constantRangesOf(*inner);
   const auto further = constantRangesOf(outer);
@@ -256,7 +258,7 @@ bool dropEmptyParts(Node& concat, Rewriter& rewriter) {
 
 /// The Concat that makes `value` for `outer` alone, along the same axis.
 const Node* nestedConcat(const Value* value, const Node& outer) {
-  const Node* inner = exclusiveProducer(value, outer);
+  const Node* inner = soleProducer(value);
   if (inner == nullptr || !inner->is(op::Concat) || !outer.is(op::Concat)) return nullptr;
   const int64_t innerAxis = givenAxis(*inner);
   const int64_t outerAxis = givenAxis(outer);
@@ -300,7 +302,7 @@ bool stackByConcat(Node& concat, Rewriter& rewriter) {
   shape.erase(shape.begin() + *axis);
   Values parts;
   for (const Use& use : concat.operands()) {
-    const Node* reshape = exclusiveProducer(use.value(), concat);
+    const Node* reshape = soleProducer(use.value());
     if (reshape == nullptr || !isReshaping(reshape->op()) ||
         reshape->input(0)->type.shape != shape || !sameShape(use.value(), concat.input(0))) {
       return false;

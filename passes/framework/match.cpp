@@ -1,4 +1,4 @@
-#include "passes/framework/patterns.h"
+#include "passes/framework/match.h"
 
 #include <algorithm>
 #include <cmath>
@@ -62,31 +62,22 @@ bool isStep(const Node& node) {
   }
 }
 
-bool isProducedBy(const Value* value, Op op) { return value->producerIf(op) != nullptr; }
-
-/// Whether an operand of the binary `node` comes from an `op` that satisfies `test`.
-template <typename Test>
-bool hasOperand(const Node& node, Op op, Test test) {
-  return std::ranges::any_of(node.operands(), [&](const Use& use) {
-    const Node* producer = use.value() != nullptr ? use.value()->producerIf(op) : nullptr;
-    return producer != nullptr && test(*producer);
-  });
-}
-
-bool scalesNormalized(const Node& mul) {
-  const auto normalizes = [](const Node& div) { return isProducedBy(div.input(1), op::Sqrt); };
-  return hasOperand(mul, op::Div, normalizes);
-}
-
-bool halvesGelu(const Node& mul) {
-  const auto isGate = [](const Node& add) {
-    return std::ranges::any_of(add.operands(), [](const Use& use) {
-      return use.value() != nullptr &&
-             (isProducedBy(use.value(), op::Erf) || isProducedBy(use.value(), op::Tanh));
-    });
-  };
-  return hasOperand(mul, op::Mul,
-                    [&](const Node& gated) { return hasOperand(gated, op::Add, isGate); });
+/// The bits of precision, without the sign.
+int digitsOf(DType dtype) {
+  switch (dtype) {
+    case DType::Bool:
+      return 1;
+    case DType::BFloat16:
+      return 8;
+    case DType::Float16:
+      return 11;
+    case DType::Float:
+      return 24;
+    case DType::Double:
+      return 53;
+    default:
+      return bitWidth(dtype) - (isSignedInteger(dtype) ? 1 : 0);
+  }
 }
 
 }  // namespace
@@ -107,6 +98,11 @@ Node* soleReader(const Value* value) {
 Node* soleReader(const Value* value, Op op) {
   Node* reader = soleReader(value);
   return reader != nullptr && reader->is(op) ? reader : nullptr;
+}
+
+bool mayBeReadBy(const Value* value, absl::FunctionRef<bool(const Node&)> test) {
+  return value != nullptr && (value->useCount() > kMostSiblings ||
+                              std::ranges::any_of(value->uses(), test, &Use::user));
 }
 
 Value* otherOperand(const Node& binary, const Value* known) {
@@ -146,6 +142,13 @@ bool isRoundingOf(double number, double exact, DType dtype) {
   return std::abs(number - exact) <= tolerance * std::abs(exact);
 }
 
+bool isLossless(DType from, DType to) {
+  if (!isNumeric(from) || !isNumeric(to)) return false;
+  if (isFloat(from)) return from == to || (isFloat(to) && bitWidth(to) > bitWidth(from));
+  const bool keepsSign = !isSignedInteger(from) || isSignedInteger(to) || isFloat(to);
+  return keepsSign && digitsOf(from) <= digitsOf(to);
+}
+
 bool isPowerOfTwo(double number) {
   int exponent = 0;
   return std::abs(std::frexp(number, &exponent)) == 0.5;
@@ -171,13 +174,23 @@ bool feedsDiscontinuity(const Value* value) {
   return false;
 }
 
-bool isQuantized(const Node& node) {
-  return hasOperand(node, op::DequantizeLinear, [](const Node&) { return true; });
+bool isAbsentOrAll(const Node& node, std::string_view attribute, int64_t expected) {
+  const auto* values = node.attribute<Ints>(attribute);
+  return values == nullptr || std::ranges::count(*values, expected) == std::ssize(*values);
 }
 
-bool completesRuntimeFusion(const Node& node) {
-  if (node.is(op::Add)) return hasOperand(node, op::Mul, scalesNormalized);
-  return node.is(op::Mul) && (scalesNormalized(node) || halvesGelu(node));
+std::optional<double> fillOf(const Value* value) {
+  constexpr int kMostSteps = 8;
+  for (int step = 0; step < kMostSteps && value != nullptr; ++step) {
+    const Node* producer = value->producer();
+    if (producer == nullptr) return uniformValueOf(value);
+    if (producer->is(op::ConstantOfShape)) {
+      const auto* fill = producer->attribute<TensorPtr>("value");
+      return fill != nullptr ? (*fill)->uniformValue() : 0.0;
+    }
+    value = onlyCopies(producer->op()) ? producer->input(0) : nullptr;
+  }
+  return std::nullopt;
 }
 
 bool readsMissingData(const Node& node) {

@@ -1,0 +1,87 @@
+#include "passes/framework/fault_patterns.h"
+
+#include <algorithm>
+
+#include <utility>
+#include "ir/ops/operands.h"
+#include "passes/framework/match.h"
+
+namespace onnxopt::faults {
+namespace {
+
+bool isProducedBy(const Value* value, Op op) {
+  return value->producer() != nullptr && value->producer()->opName().op == op;
+}
+
+/// Whether an operand of the binary `node` comes from an `op` that satisfies `test`.
+template <typename Test>
+bool hasOperand(const Node& node, Op op, Test test) {
+  return std::ranges::any_of(node.operands(), [&](const Use& use) {
+    const Node* producer = use.value() != nullptr ? use.value()->producerIf(op) : nullptr;
+    return producer != nullptr && test(*producer);
+  });
+}
+
+bool scalesNormalized(const Node& mul) {
+  const auto normalizes = [](const Node& div) { return isProducedBy(div.input(1), op::Sqrt); };
+  return hasOperand(mul, op::Div, normalizes);
+}
+
+bool halvesGelu(const Node& mul) {
+  const auto isGate = [](const Node& add) {
+    return std::ranges::any_of(add.operands(), [](const Use& use) {
+      return use.value() != nullptr &&
+             (isProducedBy(use.value(), op::Erf) || isProducedBy(use.value(), op::Tanh));
+    });
+  };
+  return hasOperand(mul, op::Mul,
+                    [&](const Node& gated) { return hasOperand(gated, op::Add, isGate); });
+}
+
+}  // namespace
+
+bool castsLossyCastToBool(const Node& cast) {
+  const Node* skipped = cast.input(0)->producerIf(op::Cast);
+  const Node* earlier = skipped != nullptr ? skipped->input(0)->producerIf(op::Cast) : nullptr;
+  return earlier != nullptr && cast.output()->dtype() == DType::Bool &&
+         !isLossless(earlier->input(0)->dtype(), earlier->output()->dtype());
+}
+
+bool mayMultiplyEmptyBatch(const Node& matMul) {
+  const Dims* shape = matMul.output()->shape();
+  return shape == nullptr ||
+         (shape->size() > 2 && !product(std::span(*shape).first(shape->size() - 2)).isPositive());
+}
+
+bool dividesIntegers(const Node& node) {
+  const Op op = node.opName().op;
+  return (op == Op::Div || op == Op::Mod) && !isFloat(node.input(1)->dtype());
+}
+
+bool givesDimensionToTopK(const Node& reshape) {
+  const Node* gather = reshape.input(0)->producerIf(op::Gather);
+  return gather != nullptr && isProducedBy(gather->input(0), op::Shape) &&
+         mayBeReadBy(reshape.output(),
+                     [](const Node& reader) { return reader.opName().op == op::TopK; });
+}
+
+bool poolsAxisThatPadFills(const Node& pool) {
+  const Node* pad = pool.input(0)->producerIf(op::Pad);
+  if (pad == nullptr) return false;
+  for (int64_t axis = 2; std::cmp_less(axis, pad->input(0)->rank().value_or(3)); ++axis) {
+    const Dim size = dimensionOf(pad->input(0), axis);
+    if (!size.isPositive() && size != dimensionOf(pad->output(), axis)) return true;
+  }
+  return false;
+}
+
+bool updatesStatistics(const Node& node) {
+  return node.opName().op == op::BatchNormalization && node.outputCount() > 1;
+}
+
+bool completesSpelledOutFusion(const Node& node) {
+  if (node.is(op::Add)) return hasOperand(node, op::Mul, scalesNormalized);
+  return node.is(op::Mul) && (scalesNormalized(node) || halvesGelu(node));
+}
+
+}  // namespace onnxopt::faults

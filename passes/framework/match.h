@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+
+#include <absl/functional/function_ref.h>
+#include "ir/node.h"
+
+// What rules ask about the nodes around their root. Each answer takes bounded time, and the
+// functions that take pointers take null too.
+
+namespace onnxopt {
+
+class Builder;
+
+/// The most readers of a value, or operands of a node, that a rule looks through.
+inline constexpr size_t kMostSiblings = 64;
+
+/// The producer of a value that is read once, in the producer's own graph. A rule may absorb such a
+/// node: it goes with its reader, and no work moves into a loop.
+Node* soleProducer(const Value* value);
+Node* soleProducer(const Value* value, Op op);
+
+/// The one reader of `value`, if it is in the graph that defines `value`.
+Node* soleReader(const Value* value);
+Node* soleReader(const Value* value, Op op);
+
+/// Whether a reader of `value` satisfies `test`, or it has too many readers to tell.
+bool mayBeReadBy(const Value* value, absl::FunctionRef<bool(const Node&)> test);
+
+/// The operand of a binary node that is not `known`.
+Value* otherOperand(const Node& binary, const Value* known);
+
+/// A binary operator applied to `x` and one constant number, which leaves the shape of `x` alone.
+struct ScalarOperation {
+  Value* x;
+  double number;
+};
+/// The number is on the right, or on either side of Add, Mul, Min and Max.
+std::optional<ScalarOperation> scalarOperationOf(const Node* node, Op op);
+
+/// `x`, if `node` is Pow(x, 2) or Mul(x, x).
+Value* squaredBy(const Node* node);
+
+/// A tree of Mul, and of Div by numbers, in whichever order.
+struct Product {
+  double coefficient = 1;
+  Values factors = {};
+};
+Product productOf(const Node& root);
+
+/// Whether `number` is `exact` as far as `dtype` can tell, give or take the last few bits.
+bool isRoundingOf(double number, double exact, DType dtype);
+
+/// Whether both types are numeric, and every value of `from` is also one of `to`.
+bool isLossless(DType from, DType to);
+
+/// Whether multiplying by `number` never rounds.
+bool isPowerOfTwo(double number);
+
+/// Whether `value` soon reaches a quantizer, a comparison or a conversion to integers, which can
+/// turn a change of rounding into a whole step.
+bool feedsDiscontinuity(const Value* value);
+
+/// Whether a list attribute holds nothing but `expected`.
+bool isAbsentOrAll(const Node& node, std::string_view attribute, int64_t expected);
+
+/// The number that fills `value`, whose shape may be dynamic.
+std::optional<double> fillOf(const Value* value);
+
+/// Whether the data of a constant that `node` reads is missing.
+bool readsMissingData(const Node& node);
+
+/// A new constant that takes the place of `old`, and its name if nothing else reads `old`.
+Value* successorOf(const Value* old, TensorPtr tensor, Builder& builder);
+
+}  // namespace onnxopt

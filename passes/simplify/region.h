@@ -1,0 +1,44 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <span>
+
+#include "ir/node.h"
+
+namespace onnxopt::simplify {
+
+/// The operands whose elements reach the output, without axes, bounds, indices and the like.
+std::span<const Use> dataOperandsOf(const Node& node);
+
+/// A root and some of the nodes above it, whose results nothing else reads.
+class Region {
+ public:
+  /// A value from outside that the region reads as data.
+  struct Input {
+    Value* value;
+    size_t reads;
+  };
+
+  explicit Region(Node& root) { add(root); }
+
+  /// The root first, and each node after its readers.
+  std::span<Node* const> nodes() const { return nodes_; }
+  std::span<const Input> inputs() const { return inputs_; }
+  /// Whether `input` is computed for the region alone, in the root's graph.
+  bool owns(const Input& input) const;
+
+  /// Takes in the nearest producer that `accepts`. False if there is none or the region is full.
+  bool grow(absl::FunctionRef<bool(const Node&)> accepts);
+
+ private:
+  static constexpr size_t kMostNodes = 16;
+
+  bool ownsAllOutputsOf(const Node& node) const;
+  void add(Node& node);
+
+  absl::InlinedVector<Node*, kMostNodes> nodes_;
+  absl::InlinedVector<Input, 8> inputs_;
+};
+
+}  // namespace onnxopt::simplify
