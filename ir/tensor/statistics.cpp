@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/tensor/chunks.h"
+
 namespace onnxopt {
 namespace {
 
@@ -46,14 +48,15 @@ std::optional<double> decodeNarrow(DType dtype, unsigned code) {
   }
 }
 
-std::vector<double> decode(DType dtype, std::string_view bytes, int64_t count) {
-  if (!decodeNarrow(dtype, 0)) {
-    return *Tensor::fromBytes(dtype, {count}, std::string(bytes))->toDoubles();
-  }
+std::vector<double> decode(const Tensor& chunk) {
+  const DType dtype = chunk.dtype();
+  if (!decodeNarrow(dtype, 0)) return *chunk.toDoubles();
+  const auto bytes = chunk.bytes();
+  const int64_t count = chunk.elementCount();
   const int width = bitWidth(dtype);
   std::vector<double> values(count);
   for (int64_t i = 0; i < count; ++i) {
-    const unsigned byte = static_cast<unsigned char>(bytes[i * width / 8]);
+    const unsigned byte = static_cast<unsigned char>(bytes->view()[i * width / 8]);
     values[i] = *decodeNarrow(dtype, byte >> (i * width % 8) & ((1U << width) - 1));
   }
   return values;
@@ -61,13 +64,9 @@ std::vector<double> decode(DType dtype, std::string_view bytes, int64_t count) {
 
 template <typename Visit>
 void forEachElement(const Tensor& tensor, Visit visit) {
-  constexpr int64_t kPiece = 1 << 16;
-  const int width = bitWidth(tensor.dtype());
-  for (int64_t first = 0; first < tensor.elementCount(); first += kPiece) {
-    const int64_t count = std::min(kPiece, tensor.elementCount() - first);
-    const auto bytes = tensor.bytes(first * width / 8, (count * width + 7) / 8);
-    for (const double value : decode(tensor.dtype(), bytes->view(), count)) visit(value);
-  }
+  forEachChunk(tensor.elementCount(), kElementsPerChunk, 1, [&](Chunk chunk) {
+    for (const double value : decode(*chunkOf(tensor, chunk))) visit(value);
+  });
 }
 
 bool holdsWholeNumbers(DType dtype) {

@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <functional>
-#include <thread>
+
+#include "ir/tensor/parallel.h"
 
 namespace onnxopt {
 namespace {
 
-/// Less than this is copied sooner than a thread starts.
-constexpr int64_t kBytesPerThread = 1 << 20;
 /// The side of a block. Two blocks of 8-byte elements fit the first-level cache.
 constexpr int64_t kBlock = 32;
 
@@ -36,22 +34,6 @@ std::vector<Axis> coalesce(const std::vector<StridedAxis>& axes) {
   }
   if (merged.empty()) merged.emplace_back();
   return merged;
-}
-
-/// Splits `count` equal jobs, which move `bytes` in all, into a range for each thread.
-void inParallel(int64_t count, int64_t bytes, unsigned threads,
-                const std::function<void(int64_t, int64_t)>& work) {
-  int64_t shares = std::min(count, bytes / kBytesPerThread);
-  if (shares > 1) {
-    shares =
-        std::min<int64_t>(shares, threads != 0 ? threads : std::thread::hardware_concurrency());
-  }
-  shares = std::max<int64_t>(shares, 1);
-  std::vector<std::jthread> helpers;
-  for (int64_t i = 1; i < shares; ++i) {
-    helpers.emplace_back(work, count * i / shares, count * (i + 1) / shares);
-  }
-  work(0, count / shares);
 }
 
 template <int64_t kWidth>
