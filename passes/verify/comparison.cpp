@@ -75,6 +75,50 @@ Difference compareTensors(const Tensor& expected, const Tensor& actual, Toleranc
   return difference;
 }
 
+void Deviation::add(const Tensor& expected, const Tensor& actual) {
+  const auto wanted = expected.toDoubles();
+  const auto given = actual.toDoubles();
+  if (!wanted || !given || expected.dims() != actual.dims()) {
+    if (!sameContents(expected, actual)) errorSquares_ = kInfinity;
+    return;
+  }
+  for (size_t i = 0; i < wanted->size(); ++i) {
+    const double x = (*wanted)[i];
+    const double y = (*given)[i];
+    const double error = errorBetween(x, y);
+    errorSquares_ += error * error;
+    if (!std::isfinite(x) || !std::isfinite(y)) continue;
+    expectedSquares_ += x * x;
+    actualSquares_ += y * y;
+    products_ += x * y;
+  }
+  const size_t width = expected.rank() > 0 ? expected.dims().back() : 0;
+  for (size_t start = 0; width > 1 && start < wanted->size(); start += width) {
+    const auto topOf = [&](std::span<const double> numbers) {
+      const auto row = numbers.subspan(start, width);
+      return std::ranges::max_element(row) - row.begin();
+    };
+    ++rows_;
+    if (topOf(*wanted) == topOf(*given)) ++agreeingRows_;
+  }
+}
+
+double Deviation::relativeError() const {
+  if (errorSquares_ == 0) return 0;
+  return expectedSquares_ > 0 ? std::sqrt(errorSquares_ / expectedSquares_) : kInfinity;
+}
+
+double Deviation::cosine() const {
+  if (errorSquares_ == 0) return 1;
+  const double lengths = std::sqrt(expectedSquares_) * std::sqrt(actualSquares_);
+  return lengths > 0 ? std::clamp(products_ / lengths, -1.0, 1.0) : 0;
+}
+
+std::optional<double> Deviation::top1Agreement() const {
+  if (rows_ == 0) return std::nullopt;
+  return static_cast<double>(agreeingRows_) / static_cast<double>(rows_);
+}
+
 bool isAllNaN(const Tensor& tensor) {
   if (!isFloat(tensor.dtype()) || tensor.elementCount() == 0) return false;
   return std::ranges::all_of(*tensor.toDoubles(), [](double x) { return std::isnan(x); });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "ir/tensor/tensor.h"
@@ -24,6 +25,30 @@ struct Difference {
 
 /// NaN matches NaN, and an infinity only itself. Tensors that are not floats must be equal.
 Difference compareTensors(const Tensor& expected, const Tensor& actual, Tolerance tolerance);
+
+/// How far an output is from what it should be, over all the samples that were added.
+class Deviation {
+ public:
+  /// Elements that are the same infinity, or both NaN, do not count. Any other that is not finite,
+  /// and another shape, make the error infinite.
+  void add(const Tensor& expected, const Tensor& actual);
+
+  /// |actual - expected| / |expected|, in the L2 norm.
+  double relativeError() const;
+  /// The cosine of the angle between the two.
+  double cosine() const;
+  /// The share of rows, along the last axis, whose largest element is in the same place. Absent if
+  /// no row had two elements.
+  std::optional<double> top1Agreement() const;
+
+ private:
+  double expectedSquares_ = 0;
+  double actualSquares_ = 0;
+  double errorSquares_ = 0;
+  double products_ = 0;
+  size_t rows_ = 0;
+  size_t agreeingRows_ = 0;
+};
 
 /// Whether it has elements, and all of them are NaN.
 bool isAllNaN(const Tensor& tensor);
