@@ -3,8 +3,7 @@
 #include <onnx/defs/schema.h>
 
 #include <algorithm>
-
-#include "ir/io/save.h"
+#include <utility>
 
 namespace onnxopt {
 namespace {
@@ -41,13 +40,14 @@ bool stampOlder(Model& model) {
 
 }  // namespace
 
-std::unique_ptr<RuntimeSession> loadInRuntime(Model& model, RuntimeSession::Purpose purpose) {
+std::unique_ptr<RuntimeSession> loadInRuntime(Model& model, RuntimeSession::Purpose purpose,
+                                              const SessionOptions& options) {
   try {
-    return std::make_unique<RuntimeSession>(serializeModel(model), purpose);
+    return std::make_unique<RuntimeSession>(model, purpose, options);
   } catch (const RuntimeRefusal&) {
     if (!stampOlder(model)) throw;
   }
-  return std::make_unique<RuntimeSession>(serializeModel(model), purpose);
+  return std::make_unique<RuntimeSession>(model, purpose, options);
 }
 
 }  // namespace onnxopt

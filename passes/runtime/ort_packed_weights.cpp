@@ -1,78 +1,32 @@
 #include "passes/runtime/ort_packed_weights.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
 #include <map>
 
+#include "ir/clone.h"
 #include "ir/io/load.h"
 #include "ir/tensor/data_file.h"
-#include "passes/runtime/runtime_session.h"
+#include "passes/runtime/reference_session.h"
 
 namespace onnxopt {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kFolderPrefix = ".onnxopt-pack-";
-
-/// A descriptor that holds the folder's lock, or -1 if another run does.
-int tryToLock(const fs::path& folder) {
-  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-  if (descriptor < 0 || ::flock(descriptor, LOCK_EX | LOCK_NB) == 0) return descriptor;
-  ::close(descriptor);
-  return -1;
-}
-
-/// The runtime needs files with names, which a kill would leave. So the folder is locked while it
-/// is in use, and the next run removes those that are not.
-class TemporaryFolder {
+/// A file that the runtime can open by a path, though it has no name for a kill to leave behind.
+class NamelessFile {
  public:
-  explicit TemporaryFolder(const fs::path& parent) {
-    removeAbandoned(parent);
-    std::string name = (parent / fmt::format("{}XXXXXX", kFolderPrefix)).string();
-    if (::mkdtemp(name.data()) == nullptr) {
-      throw Error(fmt::format("cannot create a temporary folder in {}: {}",
-                              printable(parent.string()), std::generic_category().message(errno)));
-    }
-    path_ = name;
-    lock_ = tryToLock(path_);
-    std::error_code ignored;  // Writing the first file reports it.
-    fs::create_directory(files(), ignored);
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() { remove(path_, lock_); }
+  explicit NamelessFile(const fs::path& folder)
+      : file_(DataFile::createTemporary(folder)), descriptor_(*file_) {}
 
-  fs::path operator/(const fs::path& name) const { return files() / name; }
+  fs::path path() const { return fmt::format("/proc/self/fd/{}", descriptor_.get()); }
 
  private:
-  /// One level down, because saving waits for the lock of the folder that it writes to.
-  fs::path files() const { return path_ / "files"; }
-
-  static void remove(const fs::path& folder, int lock) {
-    std::error_code ignored;
-    fs::remove_all(folder, ignored);
-    if (lock >= 0) ::close(lock);
-  }
-
-  static void removeAbandoned(const fs::path& parent) {
-    std::error_code ignored;
-    for (const fs::path& entry : fs::directory_iterator(parent, ignored)) {
-      if (!entry.filename().string().starts_with(kFolderPrefix)) continue;
-      // An empty one may be another run's, which is about to lock it.
-      if (fs::is_empty(entry, ignored)) continue;
-      if (const int lock = tryToLock(entry); lock >= 0) remove(entry, lock);
-    }
-  }
-
-  fs::path path_;
-  int lock_ = -1;
+  std::shared_ptr<DataFile> file_;
+  DataFile::Descriptor descriptor_;
 };
 
 /// Reads the digits at the front of `text`, and drops the separator after them.
@@ -102,33 +56,32 @@ std::optional<PackedCopy> parseEntry(std::string_view entry,
   return copy.buffers.empty() ? std::nullopt : std::optional(std::move(copy));
 }
 
-std::vector<PackedCopy> packedCopiesOf(const Tensor& tensor) {
+std::vector<PackedCopy> packedCopiesOf(const ExternalReference& reference,
+                                       const std::shared_ptr<const DataFile>& file) {
   std::vector<PackedCopy> copies;
-  const auto* range = std::get_if<Tensor::FileRange>(&tensor.storage());
-  if (range == nullptr || tensor.reference() == nullptr) return copies;
-  for (const auto& [key, entry] : tensor.reference()->entries) {
+  for (const auto& [key, entry] : reference.entries) {
     if (!key.starts_with("prepacked")) continue;
-    if (auto copy = parseEntry(entry, range->file)) copies.push_back(std::move(*copy));
+    if (auto copy = parseEntry(entry, file)) copies.push_back(std::move(*copy));
   }
   return copies;
 }
 
-/// What the runtime writes for `model`. Its data file is open, and no longer has a name.
-std::unique_ptr<Model> passThroughRuntime(Model& model) {
-  const TemporaryFolder folder(model.spillFolder.empty() ? fs::temp_directory_path()
-                                                         : model.spillFolder);
-  const SaveResult staged =
-      saveModel(model, folder / "plain.onnx", {.externalData = ExternalData::External});
-  if (!staged.missingLocations.empty()) {
-    throw Error(fmt::format("--target needs the weights, and the data file {} is unavailable",
-                            quote(staged.missingLocations.front())));
-  }
+/// The model that the runtime writes for `model`. Its external tensors are ranges of `data`.
+std::unique_ptr<Model> passThroughRuntime(Model& model, const fs::path& folder,
+                                          const NamelessFile& data) {
+  const NamelessFile packed(folder);
   try {
-    writePrepackedModel(folder / "plain.onnx", folder / "packed.onnx", "packed.data");
+    requireWeights(model);
+    writePrepackedModel(*cloneModel(model), packed.path(), data.path().filename());
   } catch (const RuntimeRefusal& refusal) {
     throw Error(fmt::format("--target needs a model that ONNX Runtime loads: {}", refusal.what()));
+  } catch (const Error& error) {
+    throw Error(fmt::format("--target needs the model's weights, and {}", error.what()));
   }
-  return loadModel(folder / "packed.onnx");
+  const auto file = DataFile::open(packed.path());
+  std::string bytes(file->size(), '\0');
+  file->read(0, bytes);
+  return parseModel(bytes);
 }
 
 /// Equal for equal tensors. The runtime renames and merges weights, so names cannot pair them.
@@ -145,7 +98,10 @@ PackedSave saveForOnnxRuntime(Model& model, const fs::path& path, SaveOptions op
   if (options.externalData == ExternalData::Inline) {
     throw UsageError("--target writes a data file; leave out --external-data=inline");
   }
-  const auto packed = passThroughRuntime(model);
+  const fs::path folder = model.spillFolder.empty() ? fs::temp_directory_path() : model.spillFolder;
+  const NamelessFile data(folder);
+  const auto packed = passThroughRuntime(model, folder, data);
+  const std::shared_ptr<const DataFile> file = DataFile::open(data.path());
   std::multimap<std::string, const Tensor*> ours;
   for (const Value* constant : model.constants()) {
     const Tensor* tensor = constant->constant().get();
@@ -153,12 +109,15 @@ PackedSave saveForOnnxRuntime(Model& model, const fs::path& path, SaveOptions op
   }
   PackedSave result;
   for (const Value* constant : packed->constants()) {
-    const TensorPtr& theirs = constant->constant();
-    const auto copies = theirs != nullptr ? packedCopiesOf(*theirs) : std::vector<PackedCopy>();
+    const TensorPtr& stored = constant->constant();
+    if (stored == nullptr || stored->reference() == nullptr) continue;
+    const auto copies = packedCopiesOf(*stored->reference(), file);
     if (copies.empty()) continue;
-    const auto [first, last] = ours.equal_range(fingerprintOf(*theirs));
+    const Tensor theirs(stored->dtype(), stored->dims(),
+                        Tensor::FileRange{file, stored->reference()->offset, stored->byteSize()});
+    const auto [first, last] = ours.equal_range(fingerprintOf(theirs));
     const auto match = std::find_if(
-        first, last, [&](const auto& entry) { return sameContents(*entry.second, *theirs); });
+        first, last, [&](const auto& entry) { return sameContents(*entry.second, theirs); });
     if (match == last) continue;
     options.packedCopies[match->second] = copies;
     ours.erase(match);

@@ -13,8 +13,6 @@
 namespace onnxopt {
 namespace {
 
-constexpr uint64_t kLeastFedBytes = 256U << 10U;
-
 void requireData(const Model& model, const TensorPtr& tensor) {
   if (tensor == nullptr || !tensor->isMissing()) return;
   const std::string location = tensor->reference() != nullptr ? tensor->reference()->location : "";
@@ -23,9 +21,7 @@ void requireData(const Model& model, const TensorPtr& tensor) {
                           file != model.externalFiles.end() ? file->problem : "is missing"));
 }
 
-bool isLarge(const TensorPtr& tensor) {
-  return tensor != nullptr && tensor->strings() == nullptr && tensor->byteSize() >= kLeastFedBytes;
-}
+bool isLarge(const TensorPtr& tensor) { return tensor != nullptr && isLargeWeight(*tensor); }
 
 /// Turns large weights into inputs and returns what to feed them. So the runtime reads them where
 /// they are, and protobuf's limit of 2 GiB does not matter.
@@ -36,14 +32,12 @@ NamedTensors extractWeights(Model& model) {
   for (size_t i = 0; i < graph.outputCount(); ++i) taken.insert(graph.outputInfo(i).name);
   for (Value* input : graph.inputs()) {
     taken.insert(input->name);
-    requireData(model, input->defaultValue());
     if (!isLarge(input->defaultValue())) continue;
     weights[input->name] = input->defaultValue();
     input->setDefaultValue(nullptr);
   }
   for (Value* constant : model.constants()) {
-    requireData(model, constant->constant());
-    if (!isLarge(constant->constant())) continue;
+    if (constant->isUnused() || !isLarge(constant->constant())) continue;
     std::string name = fmt::format("weight.{}", weights.size());
     while (!taken.insert(name).second) name += '_';
     Value* input = graph.addInput(name);
@@ -112,16 +106,32 @@ void guardIntegerDivisions(Model& model) {
 
 }  // namespace
 
+void requireWeights(const Model& model) {
+  for (const Value* input : model.graph().inputs()) requireData(model, input->defaultValue());
+  for (const Value* constant : model.constants()) {
+    if (!constant->isUnused()) requireData(model, constant->constant());
+  }
+}
+
+std::unique_ptr<RuntimeSession> loadRepeatably(Model& scratch, RuntimeSession::Purpose purpose,
+                                               const SessionOptions& options) {
+  liftConstantNodes(scratch.graph());
+  requireWeights(scratch);
+  seedRandomNodes(scratch.graph());
+  for (const Function& function : scratch.functions) seedRandomNodes(*function.body);
+  if (purpose == RuntimeSession::Purpose::Deployment) {
+    return loadInRuntime(scratch, purpose, options);
+  }
+  const NamedTensors weights = extractWeights(scratch);
+  guardIntegerDivisions(scratch);
+  auto session = loadInRuntime(scratch, purpose, options);
+  for (const auto& [name, tensor] : weights) session->bind(name, tensor);
+  return session;
+}
+
 ReferenceSession::ReferenceSession(Model& model) {
   sortTopologically(model.graph());
-  const auto snapshot = cloneModel(model);
-  liftConstantNodes(snapshot->graph());
-  const NamedTensors weights = extractWeights(*snapshot);
-  seedRandomNodes(snapshot->graph());
-  for (const Function& function : snapshot->functions) seedRandomNodes(*function.body);
-  guardIntegerDivisions(*snapshot);
-  runtime_ = loadInRuntime(*snapshot, RuntimeSession::Purpose::Inference);
-  for (const auto& [name, tensor] : weights) runtime_->bind(name, tensor);
+  runtime_ = loadRepeatably(*cloneModel(model), RuntimeSession::Purpose::Inference, {});
 }
 
 ReferenceSession::~ReferenceSession() = default;
