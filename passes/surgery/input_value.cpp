@@ -11,7 +11,7 @@
 #include "ir/io/samples/samples.h"
 #include "ir/support/error.h"
 
-namespace onnxopt {
+namespace onnxopt::surgery {
 namespace {
 
 [[noreturn]] void refuse(const Value& input, std::string_view why) {
@@ -161,4 +161,4 @@ TensorPtr tensorForInput(const Value& input, const InputValue& value) {
   return fromFile(input, std::get<std::filesystem::path>(value));
 }
 
-}  // namespace onnxopt
+}  // namespace onnxopt::surgery

@@ -23,11 +23,23 @@ enum class Repeat : uint8_t {
   AsList,
 };
 
+/// What a flag's values are, as far as a configuration file must know.
+enum class Form : uint8_t {
+  Word,
+  /// In a configuration file, it is relative to that file.
+  Path,
+  /// NAME=VALUE, for which a configuration file may have a table.
+  Assignment,
+  /// The same, where a value that starts with '@' is a Path.
+  AssignmentOrFile,
+};
+
 struct Flag {
   /// Without dashes.
   std::string name;
   /// What stands for its value in help: "FILE", "N", or choices such as "a|b". Empty for a switch.
   std::string value = {};
+  Form form = Form::Word;
   std::string help;
   /// Gets each value in turn. Throws UsageError with a phrase on what is wrong with it.
   void (*apply)(Request&, const std::string&) = nullptr;

@@ -72,9 +72,13 @@ class ConfigReader {
       appendItems(textOf(node), values);
     } else if (node.is_value()) {
       values.push_back(textOf(node));
+    } else if (flag.form == Form::Assignment && node.is_homogeneous<int64_t>() && node.is_array()) {
+      // A shape without a name.
+      values.push_back(joinedTextOf(node));
     } else if (node.is_array() && flag.repeat != Repeat::Never) {
       for (const toml::node& item : *node.as_array()) values.push_back(textOf(item));
-    } else if (node.is_table() && flag.value.starts_with("NAME=")) {
+    } else if (node.is_table() &&
+               (flag.form == Form::Assignment || flag.form == Form::AssignmentOrFile)) {
       for (const auto& [name, item] : *node.as_table()) {
         values.push_back(fmt::format("{}={}", name.str(), joinedTextOf(item)));
       }
@@ -111,9 +115,10 @@ class ConfigReader {
   }
 
   void anchorPath(const Flag& flag, std::string& value) const {
-    size_t start = flag.value == "FILE" ? 0 : std::string::npos;
-    if (const size_t equals = value.find('=');
-        flag.value == "NAME=VALUE" && equals == value.find("=@") && equals != std::string::npos) {
+    size_t start = flag.form == Form::Path || flag.value == "FILE" ? 0 : std::string::npos;
+    if (const size_t equals = value.find('='); flag.form == Form::AssignmentOrFile &&
+                                               equals == value.find("=@") &&
+                                               equals != std::string::npos) {
       start = equals + 2;
     }
     if (start >= value.size()) return;

@@ -59,8 +59,10 @@ uint64_t parseSize(std::string_view text) {
   return static_cast<uint64_t>(std::min(count * scale, kLargest));
 }
 
-InputShape parseShape(std::string_view text) {
-  InputShape shape;
+surgery::InputShape parseShape(std::string_view text) {
+  text = absl::StripAsciiWhitespace(text);
+  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
+  surgery::InputShape shape;
   for (std::string_view word : absl::StrSplit(text, absl::ByAnyChar("xX,"))) {
     word = absl::StripAsciiWhitespace(word);
     if (word == "?" || word == "-1") {
@@ -71,6 +73,21 @@ InputShape parseShape(std::string_view text) {
     }
   }
   return shape;
+}
+
+DType parseElementType(std::string_view text) {
+  const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  if (word == "float32" || word == "fp32") return DType::Float;
+  if (word == "float64") return DType::Double;
+  if (word == "fp16") return DType::Float16;
+  std::vector<std::string_view> names;
+  for (int number = 0; number <= static_cast<int>(DType::BFloat16); ++number) {
+    const auto dtype = static_cast<DType>(number);
+    if (!isNumeric(dtype)) continue;
+    if (nameOf(dtype) == word) return dtype;
+    names.push_back(nameOf(dtype));
+  }
+  throw UsageError(fmt::format("expected one of {}", fmt::join(names, ", ")));
 }
 
 size_t parseChoice(std::string_view text, std::string_view choices) {

@@ -23,8 +23,11 @@ double parseReal(std::string_view text, double lowest = -std::numeric_limits<dou
 /// "4096", "8K", "8KiB" and "1.5G" count in powers of 1024, "8kB" and "2MB" in powers of 1000.
 uint64_t parseSize(std::string_view text);
 
-/// "1x128" or "1,128", with "?" or -1 for a dimension to leave as it is.
-InputShape parseShape(std::string_view text);
+/// "1x128", "1,128" or "[1,128]", with "?" or -1 for a dimension to leave as it is.
+surgery::InputShape parseShape(std::string_view text);
+
+/// A type that Cast converts between, as ONNX or NumPy calls it.
+DType parseElementType(std::string_view text);
 
 /// The position of `text` among `choices`, which are written "a|b|c".
 size_t parseChoice(std::string_view text, std::string_view choices);

@@ -1,0 +1,148 @@
+#include "passes/surgery/ports.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ir/structure.h"
+#include "ir/support/error.h"
+#include "passes/framework/builder.h"
+#include "passes/surgery/names.h"
+
+namespace onnxopt::surgery {
+namespace {
+
+void requireCast(const Model& model, std::string_view flag, const std::string& name, DType from,
+                 DType to) {
+  const auto refuse = [&](std::string_view why) {
+    throw UsageError(fmt::format("{}: {} {}", flag, quote(name), why));
+  };
+  if (!isNumeric(from)) refuse("is not a tensor of numbers or bool");
+  const int needed = from == DType::BFloat16 || to == DType::BFloat16 ? 13 : 6;
+  if (model.opset() < needed) refuse(fmt::format("needs a Cast of opset {}; see --opset", needed));
+}
+
+/// Whether a Cast to `wide` and back changes nothing.
+bool survivesRoundTrip(DType narrow, DType wide) {
+  const bool sameKind =
+      (isFloat(narrow) && isFloat(wide)) || (isInteger(narrow) && isInteger(wide));
+  return sameKind && bitWidth(narrow) < bitWidth(wide);
+}
+
+/// Whether `use`, of a value that was converted from `dtype`, could as well read the original.
+bool readsAnyType(const Use& use, DType dtype) {
+  const Node& reader = use.user();
+  if (reader.is(op::Shape) || reader.is(op::Size)) return true;
+  return (reader.is(op::Gather) || reader.is(op::GatherElements)) && use.index() == 1 &&
+         dtype == DType::Int32;
+}
+
+void eraseIfDead(Node& node) {
+  if (isDead(node)) node.graph().eraseNode(node);
+}
+
+void retypeInput(Graph& graph, Value& input, DType dtype) {
+  const Type original = input.type;
+  std::vector<std::pair<Node*, size_t>> reads;
+  std::vector<Node*> roundTrips;
+  for (const Use& use : input.uses()) {
+    Node& reader = use.user();
+    if (reader.is(op::Cast) && reader.intAttribute("to", 0) == static_cast<int64_t>(dtype) &&
+        survivesRoundTrip(dtype, original.dtype)) {
+      roundTrips.push_back(&reader);
+    } else if (!readsAnyType(use, dtype)) {
+      reads.emplace_back(&reader, use.index());
+    }
+  }
+  input.declared->type.dtype = input.type.dtype = dtype;
+  if (!reads.empty()) {
+    Value* converted = Builder(graph, graph.firstNode()).cast(&input, original.dtype);
+    for (const auto& [reader, index] : reads) reader->setInput(index, converted);
+  }
+  for (Node* cast : roundTrips) {
+    cast->output()->replaceAllUsesWith(&input);
+    eraseIfDead(*cast);
+  }
+}
+
+void retypeOutput(Graph& graph, size_t index, DType dtype) {
+  Value* value = graph.output(index);
+  Node* cast = value->producerIf(op::Cast);
+  Type& declared = graph.outputInfo(index).declared.type;
+  const bool isRoundTrip = cast != nullptr && cast->input(0)->dtype() == dtype &&
+                           survivesRoundTrip(dtype, declared.dtype);
+  declared.dtype = dtype;
+  graph.returnNode().setInput(index,
+                              isRoundTrip ? cast->input(0) : Builder(graph).cast(value, dtype));
+  if (isRoundTrip) eraseIfDead(*cast);
+}
+
+/// The main graph may list one name twice.
+ByName<std::vector<size_t>> outputsByName(const Graph& graph) {
+  ByName<std::vector<size_t>> outputs;
+  for (size_t i = 0; i < graph.outputCount(); ++i) outputs[graph.outputInfo(i).name].push_back(i);
+  return outputs;
+}
+
+}  // namespace
+
+void retypePorts(Model& model, const std::map<std::string, DType>& inputTypes,
+                 const std::map<std::string, DType>& outputTypes, std::vector<std::string>& notes) {
+  Graph& graph = model.graph();
+  const auto inputs = inputsByName(graph);
+  const auto outputs = outputsByName(graph);
+  const auto check = [&](std::string_view flag, const std::string& name, DType from, DType to) {
+    if (inputs.contains(name) && outputs.contains(name)) {
+      throw UsageError(fmt::format("{}: {} is both an input and an output", flag, quote(name)));
+    }
+    requireCast(model, flag, name, from, to);
+    notes.push_back(fmt::format("Changed {} from {} to {}", quote(name), nameOf(from), nameOf(to)));
+  };
+  for (const auto& [name, dtype] : inputTypes) {
+    Value& input = tensorInput(inputs, name, "--input-type");
+    if (input.dtype() == dtype) continue;
+    if (isOptional(input)) {
+      throw UsageError(fmt::format("--input-type: {} has a default of type {}", quote(name),
+                                   nameOf(input.dtype())));
+    }
+    check("--input-type", name, input.dtype(), dtype);
+    retypeInput(graph, input, dtype);
+  }
+  for (const auto& [name, dtype] : outputTypes) {
+    const std::vector<size_t>& indices = lookUp(outputs, name, "--output-type", "output");
+    const DType original = graph.outputInfo(indices.front()).declared.type.dtype;
+    if (original == dtype) continue;
+    check("--output-type", name, original, dtype);
+    retypeOutput(graph, indices.front(), dtype);
+    for (const size_t index : indices) {
+      graph.returnNode().setInput(index, graph.output(indices.front()));
+      graph.outputInfo(index).declared.type.dtype = dtype;
+    }
+  }
+  separateOutputs(graph);
+}
+
+void renamePorts(Graph& graph, const std::map<std::string, std::string>& newNames,
+                 std::vector<std::string>& notes) {
+  ByName<std::vector<std::string*>> spellings;
+  for (Value* input : graph.inputs()) spellings[input->name].push_back(&input->name);
+  for (size_t i = 0; i < graph.outputCount(); ++i)
+    spellings[graph.outputInfo(i).name].push_back(&graph.outputInfo(i).name);
+
+  ByName<std::string> origins;
+  for (const auto& [name, places] : spellings) {
+    if (!newNames.contains(name)) origins[name] = name;
+  }
+  for (const auto& [name, newName] : newNames) {
+    for (std::string* place : lookUp(spellings, name, "--rename", "input or output"))
+      *place = newName;
+    if (const auto [other, isNew] = origins.try_emplace(newName, name); !isNew) {
+      throw UsageError(fmt::format("--rename: {} and {} would both be called {}", quote(name),
+                                   quote(other->second), quote(newName)));
+    }
+    if (name != newName)
+      notes.push_back(fmt::format("Renamed {} to {}", quote(name), quote(newName)));
+  }
+}
+
+}  // namespace onnxopt::surgery

@@ -1,0 +1,295 @@
+#include "passes/surgery/row_flow.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/model.h"
+#include "ir/ops/operands.h"
+#include "ir/structure.h"
+#include "ir/support/error.h"
+
+namespace onnxopt::surgery {
+namespace {
+
+/// The places that the rows could have in one value, the most natural first.
+using Places = absl::InlinedVector<AxisPart, 2>;
+
+bool holds(const Places& places, const AxisPart& place) {
+  return std::ranges::any_of(places, [&](const AxisPart& each) {
+    return each.axis == place.axis && each.step == place.step;
+  });
+}
+
+template <typename Predicate>
+bool keepIf(Places& places, Predicate predicate) {
+  const auto dropped = std::ranges::remove_if(places, std::not_fn(predicate));
+  const bool narrowed = !dropped.empty();
+  places.erase(dropped.begin(), dropped.end());
+  return narrowed;
+}
+
+/// The axes of `operand` that satisfy `isKept` stay where they are.
+AxisMap axesWhere(const Value* operand, auto isKept) {
+  AxisMap axes(*operand->rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::replace_if(axes, std::not_fn(isKept), kNoAxis);
+  return axes;
+}
+
+AxisMap throughRecurrence(const Node& node, size_t index) {
+  constexpr size_t kLengths = 4;
+  const bool batchLeads = node.intAttribute("layout", 0) != 0;
+  const bool isSequenceOrState = index == 0 || index == 5 || index == 6;
+  AxisMap axes(*node.input(index)->rank(), kNoAxis);
+  const size_t batch = batchLeads || index == kLengths ? 0 : 1;
+  if ((isSequenceOrState || index == kLengths) && batch < axes.size())
+    axes[batch] = batchLeads ? 0 : 2;
+  return axes;
+}
+
+bool resizeKeeps(const Node& resize, size_t axis) {
+  const std::optional<size_t> entry = resizeEntryOf(resize, axis);
+  if (!entry) return true;
+  if (resize.stringAttribute("coordinate_transformation_mode", "").starts_with("tf_") ||
+      resize.stringAttribute("keep_aspect_ratio_policy", "stretch") != "stretch") {
+    return false;
+  }
+  // Sizes show in the result's shape, which the caller compares.
+  if (resize.input(3) != nullptr) return true;
+  if (const auto* scales = resize.attribute<std::vector<float>>("scales"))
+    return *entry < scales->size() && (*scales)[*entry] == 1;
+  const Value* operand = resize.input(resize.model().opset() < 11 ? 1 : 2);
+  const auto scales = operand != nullptr && operand->constant() != nullptr
+                          ? operand->constant()->toDoubles()
+                          : std::nullopt;
+  return scales && *entry < scales->size() && (*scales)[*entry] == 1;
+}
+
+/// Exporters write `x[:, 0]` with a Slice of the whole first axis.
+bool sliceKeeps(const Node& slice, size_t axis) {
+  const auto ranges = rangesOf(slice);
+  if (!ranges) return false;
+  const auto range = std::ranges::find(*ranges, axis, &SliceRange::axis);
+  if (range == ranges->end()) return true;
+  const Dim size = dimensionOf(slice.input(0), axis);
+  return range->step == 1 && extentOf(*range, size).count == size;
+}
+
+/// Where a Squeeze, Unsqueeze or Flatten that stays as it is would put `axis`.
+std::optional<size_t> naturalAxis(const Node& node, size_t axis) {
+  if (node.is(op::Reshape)) return std::nullopt;
+  if (node.is(op::Flatten)) {
+    const int64_t split = givenAxis(node);
+    return std::cmp_less(axis, split < 0 ? split + std::ssize(*node.input(0)->shape()) : split) ? 0
+                                                                                                : 1;
+  }
+  const std::optional<Ints> axes = axesOf(node);
+  if (!axes) return std::nullopt;
+  size_t moved = axis;
+  for (const size_t other : *axes) {
+    if (node.is(op::Unsqueeze)) {
+      moved += other <= moved ? 1 : 0;
+    } else if (other == axis) {
+      return std::nullopt;
+    } else if (other < axis) {
+      --moved;
+    }
+  }
+  return moved;
+}
+
+/// A reshape does not show where a single row goes: from [L, 1, 64] to [L, 8, 8], it could as well
+/// join the first axis as the second. Only the nodes that follow can tell. So each value keeps all
+/// its possible places, and the nodes strike out those that they cannot work with.
+class RowFollower {
+ public:
+  RowFollower(const Graph& graph, int64_t count) : graph_(graph), count_(count) {}
+
+  RowPlaces run(const RowPlaces& inputs) {
+    for (const auto& [input, place] : inputs) places_[input] = {place};
+    for (const Node& node : graph_.nodes()) forwards(node);
+    for (size_t i = 0; i < graph_.outputCount(); ++i) restrictOutput(i);
+    // Stopping early can only lead to a refusal, since the last walk checks every node.
+    constexpr int kMostRounds = 8;
+    for (int round = 0; round < kMostRounds && backwards(); ++round) {
+      for (const Node& node : graph_.nodes()) forwards(node);
+    }
+    RowPlaces chosen = inputs;
+    for (const Node& node : graph_.nodes()) {
+      forwards(node);
+      for (const Value* result : node.outputs()) {
+        if (!places_.contains(result)) continue;
+        places_[result].resize(1);
+        chosen[result] = places_[result].front();
+      }
+    }
+    return chosen;
+  }
+
+ private:
+  bool carriesRows(const Use& use) const {
+    return places_.contains(use.value()) && !readsNoElements(use);
+  }
+
+  Places throughReshaping(const Node& node, const AxisPart& place) const {
+    const Dims& to = *node.output()->shape();
+    Places places;
+    for (auto next = throughReshape(place, count_, *node.input(0)->shape(), to); next;) {
+      places.push_back(*next);
+      const bool mayMoveOut = count_ == 1 && next->axis > 0 && next->step == to[next->axis];
+      next = mayMoveOut ? std::optional(AxisPart{next->axis - 1}) : std::nullopt;
+    }
+    const std::optional<size_t> natural = naturalAxis(node, place.axis);
+    // Any other place takes a Reshape, for which the sizes must be known.
+    if (!node.is(op::Reshape) && !constantsOf(to))
+      keepIf(places, [&](const AxisPart& each) { return each.axis == natural; });
+    std::ranges::sort(places, {}, [&](const AxisPart& each) {
+      const Dim size = to[each.axis];
+      return std::tuple(each.axis != natural, size != count_, size != each.step, each.axis);
+    });
+    return places;
+  }
+
+  /// Where `result` could have the rows, if the operand `use` of its node has them at `place`.
+  Places through(const Use& use, const AxisPart& place, const Value& result) const {
+    const Node& node = use.user();
+    if (!result.rank()) return {};
+    if (isReshaping(node.op())) return use.index() == 0 ? throughReshaping(node, place) : Places();
+    const std::optional<AxisMap> axes = rowAxes(node, use.index());
+    if (!axes || (*axes)[place.axis] == kNoAxis) return {};
+    const size_t axis = axisInResult(node, result.index(), (*axes)[place.axis]);
+    // A row that is broadcast would stand for several.
+    if (dimensionOf(&result, axis) != dimensionOf(use.value(), place.axis)) return {};
+    return {{axis, place.step}};
+  }
+
+  void forwards(const Node& node) {
+    const auto hasRows = [&](const Value* value) { return places_.contains(value); };
+    if (node.hasSubgraphs() && std::ranges::any_of(capturesOf(node), hasRows))
+      refuseRows(node, "reads the rows in a subgraph, where they cannot be followed");
+    if (isRandom(node.op())) refuseRows(node, "draws random numbers, which the rows would share");
+    for (const Use& use : node.operands()) {
+      if (!carriesRows(use)) continue;
+      for (const Value* result : node.outputs()) {
+        if (result != nullptr) narrowResult(use, *result);
+      }
+    }
+  }
+
+  void narrowResult(const Use& use, const Value& result) {
+    Places reached;
+    for (const AxisPart& place : places_[use.value()]) {
+      for (const AxisPart& next : through(use, place, result)) {
+        if (!holds(reached, next)) reached.push_back(next);
+      }
+    }
+    if (const auto earlier = places_.find(&result); earlier != places_.end())
+      keepIf(reached, [&](const AxisPart& place) { return holds(earlier->second, place); });
+    if (reached.empty()) refuseRows(use.user(), obstacleAt(use, result));
+    places_[&result] = std::move(reached);
+  }
+
+  static std::string_view obstacleAt(const Use& use, const Value& result) {
+    const Node& node = use.user();
+    if (node.isPinned()) return "is among --keep-nodes, so the rows cannot be followed through it";
+    if (isReshaping(node.op()) && result.rank()) return "leaves the rows no axis to lie along";
+    if (!result.rank() || !rowAxes(node, use.index())) return "is not known to keep rows apart";
+    return "mixes the rows";
+  }
+
+  void restrictOutput(size_t index) {
+    const Value* output = graph_.output(index);
+    if (!places_.contains(output)) return;
+    keepIf(places_[output], [&](const AxisPart& place) {
+      return place.step.isConstant() && dimensionOf(output, place.axis) == place.step * count_ &&
+             (place.axis == 0 || place.step == 1);
+    });
+    if (!places_[output].empty()) return;
+    throw Error(fmt::format("the rows would be interleaved in output {}",
+                            quote(graph_.outputInfo(index).name)));
+  }
+
+  /// Strikes out the places that lead nowhere. Returns whether there were any.
+  bool backwards() {
+    bool narrowed = false;
+    for (const Node* node = graph_.lastNode(); node != nullptr; node = node->previous()) {
+      for (const Use& use : node->operands()) {
+        if (!carriesRows(use)) continue;
+        for (const Value* result : node->outputs()) {
+          if (result != nullptr) narrowed |= narrowOperand(use, *result);
+        }
+      }
+    }
+    return narrowed;
+  }
+
+  bool narrowOperand(const Use& use, const Value& result) {
+    const Places& wanted = places_.at(&result);
+    Places& places = places_.at(use.value());
+    const bool narrowed = keepIf(places, [&](const AxisPart& place) {
+      return std::ranges::any_of(through(use, place, result),
+                                 [&](const AxisPart& next) { return holds(wanted, next); });
+    });
+    if (places.empty())
+      refuseRows(use.user(), "needs the rows on another axis than other nodes do");
+    return narrowed;
+  }
+
+  const Graph& graph_;
+  int64_t count_;
+  absl::flat_hash_map<const Value*, Places> places_;
+};
+
+}  // namespace
+
+RowPlaces followRows(const Graph& graph, const RowPlaces& inputs, int64_t count) {
+  return RowFollower(graph, count).run(inputs);
+}
+
+std::optional<AxisMap> rowAxes(const Node& node, size_t index) {
+  const Value* operand = node.input(index);
+  if (!operand->rank()) return std::nullopt;
+  if (flowOf(node.op()) == Flow::Recurrence) return throughRecurrence(node, index);
+  switch (node.op()) {
+    case Op::Resize:
+    case Op::Upsample:
+      return axesWhere(operand, [&](size_t axis) { return index == 0 && resizeKeeps(node, axis); });
+    case Op::Slice:
+      return axesWhere(operand, [&](size_t axis) { return index == 0 && sliceKeeps(node, axis); });
+    case Op::GatherElements:
+    case Op::ScatterElements:
+      // Indices may cover less than the data, and then leave rows out.
+      return axesWhere(operand, [&](size_t axis) {
+        return axisOf(node).value_or(axis) != axis &&
+               dimensionOf(node.input(0), axis) == dimensionOf(node.input(1), axis);
+      });
+    default:
+      return independentAxes(node, index);
+  }
+}
+
+size_t axisInResult(const Node& node, size_t output, size_t axis) {
+  // The last states of a recurrence lack the axis of time.
+  return flowOf(node.op()) == Flow::Recurrence && output > 0 && axis > 0 ? axis - 1 : axis;
+}
+
+bool readsNoElements(const Use& use) {
+  const Node& node = use.user();
+  return node.is(op::Shape) || node.is(op::Size) || (node.is(op::CastLike) && use.index() == 1);
+}
+
+std::optional<size_t> resizeEntryOf(const Node& resize, size_t axis) {
+  const Ints* axes = resize.attribute<Ints>("axes");
+  if (axes == nullptr) return axis;
+  const auto found = std::ranges::find_if(
+      *axes, [&](int64_t each) { return normalizeAxis(each, *resize.input(0)->rank()) == axis; });
+  return found != axes->end() ? std::optional<size_t>(found - axes->begin()) : std::nullopt;
+}
+
+void refuseRows(const Node& node, std::string_view why) {
+  throw Error(fmt::format("{} {}", describe(node), why));
+}
+
+}  // namespace onnxopt::surgery

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <optional>
+#include <string_view>
+
+#include "ir/ops/axis_flow.h"
+
+// Following a fixed axis of the inputs through the graph. Its indices are called rows here, as
+// they usually are those of a batch.
+
+namespace onnxopt::surgery {
+
+/// Where the index of the row is in each value that has rows. The others are shared by all rows.
+using RowPlaces = absl::flat_hash_map<const Value*, AxisPart>;
+
+/// Extends `inputs`, which have `count` rows, to the main graph, whose types must be inferred. In a
+/// graph output, the rows follow one another along one axis. Throws Error, which names the node,
+/// unless each row is computed alone.
+RowPlaces followRows(const Graph& graph, const RowPlaces& inputs, int64_t count);
+
+/// independentAxes, and also the axes that become independent once the sizes and ranges that the
+/// node spells out are repaired. For a recurrence, they are axes of the result Y.
+std::optional<AxisMap> rowAxes(const Node& node, size_t index);
+
+/// The axis of result `output` that rowAxes calls `axis`.
+size_t axisInResult(const Node& node, size_t output, size_t axis);
+
+/// Whether the node only asks for the shape or element type of that operand.
+bool readsNoElements(const Use& use);
+
+/// The entry of a Resize's scales or sizes that is for `axis`, if there is one.
+std::optional<size_t> resizeEntryOf(const Node& resize, size_t axis);
+
+/// Throws an Error that says `why` of `node`, as in "mixes the rows".
+[[noreturn]] void refuseRows(const Node& node, std::string_view why);
+
+}  // namespace onnxopt::surgery

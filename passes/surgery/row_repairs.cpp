@@ -1,0 +1,266 @@
+#include "passes/surgery/row_repairs.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ir/ops/operands.h"
+#include "ir/support/error.h"
+#include "ir/tensor/movement.h"
+#include "passes/framework/builder.h"
+
+namespace onnxopt::surgery {
+namespace {
+
+bool hasEqualSlices(const TensorPtr& tensor, size_t axis) {
+  const TensorPtr first = sliced(tensor, axis, 0, 1);
+  const TensorPtr repeated = first != nullptr ? expanded(first, tensor->dims()) : nullptr;
+  return repeated != nullptr && sameContents(*tensor, *repeated);
+}
+
+/// Whether all slices of `value` along `axis` are known to be equal. `budget` bounds the search.
+bool isUniformAlong(const Value& value, size_t axis, int& budget) {
+  if (dimensionOf(&value, axis) == 1) return true;
+  if (value.constant() != nullptr) return hasEqualSlices(value.constant(), axis);
+  const Node* node = value.producer();
+  if (node == nullptr || --budget < 0) return false;
+  if (node->is(op::ConstantOfShape)) return true;
+  if (node->is(op::Expand) && node->input(0)->rank() &&
+      axis + *node->input(0)->rank() < *value.rank()) {
+    return true;
+  }
+  if (node->is(op::Tile) && dimensionOf(node->input(0), axis) == 1) return true;
+  const std::optional<Demand> demand = demandOn(*node, axis);
+  return demand && std::ranges::all_of(*demand, [&](const OperandAxis& each) {
+           return isUniformAlong(*node->input(each.operand), each.axis, budget);
+         });
+}
+
+/// Whether a 1 in the shape of that operand stands for any size.
+bool broadcasts(const Use& use) {
+  const Op op = use.user().op();
+  const Flow flow = flowOf(op);
+  return isBroadcasting(op) || op == Op::MatMul || (op == Op::Gemm && use.index() == 2) ||
+         (isStandard(op) && use.index() > 0 &&
+          (flow == Flow::Elementwise || flow == Flow::FromAxis));
+}
+
+class RowRepairer {
+ public:
+  RowRepairer(Graph& graph, const RowPlaces& places, int64_t count)
+      : graph_(graph), places_(places), count_(count), builder_(graph, graph.firstNode()) {}
+
+  /// Goes backwards, so that each node still sees the old types of its operands.
+  void run(Value& input) {
+    const auto axis = static_cast<int64_t>(places_.at(&input).axis);
+    const Node* first = graph_.firstNode();
+    rows_ = builder_.dimensions(&input, axis, axis + 1);
+    for (Node* next = first != nullptr ? graph_.lastNode() : nullptr; next != nullptr;) {
+      Node& node = *std::exchange(next, next == first ? nullptr : next->previous());
+      builder_.setInsertionPoint(graph_, &node);
+      repair(node);
+    }
+  }
+
+ private:
+  void repair(Node& node) {
+    if (node.is(op::Shape) || node.is(op::Size)) return repairShapeRead(node);
+    const auto result = std::ranges::find_if(
+        node.outputs(), [&](const Value* value) { return places_.contains(value); });
+    if (result == node.outputs().end()) return;
+    const AxisPart& place = places_.at(*result);
+    if (isReshaping(node.op())) return repairReshaping(node, place);
+    if (node.is(op::Slice)) return repairSlice(node, place.axis);
+    if (node.is(op::Expand)) return repairExpand(node, place.axis);
+    if (node.is(op::Resize)) return repairResize(node, place.axis);
+    repeatSharedOperands(node, **result);
+  }
+
+  void replaceResult(const Node& node, Value* replacement) {
+    replacement->name = node.output()->name;
+    node.output()->replaceAllUsesWith(replacement);
+  }
+
+  Value* entryOf(Value* list, int64_t index) {
+    return builder_.slice(list, {index}, {index + 1}, {0});
+  }
+
+  /// `list`, which has `length` entries, with `entry` at `index`.
+  Value* spliced(Value* list, int64_t length, int64_t index, Value* entry) {
+    Values parts{entry};
+    if (index > 0) parts.insert(parts.begin(), builder_.slice(list, {0}, {index}, {0}));
+    if (index + 1 < length) parts.push_back(builder_.slice(list, {index + 1}, {length}, {0}));
+    return builder_.concat(parts, 0);
+  }
+
+  Value* scaled(Value* size, Value* numerator, Value* denominator) {
+    return builder_.create(op::Div, {builder_.create(op::Mul, {size, numerator}), denominator});
+  }
+
+  /// The size that `x` had along `axis` before the edit.
+  Value* oldSize(Value* x, size_t axis) {
+    if (const auto size = dimensionOf(x, axis).constant()) return builder_.list({*size});
+    Value* size = builder_.dimensions(x, axis, axis + 1);
+    return axis == places_.at(x).axis ? scaled(size, builder_.list({count_}), rows_) : size;
+  }
+
+  /// Whatever is computed from a shape must not change with the number of rows, be it a mean or an
+  /// index. The nodes that do need the new size get it from their own repairs.
+  void repairShapeRead(const Node& node) {
+    Value* x = node.input(0);
+    if (!places_.contains(x)) return;
+    Values sizes;
+    for (size_t axis = 0; axis < *x->rank(); ++axis) sizes.push_back(oldSize(x, axis));
+    Value* shape = builder_.concat(sizes, 0);
+    replaceResult(node, node.is(op::Size)
+                            ? builder_.reduce(op::ReduceProd, shape, {}, /*keepDims=*/false)
+                            : builder_.slice(shape, {node.intAttribute("start", 0)},
+                                             {node.intAttribute("end", *x->rank())}, {0}));
+  }
+
+  void repairReshaping(Node& node, const AxisPart& place) {
+    std::optional<Ints> target = staticShapeOf(node.output());
+    if (target && std::ranges::count(*target, 0) == 0) {
+      (*target)[place.axis] = -1;
+      Value* reshaped = builder_.reshape(node.input(0), *target);
+      reshaped->producer()->name = node.name;
+      replaceResult(node, reshaped);
+    } else if (target) {
+      refuseRows(node, "gives an empty tensor");
+    } else if (node.is(op::Squeeze)) {
+      // Without axes it would also remove that of a single row.
+      replaceResult(node, builder_.squeeze(node.input(0), *axesOf(node)));
+    } else if (node.is(op::Reshape)) {
+      Values entries;
+      for (size_t axis = 0; axis < *node.output()->rank(); ++axis)
+        entries.push_back(targetEntry(node, axis, axis == place.axis));
+      node.setInput(1, builder_.concat(entries, 0));
+    }
+  }
+
+  Value* targetEntry(const Node& reshape, size_t axis, bool hasRows) {
+    const Dim size = dimensionOf(reshape.output(), axis);
+    const std::optional<Dims> target = contentsOf(reshape.input(1));
+    const Dim given = target ? (*target)[axis] : Dim();
+    Value* entry = nullptr;
+    if (size.isConstant() && size.isPositive()) {
+      entry = builder_.list({size.offset()});
+    } else if (given == -1) {
+      return builder_.list({-1});
+    } else if (given == 0 && reshape.intAttribute("allowzero", 0) == 0) {
+      entry = oldSize(reshape.input(0), axis);
+    } else if (given.isNonNegative()) {
+      entry = entryOf(reshape.input(1), axis);
+    } else {
+      refuseRows(reshape, "has a target that is not known until the model runs");
+    }
+    return hasRows ? scaled(entry, rows_, builder_.list({count_})) : entry;
+  }
+
+  void repairSlice(Node& slice, size_t axis) {
+    const std::vector<SliceRange> ranges = *rangesOf(slice);
+    const auto range = std::ranges::find(ranges, axis, &SliceRange::axis);
+    if (range == ranges.end()) return;
+    const auto setEntry = [&, index = range - ranges.begin()](std::string_view name, size_t operand,
+                                                              int32_t bound) {
+      if (const Ints* attribute = slice.attribute<Ints>(name)) {
+        Ints bounds = *attribute;
+        bounds[index] = bound;
+        return slice.setAttribute(name, std::move(bounds));
+      }
+      Value* list = slice.input(operand);
+      const bool isWide = list->dtype() == DType::Int64 && bound > 0;
+      Value* entry =
+          builder_.constant(Tensor::fromInts(list->dtype(), {1}, Ints{isWide ? INT64_MAX : bound}));
+      slice.setInput(operand, spliced(list, std::ssize(ranges), index, entry));
+    };
+    setEntry("starts", 1, 0);
+    setEntry("ends", 2, INT32_MAX);
+  }
+
+  void repairExpand(Node& expand, size_t axis) {
+    const int64_t length = dimensionOf(expand.input(1), 0).constant().value_or(-1);
+    if (length < 0) refuseRows(expand, "has a target that is not known until the model runs");
+    const int64_t index =
+        static_cast<int64_t>(axis) + length - std::ssize(*expand.output()->shape());
+    if (index >= 0) expand.setInput(1, spliced(expand.input(1), length, index, builder_.list({1})));
+  }
+
+  void repairResize(Node& resize, size_t axis) {
+    Value* sizes = resize.input(3);
+    const std::optional<size_t> index = resizeEntryOf(resize, axis);
+    if (sizes == nullptr || !index) return;
+    const Ints* axes = resize.attribute<Ints>("axes");
+    const size_t length = axes != nullptr ? axes->size() : *resize.input(0)->rank();
+    resize.setInput(
+        3, spliced(sizes, length, *index, builder_.dimensions(resize.input(0), axis, axis + 1)));
+  }
+
+  void repeatSharedOperands(Node& node, const Value& result) {
+    const AxisPart& place = places_.at(&result);
+    const Dim resultSize = dimensionOf(&result, place.axis);
+    std::vector<std::pair<size_t, Value*>> repeats;
+    for (const Use& use : node.operands()) {
+      if (use.value() == nullptr || places_.contains(use.value()) || readsNoElements(use)) continue;
+      const std::optional<AxisMap> axes = rowAxes(node, use.index());
+      if (!axes) refuseRows(node, "is not known to keep rows apart");
+      const auto found = std::ranges::find_if(*axes, [&](int64_t axis) {
+        return axis != kNoAxis && axisInResult(node, result.index(), axis) == place.axis;
+      });
+      if (found == axes->end()) continue;
+      const size_t axis = found - axes->begin();
+      const Dim size = dimensionOf(use.value(), axis);
+      if (size == 1 && (broadcasts(use) || resultSize.lowerBound() > 1)) continue;
+      if (size != resultSize) refuseRows(node, "has an operand that may not fit the rows");
+      repeats.emplace_back(use.index(), repeated(node, *use.value(), {axis, place.step}));
+    }
+    for (const auto& [index, value] : repeats) node.setInput(index, value);
+  }
+
+  /// `shared`, which is as large as if it had the old rows at `place`, for the new rows.
+  Value* repeated(const Node& reader, Value& shared, const AxisPart& place) {
+    const bool isWholeAxis = dimensionOf(&shared, place.axis) == count_;
+    std::optional<Ints> dims = staticShapeOf(&shared);
+    if (!isWholeAxis && (!dims || !place.step.isConstant()))
+      refuseRows(reader, "has an operand whose size is not known, and would have to grow");
+    // The elements before, at and after the row's index.
+    const int64_t inner =
+        dims ? (place.step * product(std::span(*shared.shape()).subspan(place.axis + 1))).offset()
+             : 0;
+    const Ints parts{inner > 0 ? *elementCountOf(*dims) / (inner * count_) : 0, count_, inner};
+    int budget = 64;
+    const bool isSameForAll =
+        count_ == 1 || (shared.constant() != nullptr && inner > 0
+                            ? hasEqualSlices(shared.constant()->reshaped(parts), 1)
+                            : isUniformAlong(shared, place.axis, budget));
+    if (!isSameForAll) {
+      refuseRows(reader, fmt::format("reads {}, which is not known to be the same for every row{}",
+                                     quote(shared.name), shared.isInput() ? "; free it too" : ""));
+    }
+    if (isWholeAxis) return repeatedFirst(&shared, *shared.rank(), place.axis);
+    (*dims)[place.axis] = -1;
+    return builder_.reshape(repeatedFirst(builder_.reshape(&shared, parts), parts.size(), 1),
+                            *dims);
+  }
+
+  Value* repeatedFirst(Value* x, size_t rank, int64_t axis) {
+    if (count_ > 1) x = builder_.slice(x, {0}, {1}, {axis});
+    Value* repeats = spliced(builder_.list(Ints(rank, 1)), rank, axis, rows_);
+    return builder_.create(builder_.has(op::Expand) ? op::Expand : op::Tile, {x, repeats});
+  }
+
+  Graph& graph_;
+  const RowPlaces& places_;
+  int64_t count_;
+  Builder builder_;
+  /// The new number of rows, as a list of one.
+  Value* rows_ = nullptr;
+};
+
+}  // namespace
+
+void repairForRows(Graph& graph, const RowPlaces& places, Value& input, int64_t count) {
+  RowRepairer(graph, places, count).run(input);
+}
+
+}  // namespace onnxopt::surgery
