@@ -6,6 +6,7 @@ channels:
 dependencies:
   # Toolchain
   - gxx_linux-64=14.3.0
+  - sysroot_linux-64=2.28 # the oldest glibc that the packages run on
   - cmake=4.3.3
   - ninja=1.13.2
   - ccache=4.13.6
@@ -24,6 +25,7 @@ dependencies:
   # Packaging, and the documented examples that the tests run
   - scikit-build-core=1.1.1
   - patchelf=0.19.2
+  - auditwheel=6.6.0
   - make=4.4.1
   - parallel=20260922
   - actionlint=1.7.12

@@ -108,6 +108,9 @@ std::unique_ptr<Model> cloneModel(const Model& model) {
   copy->hasTrainingInfo = model.hasTrainingInfo;
   copy->extras = model.extras;
   copy->sourcePath = model.sourcePath;
+  copy->sourceFile = model.sourceFile;
+  copy->savedShapes = model.savedShapes;
+  copy->avoidedOps = model.avoidedOps;
   copy->externalFiles = model.externalFiles;
   copy->spillFolder = model.spillFolder;
   Cloner cloner(*copy);

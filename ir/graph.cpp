@@ -42,6 +42,18 @@ void Graph::eraseOutput(size_t index) {
   outputInfos_.erase(outputInfos_.begin() + static_cast<std::ptrdiff_t>(index));
 }
 
+void Graph::eraseOutputs(const std::vector<bool>& marked) {
+  Values values;
+  std::vector<OutputInfo> infos;
+  for (size_t i = 0; i < outputCount(); ++i) {
+    if (marked[i]) continue;
+    values.push_back(output(i));
+    infos.push_back(std::move(outputInfos_[i]));
+  }
+  return_->setInputs(values);
+  outputInfos_ = std::move(infos);
+}
+
 Node& Graph::addNode(const OpName& opName, std::span<Value* const> inputs, size_t outputCount,
                      Node* before) {
   Node& node = model_->newNode(opName);

@@ -47,6 +47,8 @@ class Graph {
   void addOutput(Value* value, OutputInfo info);
   /// Later outputs move up, at O(1) each.
   void eraseOutput(size_t index);
+  /// The same for each output that is marked, in O(outputs).
+  void eraseOutputs(const std::vector<bool>& marked);
 
   /// A walk that survives erasing or moving the current node, though not the one after it.
   class NodeIterator {

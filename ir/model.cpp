@@ -69,10 +69,12 @@ const OpName& Model::opName(std::string_view domain, std::string_view type,
   const auto found = storage_->opNamesByKey.find(Storage::OpKey(domain, type, overload));
   if (found != storage_->opNamesByKey.end()) return *found->second;
   Op op = overload.empty() ? findOp(type, domain) : Op::Opaque;
-  // A function may use a domain that the model does not import.
-  const int64_t newest = domain.empty() ? kNewestOpset : 1;
-  const int64_t version = opset(domain).value_or(newest);
-  if (version > newest || version < firstOpset(op)) op = Op::Opaque;
+  if (op != Op::Opaque) {
+    // A function may use a domain that the model does not import.
+    const int64_t newest = domain.empty() ? kNewestOpset : 1;
+    const int64_t version = opset(domain).value_or(newest);
+    if (version > newest || version < firstOpset(op)) op = Op::Opaque;
+  }
   const OpName& name = storage_->opNames.emplace_back(std::string(domain), std::string(type),
                                                       std::string(overload), op);
   storage_->opNamesByKey.emplace(Storage::OpKey(name.domain, name.type, name.overload), &name);

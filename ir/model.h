@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include <bitset>
 #include "ir/graph.h"
 
 namespace onnxopt {
@@ -36,6 +37,17 @@ struct ExternalFile {
   std::shared_ptr<const DataFile> file = {};
   /// Why it is unavailable, as a phrase: "is a Git LFS pointer".
   std::string problem = {};
+};
+
+/// How much saving tells of the types of inner values, from least to most.
+enum class ShapeDetail : uint8_t {
+  Nothing,
+  /// Element types, ranks and constant dimensions.
+  Constants,
+  /// Also the names of dimensions, and their sums and products.
+  Polynomials,
+  /// Also quotients, minima and maxima.
+  Everything,
 };
 
 /// A whole ONNX model. It owns its graphs, nodes and values, whose addresses are stable.
@@ -83,9 +95,13 @@ class Model {
 
   /// The file that it was loaded from, if any, and the data files that this refers to.
   std::filesystem::path sourcePath;
+  std::shared_ptr<const DataFile> sourceFile;
   std::vector<ExternalFile> externalFiles;
   /// Empty for the system's temporary folder.
   std::filesystem::path spillFolder;
+  ShapeDetail savedShapes = ShapeDetail::Everything;
+  /// The operators that its consumer lacks, by Op. No pass may add them.
+  std::bitset<kOpCount> avoidedOps;
 
  private:
   friend class Graph;

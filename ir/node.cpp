@@ -53,6 +53,19 @@ void Node::eraseOutput(size_t index) {
   }
 }
 
+void Node::eraseOutputs(const std::vector<bool>& marked) {
+  size_t kept = 0;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (marked[i]) {
+      omitOutput(i);
+      continue;
+    }
+    if (outputs_[i] != nullptr) outputs_[i]->index_ = static_cast<uint32_t>(kept);
+    outputs_[kept++] = outputs_[i];
+  }
+  outputs_.resize(kept);
+}
+
 bool Node::isUnused() const {
   return std::ranges::all_of(
       outputs_, [](const Value* output) { return output == nullptr || output->isUnused(); });

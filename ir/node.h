@@ -36,6 +36,8 @@ class Node {
   /// Protects the node from every pass: it is never erased, and op() is Opaque so no rule matches.
   void pin();
   bool isPinned() const { return pinned_; }
+  /// Makes op() Opaque, for a use of a known operator that we do not understand.
+  void makeOpaque() { op_ = Op::Opaque; }
 
   size_t inputCount() const { return uses_.size(); }
   /// Null for an input that is left out, by an empty name or by a short list.
@@ -58,6 +60,8 @@ class Node {
   void omitOutput(size_t index);
   /// Removes an output that nothing reads. Later outputs move up.
   void eraseOutput(size_t index);
+  /// The same for each output that is marked, in O(outputs).
+  void eraseOutputs(const std::vector<bool>& marked);
   /// Whether nothing reads any output.
   bool isUnused() const;
 

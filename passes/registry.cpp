@@ -50,6 +50,16 @@ Stage rankInSchedule(const Pass* pass) {
   return pass->trigger == Trigger::Option ? pass->stage : std::max(pass->stage, Stage::Restructure);
 }
 
+void delayLatePasses(std::vector<const Pass*>& schedule) {
+  const auto isBarrier = [](const Pass* pass) {
+    return pass->stage != Stage::Canonicalize && pass->stage != Stage::Restructure;
+  };
+  for (auto late = schedule.end(); late != schedule.begin();) {
+    if ((*--late)->runsLate)
+      std::rotate(late, late + 1, std::find_if(late + 1, schedule.end(), isBarrier));
+  }
+}
+
 }  // namespace
 
 std::span<const Pass> allPasses() {
@@ -106,6 +116,7 @@ void checkPassNames(const PassOptions& options) {
   for (const Pass& pass : allPasses()) {
     passes.emplace_back(pass.name);
     for (const Rule& rule : rulesOf(pass, options)) rules.push_back(rule.name);
+    for (const PassFeature& feature : pass.features) rules.emplace_back(feature.name);
   }
   checkNames(options.enableRules, rules, "rule");
   rules.insert(rules.end(), passes.begin(), passes.end());
@@ -136,6 +147,7 @@ std::vector<const Pass*> scheduleOf(const PassOptions& options) {
            !absl::c_contains(schedule, &pass);
   });
   std::ranges::stable_sort(schedule, {}, rankInSchedule);
+  delayLatePasses(schedule);
   return schedule;
 }
 
@@ -153,6 +165,8 @@ std::vector<CatalogueEntry> passCatalogue() {
         catalogue.emplace_back(std::string(pass.name), std::string(pass.summary), byDefault);
     for (const Rule& rule : rulesOf(pass, defaults))
       entry.rules.emplace_back(rule.name, std::string(rule.summary), rule.byDefault);
+    for (const auto& [name, summary] : pass.features)
+      entry.features.emplace_back(std::string(name), std::string(summary));
   }
   return catalogue;
 }

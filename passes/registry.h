@@ -30,6 +30,7 @@ struct CatalogueEntry {
   std::string summary;
   bool byDefault = true;
   std::vector<CatalogueEntry> rules = {};
+  std::vector<CatalogueEntry> features = {};
 };
 
 /// Every pass with its rules, the default ones in their order.

@@ -74,10 +74,13 @@ std::unique_ptr<Model> decodeText(std::string_view text, const std::filesystem::
 std::unique_ptr<Model> loadModel(const std::filesystem::path& path) {
   std::shared_ptr<const DataFile> file = DataFile::open(path);
   try {
-    io::FileImage image(std::move(file));
-    if (!io::isTextPath(path)) return decodeBinary(image.whole(), &image, path);
-    image.fetch(image.whole());
-    return decodeText(image.whole(), path);
+    io::FileImage image(file);
+    const bool isText = io::isTextPath(path);
+    if (isText) image.fetch(image.whole());
+    std::unique_ptr<Model> model =
+        isText ? decodeText(image.whole(), path) : decodeBinary(image.whole(), &image, path);
+    model->sourceFile = std::move(file);
+    return model;
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", printable(path.string()), error.what()));
   }

@@ -11,6 +11,7 @@
 #include "ir/io/text/printer.h"
 #include "ir/io/thresholds.h"
 #include "ir/support/error.h"
+#include "ir/tensor/data_file.h"
 
 namespace onnxopt {
 namespace {
@@ -25,13 +26,34 @@ struct Plan {
           return layout.place(tensor, role);
         })) {}
 
+  SaveResult result() const {
+    SaveResult result = layout.result();
+    result.totalBytes += contents.size();
+    return result;
+  }
+
   bool fits() const { return contents.size() <= io::kLargestMessage; }
 
   io::DataLayout layout;
   io::WireWriter contents;
 };
 
-void write(const Plan& plan, const fs::path& path, bool inPlace, const SaveOptions& options) {
+/// Weights are read on first need, so what was made of a file that has changed may be garbage.
+void requireUnchangedSources(const Model& model) {
+  if (model.sourceFile != nullptr) model.sourceFile->requireUnchanged();
+  for (const ExternalFile& external : model.externalFiles) {
+    if (external.file != nullptr) external.file->requireUnchanged();
+  }
+}
+
+/// The last chance to fail with the older files whole.
+void prepareCommit(const Model& model, const SaveResult& result, const SaveOptions& options) {
+  requireUnchangedSources(model);
+  if (options.beforeCommit) options.beforeCommit(result);
+}
+
+void write(const Model& model, const Plan& plan, const fs::path& path, bool inPlace,
+           const SaveOptions& options) {
   const uint64_t total = plan.contents.size() + plan.layout.dataFileSize();
   uint64_t written = 0;
   const auto onWritten = [&](uint64_t count) {
@@ -46,6 +68,7 @@ void write(const Plan& plan, const fs::path& path, bool inPlace, const SaveOptio
     dataFile->write(*tensor);
   }
   plan.contents.writeTo(modelFile);
+  prepareCommit(model, plan.result(), options);
   // The new data file never has a name that the input refers to.
   modelFile.commit(dataFile ? &*dataFile : nullptr, /*olderIgnoresData=*/inPlace);
 }
@@ -67,13 +90,12 @@ SaveResult saveText(Model& model, const fs::path& path, const SaveOptions& optio
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", printable(path.string()), error.what()));
   }
-  if (!options.dryRun) {
-    io::StagedFile file(path);
-    file.write(text);
-    file.commit();
-  }
   SaveResult result = plan.layout.result();
   result.totalBytes += text.size();
+  std::optional<io::StagedFile> file;
+  if (!options.dryRun) file.emplace(path).write(text);
+  prepareCommit(model, result, options);
+  if (file) file->commit();
   return result;
 }
 
@@ -90,14 +112,14 @@ SaveResult saveModel(Model& model, const fs::path& path, const SaveOptions& opti
                             mustInline ? "leave out --external-data=inline"
                                        : "nodes, strings and small tensors cannot be external"));
   }
-  if (!options.dryRun) {
+  if (options.dryRun) {
+    prepareCommit(model, plan->result(), options);
+  } else {
     const bool inPlace =
         !model.sourcePath.empty() && io::resolved(model.sourcePath) == io::resolved(path);
-    write(*plan, path, inPlace, options);
+    write(model, *plan, path, inPlace, options);
   }
-  SaveResult result = plan->layout.result();
-  result.totalBytes += plan->contents.size();
-  return result;
+  return plan->result();
 }
 
 std::string serializeModel(Model& model) {

@@ -19,16 +19,6 @@ struct PackedCopy {
   std::vector<TensorPtr> buffers;
 };
 
-struct SaveOptions {
-  ExternalData externalData = ExternalData::Auto;
-  /// Works out the result, and writes nothing.
-  bool dryRun = false;
-  /// Called now and then with the bytes written so far and their total.
-  std::function<void(uint64_t, uint64_t)> progress = {};
-  /// These tensors go into the new data file in every mode, followed by their packed copies.
-  std::map<const Tensor*, std::vector<PackedCopy>> packedCopies = {};
-};
-
 struct SaveResult {
   /// The model file, plus the external tensors that it refers to, present or not.
   uint64_t totalBytes = 0;
@@ -43,8 +33,22 @@ struct SaveResult {
   std::vector<std::string> occupiedLocations = {};
 };
 
+struct SaveOptions {
+  ExternalData externalData = ExternalData::Auto;
+  /// Works out the result, and writes nothing.
+  bool dryRun = false;
+  /// Called now and then with the bytes written so far and their total.
+  std::function<void(uint64_t, uint64_t)> progress = {};
+  /// These tensors go into the new data file in every mode, followed by their packed copies.
+  std::map<const Tensor*, std::vector<PackedCopy>> packedCopies = {};
+  /// Called when all is written aside and nothing is renamed yet, in a dry run too. What it throws
+  /// leaves the older files as they were.
+  std::function<void(const SaveResult&)> beforeCommit = {};
+};
+
 /// Writes the model and its data aside, then renames them into place. On failure, which throws
 /// Error, the input and any earlier output are whole. Calls separateOutputs first.
+/// It also fails if a file that the model was read from has changed since.
 /// A path that ends in .onnxtxt gets ONNX's text syntax, or an Error if that would lose anything.
 SaveResult saveModel(Model& model, const std::filesystem::path& path,
                      const SaveOptions& options = {});

@@ -29,6 +29,8 @@ class StagedFile {
   void write(std::string_view bytes);
   /// The tensor's bytes, which must be available. Those in a file are copied by the kernel.
   void write(const Tensor& tensor);
+  /// Hands what is buffered to the system, so that a full disk shows now.
+  void flush();
   /// Writes zeros up to `offset`.
   void padTo(uint64_t offset);
 
@@ -41,7 +43,6 @@ class StagedFile {
   StagedFile(std::filesystem::path target, std::string stem,
              std::function<void(uint64_t)> onWritten);
   void openHidden();
-  void flush();
   void writeThrough(std::string_view bytes);
   uint64_t copyInKernel(const Tensor::FileRange& range);
   bool finishWriting(bool mustSync);

@@ -10,6 +10,8 @@
 namespace onnxopt {
 namespace {
 
+constexpr double kFlopsPerOverlap = 16;
+
 class Estimator {
  public:
   explicit Estimator(double assumedDimension) : assumed_(assumedDimension) {}
@@ -28,6 +30,7 @@ class Estimator {
     }
     if (isShapeWork(node)) return 0;
     if (const std::optional<double> count = multiplyAddsOf(node)) return 2 * *count;
+    if (const std::optional<double> count = visitsOf(node)) return *count;
     double largest = 0;
     for (const Value* output : node.outputs()) largest = std::max(largest, elementsOf(output));
     return readsAllOfItsInput(node.op()) ? std::max(largest, elementsOf(node.input(0))) : largest;
@@ -43,8 +46,8 @@ class Estimator {
 
   static bool readsAllOfItsInput(Op op) {
     using enum Op;
-    constexpr std::array kShrinking{ArgMax,        ArgMin, AveragePool, GlobalAveragePool, TopK,
-                                    GlobalMaxPool, LpPool, MaxPool,     GlobalLpPool};
+    constexpr std::array kShrinking{ArgMax,       ArgMin,        GlobalAveragePool,
+                                    GlobalLpPool, GlobalMaxPool, TopK};
     return isReduction(op) || std::ranges::count(kShrinking, op) > 0;
   }
 
@@ -78,6 +81,41 @@ class Estimator {
         return ofEinsum(node);
       default:
         return isProduct(node.op()) ? std::optional(ofMatMul(node, weight)) : std::nullopt;
+    }
+  }
+
+  /// For operators that read an element many times, though they multiply no matrices.
+  std::optional<double> visitsOf(const Node& node) const {
+    using enum Op;
+    const Value* x = node.input(0);
+    switch (node.op()) {
+      case AveragePool:
+      case LpPool:
+      case MaxPool: {
+        const auto* kernel = node.attribute<Ints>("kernel_shape");
+        // Inference leaves some sizes of the result open.
+        double count = staticShapeOf(node.output()) ? elementsOf(node.output()) : elementsOf(x);
+        for (const int64_t size : kernel != nullptr ? *kernel : Ints())
+          count *= static_cast<double>(size);
+        return count;
+      }
+      case LRN:
+        return elementsOf(x) * static_cast<double>(node.intAttribute("size", 1));
+      case Det:
+        return elementsOf(x) * sizeOf(x, -1);
+      case NonMaxSuppression: {
+        const double boxes = sizeOf(x, 1);
+        const std::optional<int64_t> most = node.input(2) != nullptr ? intOf(node.input(2)) : 0;
+        return kFlopsPerOverlap * elementsOf(node.input(1)) *
+               std::clamp(most ? static_cast<double>(*most) : boxes, 0.0, boxes);
+      }
+      case MaxRoiPool:
+      case RoiAlign:
+        return sizeOf(node.input(1), 0) * elementsOf(x) / std::max(sizeOf(x, 0), 1.0);
+      case STFT:
+        return elementsOf(x) * sizeOf(node.output(), 2);
+      default:
+        return std::nullopt;
     }
   }
 

@@ -9,7 +9,9 @@
 namespace onnxopt {
 
 /// The newest opset of the default domain whose operators we know.
-inline constexpr int64_t kNewestOpset = 27;
+inline constexpr int64_t kNewestOpset = 29;
+/// The newest that libonnx has schemas for. ir/ops/redefinitions.h covers those after it.
+inline constexpr int64_t kNewestSchemaOpset = 27;
 inline constexpr std::string_view kContribDomain = "com.microsoft";
 
 enum class Op : uint16_t {

@@ -11,8 +11,9 @@
 #include "ir/clone.h"
 #include "ir/io/load.h"
 #include "ir/io/save.h"
+#include "ir/ops/redefinitions.h"
 #include "ir/opset/adapters.h"
-#include "ir/opset/types.h"
+#include "ir/opset/schema_check.h"
 #include "ir/support/error.h"
 
 // libonnx's converter is quadratic in the graph, copies all weights and drops what it does not
@@ -110,11 +111,12 @@ void addSpecimen(const Node& node, OpsetChange change, Model& specimens) {
 std::unique_ptr<Model> convertSpecimens(std::span<const Group> groups, OpsetChange change) {
   Model specimens;
   specimens.irVersion = onnx::IR_VERSION;
-  specimens.opsets = {{.domain = "", .version = change.from}};
+  specimens.opsets = {{.domain = "", .version = std::min(change.from, kNewestSchemaOpset)}};
   for (const Group& group : groups) addSpecimen(*group.front(), change, specimens);
   onnx::ModelProto proto;
   if (!proto.ParseFromString(serializeModel(specimens))) throw Error("it has a damaged field");
-  proto = onnx::version_conversion::ConvertVersion(proto, static_cast<int>(change.to));
+  proto = onnx::version_conversion::ConvertVersion(
+      proto, static_cast<int>(std::min(change.to, kNewestSchemaOpset)));
   return parseModel(proto.SerializeAsString());
 }
 
@@ -184,15 +186,39 @@ void dropNewDefaults(Node& node, const onnx::OpSchema& source, const onnx::OpSch
   }
 }
 
+/// Whether two definitions, both of opset 13 or later, differ for `node` only in the element types
+/// that they allow. libonnx lacks many such steps downwards. New modes come as strings.
+bool onlyGainedTypes(const Node& node, const onnx::OpSchema& newer, const onnx::OpSchema& older) {
+  const auto sameName = [](const auto& a, const auto& b) { return a.GetName() == b.GetName(); };
+  const auto keepsDefault = [&](const auto& entry) {
+    const auto other = newer.attributes().find(entry.first);
+    return other != newer.attributes().end() && other->second.default_value.SerializeAsString() ==
+                                                    entry.second.default_value.SerializeAsString();
+  };
+  const auto isPlain = [&](const Attribute& attribute) {
+    return older.attributes().contains(attribute.name) && !isReference(attribute) &&
+           !std::holds_alternative<std::string>(attribute.value);
+  };
+  return std::ranges::equal(newer.inputs(), older.inputs(), sameName) &&
+         std::ranges::equal(newer.outputs(), older.outputs(), sameName) &&
+         std::ranges::all_of(older.attributes(), keepsDefault) &&
+         std::ranges::all_of(node.attributes(), isPlain);
+}
+
 /// Converts `node` if that needs no specimen, and returns whether it did.
 bool convertDirectly(Node& node, OpsetChange change) {
   const onnx::OpSchema* source = schemaOf(node, change.from);
   const onnx::OpSchema* target = schemaOf(node, change.to);
+  if (isRedefinedBetween(node, change.from, change.to))
+    io::refuseConversion(node, change, "its definition differs there");
   if (source == target) return true;
   if (source == nullptr) io::refuseConversion(node, change, "its name is a standard one there");
   if (target == nullptr) io::refuseConversion(node, change, "the operator does not exist there");
   if (io::adaptNode(node, change)) return true;
-  if (change.to < change.from) dropNewDefaults(node, *source, *target);
+  if (change.to < change.from) {
+    dropNewDefaults(node, *source, *target);
+    if (onlyGainedTypes(node, *source, *target)) return true;
+  }
   // These have only gained types. Their specimens would be as large as weights or graphs.
   const bool isVariadic =
       !source->inputs().empty() && source->inputs().back().GetOption() == onnx::OpSchema::Variadic;
@@ -222,8 +248,8 @@ void convertGraph(Graph& graph, std::vector<OpsetImport>& opsets, int64_t versio
   convertGroups(groups, change);
   if (version < change.from) {
     forEachNode(graph, [&](const Node& node) {
-      if (const auto* target = schemaOf(node, version))
-        io::checkElementTypes(node, *target, change);
+      if (const std::string violation = schemaViolation(node, version); !violation.empty())
+        io::refuseConversion(node, change, "there it " + violation);
     });
   }
   opset->version = version;

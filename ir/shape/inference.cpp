@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/ops/operands.h"
+#include "ir/ops/redefinitions.h"
 #include "ir/shape/contents.h"
 #include "ir/shape/contrib_shapes.h"
 #include "ir/shape/native_shapes.h"
@@ -20,6 +21,7 @@ constexpr int kMostRestarts = 6;
 constexpr int kDeepestSettledLoop = 2;
 /// Keeps the work per node bounded in a graph that adds an axis at every step.
 constexpr size_t kHighestRank = 32;
+constexpr size_t kMostVouchingOperands = 64;
 
 /// What is true of a value that has one type or the other.
 Type join(const Type& a, const Type& b) {
@@ -107,8 +109,15 @@ bool inferScanOutputs(const Node& node, OutputTypes& outputs) {
   return true;
 }
 
-/// Returns false for an operator that we cannot infer.
-bool inferOutputs(const Node& node, OutputTypes& outputs) {
+/// Returns false for an operator that we cannot infer. A node that needs a definition newer than
+/// our schemas becomes opaque here, since telling that takes the types of its operands.
+bool inferOutputs(Node& node, OutputTypes& outputs) {
+  if (const int64_t opset = node.model().opset();
+      opset > kNewestSchemaOpset && firstOpset(node.op()) <= kNewestSchemaOpset &&
+      isRedefinedBetween(node, opset, kNewestSchemaOpset)) {
+    node.makeOpaque();
+  }
+  if (node.is(Op::Opaque) && !node.isPinned() && isStandard(node.opName().op)) return false;
   if (isContrib(node.opName().op)) return inferContrib(node, outputs);
   if (!node.hasSubgraphs()) {
     return (node.model().opset() >= 7 && inferNatively(node, outputs)) ||
@@ -152,6 +161,15 @@ void assignContents(Node& node, size_t index) {
   }
 }
 
+/// A caller who leaves an input out gets the sizes of its default, whatever the declaration says
+/// and whatever other inputs have under the same names.
+void allowForDefault(Type& declared, const Tensor& fallback) {
+  if (declared.shape && declared.shape->size() != fallback.rank()) declared.shape.reset();
+  for (size_t i = 0; declared.shape && i < fallback.rank(); ++i) {
+    if ((*declared.shape)[i] != fallback.dims()[i]) (*declared.shape)[i] = Dim();
+  }
+}
+
 /// One walk over the model that forgets all earlier results.
 class Sweep {
  public:
@@ -172,6 +190,7 @@ class Sweep {
  private:
   void assignInputType(Value& input) {
     Type type = input.declared != nullptr ? input.declared->type : input.type;
+    if (input.defaultValue() != nullptr) allowForDefault(type, *input.defaultValue());
     for (size_t i = 0; type.shape && i < type.shape->size(); ++i) {
       Dim& dim = (*type.shape)[i];
       // An unnamed dimension keeps its symbol from sweep to sweep, and with it what was learned.
@@ -201,17 +220,32 @@ class Sweep {
     for (size_t i = 0; i < outputs.size(); ++i) {
       Value* output = node.output(i);
       if (output == nullptr) continue;
-      assignType(*output, inferred ? std::move(outputs[i]) : believedType(*output), dims_);
+      assignType(*output, inferred ? std::move(outputs[i]) : believedType(node, *output), dims_);
       assignContents(node, i);
     }
   }
 
-  /// The annotation, less the dimension names that no input vouches for.
-  Type believedType(const Value& value) const {
+  /// The annotation of an output of `node`, less the sizes that may be stale: people change the
+  /// inputs of a model and leave the rest. A size of an operand that the annotation lacks may be
+  /// such a change, and any of its numbers may be what that size was before.
+  Type believedType(const Node& node, const Value& value) const {
     if (value.declared == nullptr) return {};
     Type type = value.declared->type;
-    const auto unvouched = [&](Dim dim) { return !dim.isConstant() && !inputDims_.contains(dim); };
-    if (type.shape) std::ranges::replace_if(*type.shape, unvouched, Dim());
+    if (!type.shape || type.shape->size() > kHighestRank) return withoutShape(type);
+    const auto isAccountedFor = [&](const Use& use) {
+      const Value* operand = use.value();
+      if (operand == nullptr || operand->isConstant()) return true;
+      const Dims* shape = operand->shape();
+      return shape != nullptr && std::ranges::all_of(*shape, [&](Dim dim) {
+               return std::ranges::count(*shape, dim) <= std::ranges::count(*type.shape, dim);
+             });
+    };
+    const bool isCurrent = node.inputCount() <= kMostVouchingOperands &&
+                           std::ranges::all_of(node.operands(), isAccountedFor);
+    const auto isDoubtful = [&](Dim dim) {
+      return dim.isConstant() ? !isCurrent : !inputDims_.contains(dim);
+    };
+    std::ranges::replace_if(*type.shape, isDoubtful, Dim());
     return type;
   }
 

@@ -8,6 +8,7 @@
 
 #include "ir/model.h"
 #include "ir/ops/operands.h"
+#include "ir/ops/redefinitions.h"
 
 namespace onnxopt {
 namespace {
@@ -253,7 +254,9 @@ void dropFalseDimensions(const Node& node, const onnx::OpSchema& schema, OutputT
 
 }  // namespace
 
-bool hasSameDefinition(const OpName& name, int64_t version, int64_t otherVersion) {
+bool hasSameDefinition(const Node& node, int64_t version, int64_t otherVersion) {
+  const OpName& name = node.opName();
+  if (isRedefinedBetween(node, version, otherVersion)) return false;
   if (std::max(version, otherVersion) > kNewestOpset) return false;
   const auto schemaIn = [&](int64_t opset) {
     return onnx::OpSchemaRegistry::Schema(name.type, static_cast<int>(opset), name.domain);

@@ -9,6 +9,6 @@ namespace onnxopt {
 bool inferBySchema(const Node& node, OutputTypes& outputs);
 
 /// Whether libonnx knows the operator, and defines it the same in both versions of its domain.
-bool hasSameDefinition(const OpName& name, int64_t version, int64_t otherVersion);
+bool hasSameDefinition(const Node& node, int64_t version, int64_t otherVersion);
 
 }  // namespace onnxopt

@@ -30,6 +30,17 @@ int openForReading(const std::filesystem::path& path) {
   return descriptor;
 }
 
+/// The time of the last change of status counts too, because a copy can restore the other one.
+std::array<int64_t, 7> stampOf(const struct stat& status) {
+  return {static_cast<int64_t>(status.st_dev),
+          static_cast<int64_t>(status.st_ino),
+          status.st_size,
+          status.st_mtim.tv_sec,
+          status.st_mtim.tv_nsec,
+          status.st_ctim.tv_sec,
+          status.st_ctim.tv_nsec};
+}
+
 }  // namespace
 
 DataFile::DataFile(std::filesystem::path path, int descriptor, uint64_t size)
@@ -52,8 +63,17 @@ std::shared_ptr<DataFile> DataFile::open(const std::filesystem::path& path) {
     descriptor = -1;
   }
   if (!regular) throw Error(fmt::format("{} is not a regular file", printable(path.string())));
-  return std::shared_ptr<DataFile>(
+  std::shared_ptr<DataFile> file(
       new DataFile(path, descriptor, static_cast<uint64_t>(status.st_size)));
+  file->stamp_ = stampOf(status);
+  return file;
+}
+
+void DataFile::requireUnchanged() const {
+  struct stat status{};
+  if (::stat(path_.c_str(), &status) == 0 && stampOf(status) == stamp_) return;
+  throw Error(fmt::format("{} changed while it was being read; run again once it is complete",
+                          printable(path_.string())));
 }
 
 std::shared_ptr<DataFile> DataFile::createTemporary(const std::filesystem::path& folder) {

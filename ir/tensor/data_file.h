@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -23,6 +24,9 @@ class DataFile {
 
   const std::filesystem::path& path() const { return path_; }
   uint64_t size() const { return size_; }
+
+  /// Throws Error if the file was written to, replaced or removed since it was opened.
+  void requireUnchanged() const;
 
   /// A descriptor for reading the file, valid while this object lives.
   class Descriptor {
@@ -50,6 +54,8 @@ class DataFile {
   std::filesystem::path path_;
   int descriptor_;
   uint64_t size_;
+  /// Its device, inode, size and times when it was opened.
+  std::array<int64_t, 7> stamp_ = {};
 };
 
 }  // namespace onnxopt

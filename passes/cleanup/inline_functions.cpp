@@ -14,13 +14,34 @@
 namespace onnxopt::cleanup {
 namespace {
 
-/// A few functions that each call the next twice would otherwise fill the memory.
-constexpr size_t kMostNodesPerCall = 5'000'000;
+// What inlining may add to the whole model, in plain nodes. A few functions that each call the next
+// twice would otherwise fill the memory.
+constexpr size_t kFreeInlinedNodes = 250'000;
+constexpr size_t kInlinedNodesPerStoredNode = 32;
 constexpr int kDeepestCall = 200;
+
+/// A node with very many operands, or much text, counts as several.
+size_t weightOf(const Node& node) {
+  size_t bytes =
+      node.name.size() + node.extras.size() + (32 * (node.inputCount() + node.outputCount()));
+  for (const Value* output : node.outputs()) bytes += output != nullptr ? output->name.size() : 0;
+  for (const auto& [name, value, extras] : node.attributes()) {
+    const auto sizeOf = []<typename T>(const T& held) -> size_t {
+      if constexpr (std::ranges::sized_range<T>) return held.size() * sizeof(held[0]);
+      return 0;
+    };
+    bytes += name.size() + extras.size() + std::visit(sizeOf, value);
+  }
+  return 1 + (bytes / 1024);
+}
 
 class Inliner {
  public:
-  Inliner(Model& model, PassReport& report) : model_(model), report_(report) {
+  Inliner(Model& model, PassReport& report)
+      : model_(model),
+        report_(report),
+        budget_(kFreeInlinedNodes + (kInlinedNodesPerStoredNode * model.nodeIdLimit())),
+        nodesLeft_(budget_) {
     for (const Function& function : model.functions) callees_[function.name].function = &function;
   }
 
@@ -53,8 +74,9 @@ class Inliner {
     size_t size = 0;
     forEachNode(*callee.function->body, [&](const Node& node) {
       Callee* inner = calleeOf(node);
-      size = std::min(size + 1 + (inner != nullptr ? expandedSize(*inner, depth + 1) : 0),
-                      kMostNodesPerCall);
+      size =
+          std::min(size + weightOf(node) + (inner != nullptr ? expandedSize(*inner, depth + 1) : 0),
+                   budget_ + 1);
     });
     return *(callee.size = size);
   }
@@ -69,18 +91,20 @@ class Inliner {
       if (!outer) {
         same &= !name.domain.empty() || own->version <= kNewestOpset;
       } else if (*outer != own->version) {
-        same &= hasSameDefinition(name, own->version, *outer);
+        same &= hasSameDefinition(node, own->version, *outer);
       }
     });
     return same;
   }
 
   bool isInlinable(Callee& callee) {
-    if (callee.isInlinable) return *callee.isInlinable;
-    const char* obstacle =
-        expandedSize(callee, 0) >= kMostNodesPerCall ? "a call would expand to millions of nodes"
-        : !meansTheSameInTheModel(*callee.function)  ? "its opset differs from the model's"
-                                                     : nullptr;
+    if (callee.isInlinable == false) return false;
+    const bool fits = expandedSize(callee, 0) <= nodesLeft_;
+    if (fits && callee.isInlinable) return true;
+    const char* obstacle = !fits ? "the model would grow by too many nodes"
+                           : !meansTheSameInTheModel(*callee.function)
+                               ? "its opset differs from the model's"
+                               : nullptr;
     if (obstacle != nullptr) {
       report_.warnings.push_back(fmt::format("the function {} was not inlined, because {}",
                                              quote(callee.function->name->type), obstacle));
@@ -110,6 +134,8 @@ class Inliner {
 
   void inlineCall(Node& call, const Function& function) {
     const Graph& body = *function.body;
+    forEachNode(body,
+                [&](const Node& node) { nodesLeft_ -= std::min(weightOf(node), nodesLeft_); });
     Cloner cloner(model_);
     for (size_t i = 0; i < body.inputs().size(); ++i) cloner.map(body.inputs()[i], call.input(i));
     cloner.resolveReference = [&](const AttributeReference& reference) -> const Attribute* {
@@ -165,6 +191,8 @@ class Inliner {
   Model& model_;
   PassReport& report_;
   absl::flat_hash_map<const OpName*, Callee> callees_;
+  size_t budget_;
+  size_t nodesLeft_;
   size_t changes_ = 0;
 };
 

@@ -6,8 +6,9 @@
 #include <algorithm>
 
 #include "ir/ops/operands.h"
+#include "ir/opset/schema_check.h"
 #include "ir/structure.h"
-#include "passes/framework/dequantized_weights.h"
+#include "passes/framework/consumer_faults.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::cleanup {
@@ -48,16 +49,15 @@ size_t hashOfWhole(const Tensor& tensor) {
   return hash;
 }
 
-/// ONNX Runtime updates the running statistics of a training BatchNormalization in place.
 bool isOverwritten(const Use& use) {
-  const Node& user = use.user();
-  return user.opName().op == op::BatchNormalization && user.outputCount() > 1 && use.index() >= 3;
+  return use.index() >= 3 && risksFault("overwritten-statistics", use.user());
 }
 
 bool needsOwnConstant(const Use& use) {
   const Node& user = use.user();
   const bool isModelOutput = user.is(op::Return) && user.graph().owner() == nullptr;
-  return isModelOutput || isOverwritten(use) || dequantizesInnerWeight(user);
+  return isModelOutput || user.isPinned() || isOverwritten(use) ||
+         risksFault("outer-quantized-weight", user);
 }
 
 // Equal bytes under an equal type and shape are one constant. Each constant is looked up once, when
@@ -121,9 +121,17 @@ class ConstantMerger {
 
 bool commutes(const Node& node) { return isCommutative(node.op()) && node.inputCount() == 2; }
 
+/// Without the absent ones at the end, which mean nothing.
+std::span<const Use> givenOperandsOf(const Node& node) {
+  std::span<const Use> operands = node.operands();
+  while (!operands.empty() && operands.back().value() == nullptr)
+    operands = operands.first(operands.size() - 1);
+  return operands;
+}
+
 size_t hashOfComputation(const Node& node) {
   size_t operands = 0;
-  for (const Use& use : node.operands()) {
+  for (const Use& use : givenOperandsOf(node)) {
     operands += absl::HashOf(use.value(), commutes(node) ? 0 : use.index());
   }
   return absl::HashOf(&node.opName(), node.outputCount(), operands, hashOf(node.attributes()));
@@ -133,8 +141,8 @@ bool computesAllOf(const Node& twin, const Node& node) {
   if (&twin.opName() != &node.opName() || twin.outputCount() != node.outputCount()) return false;
   const bool swapped = commutes(node) && commutes(twin) && twin.input(0) == node.input(1) &&
                        twin.input(1) == node.input(0);
-  if (!swapped &&
-      !std::ranges::equal(twin.operands(), node.operands(), {}, &Use::value, &Use::value))
+  if (!swapped && !std::ranges::equal(givenOperandsOf(twin), givenOperandsOf(node), {}, &Use::value,
+                                      &Use::value))
     return false;
   const auto covers = [](const Value* own, const Value* wanted) {
     return own != nullptr || wanted == nullptr;
@@ -155,7 +163,8 @@ class NodeMerger {
     if (twin == nullptr) return false;
     // Where either would do, the older stays, and with it its name.
     Node* dropped = &node;
-    if (node.id() < twin->id() && standsInFor(node, *twin)) std::swap(dropped, twin);
+    if (node.id() < twin->id() && standsInFor(node, *twin) && isCandidate(*twin))
+      std::swap(dropped, twin);
     rewriter.replaceNode(*dropped, Values(twin->outputs().begin(), twin->outputs().end()));
     return true;
   }
@@ -201,7 +210,10 @@ class NodeMerger {
     // An Identity that is still there gives an output its own name.
     if (node.is(op::Return) || node.is(op::Identity) || node.hasSubgraphs() || node.isUnused())
       return false;
-    return isDeterministic(node);
+    const auto wouldLackIdentity = [&](const Value* output) {
+      return output != nullptr && output->isGraphOutput() && !identityTakes(*output, node.model());
+    };
+    return isDeterministic(node) && std::ranges::none_of(node.outputs(), wouldLackIdentity);
   }
 
   absl::flat_hash_map<size_t, Node*> table_;

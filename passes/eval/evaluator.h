@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/model.h"
+#include "passes/eval/work_budget.h"
 
 namespace onnxopt {
 
@@ -20,6 +21,8 @@ class Evaluator {
   ~Evaluator();
 
   unsigned threads() const;
+  /// What is left for all Interpreters together. Unlimited at first.
+  WorkBudget& budget() { return budget_; }
 
   /// One tensor per output, given one per input; null stands for one that is left out. Absent if
   /// data is missing, or if the node cannot be run, would fail, or would give a result that dwarfs
@@ -30,6 +33,7 @@ class Evaluator {
  private:
   struct State;
   std::unique_ptr<State> state_;
+  WorkBudget budget_;
 };
 
 }  // namespace onnxopt

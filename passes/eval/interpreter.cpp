@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "ir/clone.h"
 #include "ir/ops/flops.h"
+#include "ir/ops/operands.h"
+#include "ir/shape/inference.h"
 #include "passes/eval/native.h"
 
 namespace onnxopt {
@@ -13,6 +16,9 @@ namespace {
 constexpr uint64_t kMostSteps = 20'000;
 constexpr uint64_t kSpareResultBytes = 256U << 20U;
 constexpr uint64_t kBytesPerByteRead = 16;
+/// A fold gets this much even when the model's budget is spent, which is enough for shape
+/// arithmetic.
+constexpr WorkBudget kAlwaysGranted{.steps = 300, .bytes = 64U << 10U};
 /// Bytes are a poor measure of products and convolutions.
 constexpr double kFlopsPerStep = 1e6;
 
@@ -42,6 +48,42 @@ bool overflowsHalf(const Tensors& inputs, const Tensors& outputs) {
     return output != nullptr && output->dtype() == DType::Float16 && !isFinite(output);
   };
   return std::ranges::any_of(outputs, overflowed) && std::ranges::all_of(inputs, isFinite);
+}
+
+/// Then the runtime or our inference is wrong, and the node is better left alone.
+bool contradictsInference(const TensorPtr& result, const Value* output) {
+  if (result == nullptr || output == nullptr || !output->type.isTensor()) return false;
+  const auto fits = [](int64_t size, Dim inferred) {
+    return inferred.constant().value_or(size) == size;
+  };
+  return result->dtype() != output->dtype() ||
+         (output->shape() != nullptr &&
+          !std::ranges::equal(result->dims(), *output->shape(), fits));
+}
+
+/// The work of `node` on these operands, whose sizes inference may not have known.
+double flopsOn(const Node& node, const Tensors& operands) {
+  const auto isStatic = [](const Use& use) {
+    return use.value() == nullptr || staticShapeOf(use.value());
+  };
+  if (std::ranges::all_of(node.operands(), isStatic) || isElementwise(node.op()) ||
+      onlyCopies(node.op()))
+    return estimateFlops(node);
+  Model sized;
+  sized.opsets = {{node.opName().domain, node.model().opset(node.opName().domain).value_or(0)}};
+  Cloner cloner(sized);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (operands[i] == nullptr) continue;
+    const Tensor& tensor = *operands[i];
+    const bool isSmall = tensor.elementCount() <= kMostContents;
+    cloner.map(node.input(i),
+               sized.addConstant(isSmall ? operands[i]
+                                         : std::make_shared<const Tensor>(
+                                               tensor.dtype(), tensor.dims(), Tensor::Missing())));
+  }
+  const Node& copy = cloner.cloneNode(node, sized.graph());
+  inferTypes(sized);
+  return estimateFlops(copy);
 }
 
 /// Element `index` of a list attribute whose elements default to 0.
@@ -77,17 +119,25 @@ std::optional<Data> withScanOutputs(const Node& node, Data state, std::vector<Te
 }  // namespace
 
 const Node* Interpreter::run(std::span<Node* const> nodes) {
-  stepsLeft_ = kMostSteps;
-  bytesLeft_ = kSpareResultBytes;
+  WorkBudget most{kMostSteps, kSpareResultBytes};
   for (const Node* node : nodes) {
     if (results_.contains(node->output())) continue;
     for (const Use& operand : node->operands()) {
       if (operand.value() == nullptr || operand.value()->constant() == nullptr) continue;
-      bytesLeft_ += kBytesPerByteRead * operand.value()->constant()->byteSize();
+      most.bytes += kBytesPerByteRead * operand.value()->constant()->byteSize();
     }
-    if (!runNode(*node)) return node;
   }
-  return nullptr;
+  WorkBudget& shared = evaluator_.budget();
+  const WorkBudget granted{std::min(most.steps, std::max(shared.steps, kAlwaysGranted.steps)),
+                           std::min(most.bytes, std::max(shared.bytes, kAlwaysGranted.bytes))};
+  left_ = granted;
+  const auto failed = std::ranges::find_if_not(
+      nodes, [&](const Node* node) { return results_.contains(node->output()) || runNode(*node); });
+  WorkBudget spent = granted;
+  spent.spend(left_);
+  spent.spend(kAlwaysGranted);
+  shared.spend(spent);
+  return failed != nodes.end() ? *failed : nullptr;
 }
 
 void Interpreter::forget(const Value* value) {
@@ -115,9 +165,8 @@ void Interpreter::remember(const Value* value, Datum datum) {
 }
 
 bool Interpreter::spend(uint64_t steps, uint64_t bytes) {
-  if (steps > stepsLeft_ || bytes > bytesLeft_) return false;
-  stepsLeft_ -= steps;
-  bytesLeft_ -= bytes;
+  if (!left_.covers({steps, bytes})) return false;
+  left_.spend({steps, bytes});
   return true;
 }
 
@@ -133,7 +182,13 @@ bool Interpreter::runNode(const Node& node) {
   if (!outputs || outputs->size() != node.outputCount()) return false;
   uint64_t bytes = 0;
   for (const Datum& output : *outputs) bytes += output.byteSize();
-  if (!spend(1, bytes)) return false;
+  if (!spend(1, bytes)) {
+    left_.spend({0, bytes});  // The work is done, if in vain.
+    return false;
+  }
+  for (size_t i = 0; i < outputs->size(); ++i) {
+    if (contradictsInference((*outputs)[i].tensor, node.output(i))) return false;
+  }
   for (size_t i = 0; i < outputs->size(); ++i) remember(node.output(i), std::move((*outputs)[i]));
   return true;
 }
@@ -175,13 +230,19 @@ std::optional<Data> Interpreter::compute(const Node& node, const Data& inputs) {
 }
 
 std::optional<Data> Interpreter::runOperator(const Node& node, const Data& inputs) {
-  const double steps = std::clamp<double>(estimateFlops(node) / kFlopsPerStep, 0, kMostSteps + 1);
-  if (!spend(static_cast<uint64_t>(steps), 0)) return std::nullopt;
   Tensors operands;
   operands.reserve(inputs.size());
   for (const Datum& input : inputs) {
     if (input.tensor == nullptr && node.input(operands.size()) != nullptr) return std::nullopt;
     operands.push_back(input.tensor);
+  }
+  const double steps =
+      std::clamp<double>(flopsOn(node, operands) / kFlopsPerStep, 0, kMostSteps + 1);
+  if (!spend(static_cast<uint64_t>(steps), 0)) return std::nullopt;
+  // The runtime only finds out that a result is too large after most of the work.
+  if (const auto dims = staticShapeOf(node.output());
+      dims && byteSizeOf(node.output()->dtype(), *dims) > left_.bytes) {
+    return std::nullopt;
   }
   auto results = evaluator_.evaluate(node, operands);
   if (!results || overflowsHalf(operands, *results)) return std::nullopt;

@@ -44,8 +44,8 @@ class Interpreter {
   Evaluator& evaluator_;
   absl::flat_hash_map<const Value*, Datum> results_;
   uint64_t heldBytes_ = 0;
-  uint64_t stepsLeft_ = 0;
-  uint64_t bytesLeft_ = 0;
+  /// For the current call of run.
+  WorkBudget left_;
 };
 
 }  // namespace onnxopt

@@ -7,6 +7,7 @@
 
 #include "ir/ops/operands.h"
 #include "ir/structure.h"
+#include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::fold {
@@ -23,35 +24,6 @@ constexpr uint64_t kCacheBytes = 32U << 20U;
 
 constexpr std::string_view kTooLarge = "folding them would exceed --fold-limit";
 constexpr std::string_view kFailed = "they could not be evaluated";
-
-/// Some quantizers write a Cast and a Mul in place of DequantizeLinear. Zero points are not
-/// weights.
-bool widensQuantizedWeight(const Node& cast) {
-  constexpr int64_t kLeastWeightElements = 16;
-  const DType from = cast.input(0)->dtype();
-  const auto dims = staticShapeOf(cast.input(0));
-  return from != DType::Bool && bitWidth(from) > 0 && bitWidth(from) <= 8 &&
-         bitWidth(cast.output()->dtype()) > 8 && dims && dims->size() >= 2 &&
-         elementCountOf(*dims) >= kLeastWeightElements;
-}
-
-/// Whether a runtime needs `node` to see that a weight is quantized.
-bool marksQuantization(const Node& node) {
-  if (node.output() == nullptr) return false;
-  switch (node.op()) {
-    case op::DequantizeLinear:
-      return true;
-    case op::QuantizeLinear:
-      return std::ranges::any_of(node.output()->uses(), [](const Use& use) {
-        return use.user().opName().type == "DequantizeLinear";
-      });
-    case op::Cast:
-    case op::CastLike:
-      return widensQuantizedWeight(node);
-    default:
-      return false;
-  }
-}
 
 bool isContribNode(const Node& node) { return isContrib(node.op()); }
 
@@ -192,7 +164,8 @@ bool ConstantFolder::fits(std::span<Node* const> roots, const Cone& cone,
   const auto bytes = resultBytes(roots);
   if (!bytes) return false;
   if (rewriter.affords(*bytes, cone.removed)) return true;
-  for (const Node* root : roots) rewriter.noteSkipped(*root, kTooLarge);
+  const uint64_t needed = *bytes - Rewriter::bytesReleasedBy(cone.removed);
+  for (const Node* root : roots) rewriter.noteSkipped(*root, kTooLarge, needed);
   return false;
 }
 

@@ -19,7 +19,7 @@ Value* Builder::constant(TensorPtr tensor) {
 }
 
 Node& Builder::createNode(Op op, const Values& inputs, Attributes attributes, size_t outputCount) {
-  if (!has(op)) throw std::logic_error("the model's opset has no " + std::string(nameOf(op)));
+  if (!isInOpset(op)) throw std::logic_error("the model's opset has no " + std::string(nameOf(op)));
   return finish(graph_->addNode(op, inputs, std::move(attributes), outputCount, before_));
 }
 

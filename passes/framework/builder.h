@@ -18,8 +18,9 @@ class Builder {
   Graph& graph() const { return *graph_; }
   Model& model() const { return graph_->model(); }
   int64_t opset() const { return model().opset(); }
-  /// Whether the model's opset has `op`. Check it before creating anything newer than opset 7.
-  bool has(Op op) const { return isStandard(op) && opset() >= firstOpset(op); }
+  /// Whether `op` is in the model's opset, and not among its avoidedOps. Ask before creating any
+  /// operator beyond the plainest.
+  bool has(Op op) const { return isInOpset(op) && !model().avoidedOps[static_cast<size_t>(op)]; }
 
   Value* constant(TensorPtr tensor);
   /// A rank 1 constant of int64.
@@ -58,6 +59,7 @@ class Builder {
   virtual void created(Value& /*constant*/) {}
 
  private:
+  bool isInOpset(Op op) const { return isStandard(op) && opset() >= firstOpset(op); }
   Node& finish(Node& node);
   Node& createWithList(Op op, Value* x, std::string_view name, const Ints& values,
                        int64_t inputSinceOpset, Attributes attributes = {}, size_t outputCount = 1);

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace onnxopt {
@@ -38,6 +40,9 @@ struct PrecisionOptions {
   std::vector<std::string> keep = {};
 };
 
+/// Which shapes of inner values are saved.
+enum class ValueInfo : uint8_t { All, Safe, None };
+
 /// What the passes are told.
 struct PassOptions {
   /// Passes and groups, in order.
@@ -62,6 +67,11 @@ struct PassOptions {
   std::vector<std::filesystem::path> ruleFiles = {};
   /// Operators that the result must not have.
   std::vector<std::string> avoidOps = {};
+  ValueInfo valueInfo = ValueInfo::Safe;
+  /// Checks each node that a pass creates against its schema, as `debug` does too.
+  bool checksNewNodes = false;
+  /// Told how much of a long task is done, from the calling thread. `done == total` ends the task.
+  std::function<void(std::string_view task, uint64_t done, uint64_t total)> progress = {};
 };
 
 }  // namespace onnxopt

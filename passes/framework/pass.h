@@ -52,6 +52,8 @@ struct PassContext {
   std::function<void()> simplify;
   /// Whether a pass that relayoutsWeights has been reached.
   bool mayRelayoutWeights = false;
+  /// Whether a later stage has turned rules off.
+  bool someRulesHaveEnded = false;
 };
 
 /// What puts a pass into a run.
@@ -64,6 +66,12 @@ enum class Trigger : uint8_t {
   Option,
   /// Any other pass, whose work it finishes.
   AnyPass,
+};
+
+/// A step of a whole-graph pass that can be skipped by name, as a rule can.
+struct PassFeature {
+  std::string_view name;
+  std::string_view summary;
 };
 
 /// A set of rules, a function over the whole model, or both.
@@ -82,6 +90,11 @@ struct Pass {
   /// Optional. Where it says no, the pass is passed over and its neighbours share a worklist. Types
   /// may not have been inferred yet.
   bool (*isNeeded)(const Model&) = nullptr;
+  /// `run` looks for these in PassOptions::skip.
+  std::vector<PassFeature> features = {};
+  /// Lets the canonicalizing and restructuring passes after it go first, as its result would hide
+  /// their work.
+  bool runsLate = false;
   /// Whether it has a use for PassOptions::sampleFiles.
   bool readsSamples = false;
   /// Whether it allows every rule to rearrange weights of any size.

@@ -8,11 +8,14 @@
 
 #include "ir/dump.h"
 #include "ir/invariants.h"
+#include "ir/opset/schema_check.h"
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "ir/support/stopwatch.h"
 #include "passes/eval/evaluator.h"
 #include "passes/framework/driver.h"
+#include "passes/framework/named_values.h"
+#include "passes/framework/value_info.h"
 
 namespace onnxopt {
 namespace {
@@ -28,12 +31,18 @@ class PassManager {
     // The driver holds pointers to the records.
     context_.report.passes.reserve(schedule.size());
     liftConstantNodes(model.graph());
+    NamedValueGuard guard(model);
+    evaluator_.budget() = WorkBudget::forModel(model, context_.options.foldLimit);
+    firstNewNode_ = model.nodeIdLimit();
     for (unfinished_ = schedule; !unfinished_.empty(); unfinished_ = unfinished_.subspan(1))
       runPass(*unfinished_.front());
     enterStage(Stage::Finish);
+    guard.release();
     if (!typesAreFresh_) inferTypes(model);
     refineDeclaredOutputs(model);
     separateOutputs(model.graph());
+    checkNewNodes("a rule");
+    model.savedShapes = shapeDetailFor(model, context_.options.valueInfo);
   }
 
  private:
@@ -61,7 +70,20 @@ class PassManager {
     if (context_.options.debug) {
       fmt::print(stderr, "# after {}\n{}", pass.name, dump(context_.model));
       checkInvariants(context_.model);
+      checkNewNodes(pass.name);
     }
+  }
+
+  void checkNewNodes(std::string_view author) const {
+    if (!context_.options.debug && !context_.options.checksNewNodes) return;
+    const int64_t opset = context_.model.opset();
+    forEachNode(context_.model.graph(), [&](const Node& node) {
+      if (node.id() < firstNewNode_ || node.is(Op::Opaque)) return;
+      if (const std::string violation = schemaViolation(node, opset); !violation.empty()) {
+        throw std::logic_error(fmt::format("{} created {}, which {} in opset {}", author,
+                                           describe(node), violation, opset));
+      }
+    });
   }
 
   /// Lets the rules that end before `stage` finish their work, and turns them off.
@@ -70,6 +92,7 @@ class PassManager {
     if (std::ranges::none_of(rulePasses_, ends)) return;
     if (rulesAreDue_ || aRuleWaits_) applyRules();
     std::erase_if(rulePasses_, ends);
+    context_.someRulesHaveEnded = true;
   }
 
   void runWholeGraphPass(const Pass& pass, PassRecord& record) {
@@ -131,6 +154,7 @@ class PassManager {
   PassContext context_;
   std::vector<ReachedPass> rulePasses_;
   std::span<const Pass* const> unfinished_;
+  size_t firstNewNode_ = 0;
   bool aRuleWaits_ = false;
   bool rulesAreDue_ = false;
   bool typesAreFresh_ = false;
@@ -147,6 +171,14 @@ std::vector<Rule> rulesOf(const Pass& pass, const PassOptions& options) {
 PassReport runSchedule(Model& model, std::span<const Pass* const> schedule,
                        const PassOptions& options) {
   PassReport report;
+  if (options.valueInfo == ValueInfo::None) model.savedShapes = ShapeDetail::Nothing;
+  if (!schedule.empty() && model.opset() > kNewestOpset) {
+    report.warnings.push_back(fmt::format(
+        "opset {} is newer than onnxopt knows, which is {}, so its operators are left as they are",
+        model.opset(), kNewestOpset));
+  }
+  for (const std::string& name : options.avoidOps)
+    model.avoidedOps.set(static_cast<size_t>(findOp(name)));
   if (schedule.empty()) {
     separateOutputs(model.graph());
   } else if (model.hasTrainingInfo) {

@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include <fmt/format.h>
 #include "ir/structure.h"
 #include "passes/framework/options.h"
 #include "passes/framework/pass.h"
@@ -121,15 +122,26 @@ bool Rewriter::mayRelayout(uint64_t bytes) const {
 
 uint64_t Rewriter::foldLimit() const { return context_.options.foldLimit; }
 
-void Rewriter::noteSkipped(const Node& node, std::string_view reason) {
-  skipped_[node.id()] = {&node, reason};
+void Rewriter::noteSkipped(const Node& node, std::string_view reason, uint64_t foldLimitNeeded) {
+  skipped_[node.id()] = {&node, reason, foldLimitNeeded};
 }
 
 void Rewriter::reportSkipped() const {
   // Each run of the driver sees every node, with all the rules of the runs before it.
-  context_.report.skipped.clear();
+  if (context_.someRulesHaveEnded) return;
+  std::map<std::string_view, std::pair<size_t, uint64_t>> byReason;
   for (const auto& [id, entry] : skipped_) {
-    if (!entry.first->isErased()) ++context_.report.skipped[std::string(entry.second)];
+    if (entry.node->isErased()) continue;
+    auto& [count, limit] = byReason[entry.reason];
+    ++count;
+    limit = std::max(limit, entry.foldLimitNeeded);
+  }
+  context_.report.skipped.clear();
+  for (const auto& [reason, summary] : byReason) {
+    const auto [count, limit] = summary;
+    const std::string advice =
+        limit > 0 ? fmt::format(" ({}KiB would do)", (limit + 1023) / 1024) : "";
+    context_.report.skipped[std::string(reason) + advice] = count;
   }
 }
 

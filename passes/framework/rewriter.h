@@ -55,7 +55,8 @@ class Rewriter : public Builder {
 
   /// Counts `node` in the summary if it survives. `reason` is a literal that completes
   /// "3 nodes were left because ...".
-  void noteSkipped(const Node& node, std::string_view reason);
+  /// `foldLimitNeeded` is the limit under which the node would go, if that is the reason.
+  void noteSkipped(const Node& node, std::string_view reason, uint64_t foldLimitNeeded = 0);
   /// Adds to a figure of the report.
   void count(std::string_view figure, double amount);
   Evaluator& evaluator() const;
@@ -72,7 +73,12 @@ class Rewriter : public Builder {
   Worklist& worklist_;
   /// Values that lost a reader, or never had one, during the current rule.
   std::vector<Value*> orphans_;
-  std::map<uint32_t, std::pair<const Node*, std::string_view>> skipped_;
+  struct Skipped {
+    const Node* node;
+    std::string_view reason;
+    uint64_t foldLimitNeeded;
+  };
+  std::map<uint32_t, Skipped> skipped_;
 };
 
 }  // namespace onnxopt

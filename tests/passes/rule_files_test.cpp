@@ -24,6 +24,7 @@ namespace {
 
 PassOptions commonOptions(const RuleCase& test) {
   PassOptions options;
+  options.checksNewNodes = true;
   if (test.settings.contains("fold-limit"))
     options.foldLimit = std::stoull(test.settings.at("fold-limit"));
   return options;

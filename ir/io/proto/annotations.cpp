@@ -73,7 +73,8 @@ NamedAnnotation decodeValueInfo(const Message& valueInfo, DimTable& dims) {
   return result;
 }
 
-AnnotationEncoder::AnnotationEncoder(const Model& model, WireWriter& out) : out_(out) {
+AnnotationEncoder::AnnotationEncoder(const Model& model, WireWriter& out)
+    : out_(out), derivedDetail_(model.savedShapes) {
   for (const Value* input : model.graph().inputs()) {
     const Type& type = input->declared != nullptr ? input->declared->type : input->type;
     if (!type.shape) continue;
@@ -92,6 +93,13 @@ void AnnotationEncoder::encode(Tag tag, std::string_view name, const Type& type,
     }
     out_.verbatim(extras);
   });
+}
+
+void AnnotationEncoder::encodeDerived(Tag tag, std::string_view name, const Type& type,
+                                      std::string_view extras) {
+  const ShapeDetail usual = std::exchange(detail_, derivedDetail_);
+  encode(tag, name, type, {}, extras);
+  detail_ = usual;
 }
 
 void AnnotationEncoder::encodeType(const Type& type, const Message& original) {
@@ -139,7 +147,7 @@ void AnnotationEncoder::copyFieldsExcept(const Message& original, Tag first, Tag
 }
 
 std::string_view AnnotationEncoder::labelOf(Dim dim) {
-  if (!dim.isKnown() || dim.isConstant()) return {};
+  if (!dim.isKnown() || dim.isConstant() || detail_ <= ShapeDetail::Constants) return {};
   if (dim.isSymbol()) return dim.name();
   const auto [entry, isNew] = labels_.try_emplace(dim);
   if (isNew && dim.isNamed()) {
@@ -149,7 +157,8 @@ std::string_view AnnotationEncoder::labelOf(Dim dim) {
       entry->second = std::move(text);
     }
   }
-  return entry->second;
+  const bool isPolynomial = entry->second.find('(') == std::string::npos;
+  return isPolynomial || detail_ == ShapeDetail::Everything ? entry->second : std::string_view();
 }
 
 }  // namespace onnxopt::io

@@ -28,6 +28,8 @@ class AnnotationEncoder {
   /// Writes a ValueInfoProto whose type is `typeProto` with the known parts of `type` over it.
   void encode(Tag tag, std::string_view name, const Type& type, std::string_view typeProto,
               std::string_view extras);
+  /// The same for a type that we derived, in as much detail as Model::savedShapes allows.
+  void encodeDerived(Tag tag, std::string_view name, const Type& type, std::string_view extras);
 
  private:
   void encodeType(const Type& type, const Message& original);
@@ -38,6 +40,8 @@ class AnnotationEncoder {
   std::string_view labelOf(Dim dim);
 
   WireWriter& out_;
+  ShapeDetail derivedDetail_;
+  ShapeDetail detail_ = ShapeDetail::Everything;
   absl::flat_hash_set<std::string> inputDimNames_;
   absl::flat_hash_map<Dim, std::string> labels_;
 };

@@ -112,7 +112,14 @@ std::unique_ptr<Model> decodeOnce(const Message& message, ExternalFiles& files) 
   if (!graph.isPresent()) throw WireError("the file has no graph: it is truncated or not a model");
   model->opsets = decodeOpsets(message, model_tag::kOpset);
   for (const Message& function : functions) {
-    model->functions.push_back(decodeFunction(function, *model, files));
+    try {
+      model->functions.push_back(decodeFunction(function, *model, files));
+    } catch (const WireError&) {
+      throw;
+    } catch (const Error& error) {
+      throw Error("in the function " + quote(function.text(function_tag::kName)) + ": " +
+                  error.what());
+    }
   }
   GraphDecoder(model->graph(), files).decodeGraph(graph);
   sortTopologically(model->graph());

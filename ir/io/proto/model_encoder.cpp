@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "ir/io/proto/annotations.h"
+#include "ir/io/proto/name_references.h"
 #include "ir/io/proto/value_names.h"
 #include "ir/io/thresholds.h"
 #include "ir/structure.h"
@@ -10,19 +11,12 @@
 namespace onnxopt::io {
 namespace {
 
-/// ONNX Runtime refuses an integer division by an initializer of the same graph that holds a zero,
-/// even in a branch that is never taken. It does not look at those of an enclosing graph.
-bool isIntegerDivisor(const Use& use) {
-  const Op op = use.user().opName().op;
-  return (op == Op::Div || op == Op::Mod) && use.index() == 1 && isInteger(use.value()->dtype());
-}
-
 /// The innermost graph that encloses all readers of `constant`.
 const Graph& homeOf(const Value& constant, const Model& model) {
   const Graph* home = nullptr;
   if (model.irVersion < 4 || constant.staysInMainGraph()) return model.graph();
   for (const Use& use : constant.uses()) {
-    const Graph& reader = isIntegerDivisor(use) ? model.graph() : use.user().graph();
+    const Graph& reader = use.user().graph();
     if (home == nullptr) home = &reader;
     while (home != nullptr && !home->encloses(reader)) home = home->parent();
     if (home == nullptr || home == &model.graph()) break;
@@ -110,7 +104,8 @@ class ModelEncoder {
         encodeDeclared(kOutput, names.ofOutput(i), graph.outputInfo(i).declared, *graph.output(i));
       }
       encodeResultTypes(kValueInfo, graph, names, /*withOutputs=*/false);
-      out_.verbatim(graph.extras);
+      out_.verbatim(withoutDanglingAnnotations(
+          graph.extras, [&](std::string_view name) { return names.isVisible(name); }));
     });
   }
 
@@ -154,11 +149,19 @@ class ModelEncoder {
   }
 
   void encodeResultTypes(Tag tag, const Graph& graph, const ValueNames& names, bool withOutputs) {
+    if (model_.savedShapes == ShapeDetail::Nothing) return;
     for (const Node& node : graph.nodes()) {
+      // Other tools cannot infer a custom operator either, so they get all that its author
+      // declared.
+      const bool isCustom = node.opName().op == Op::Opaque;
       for (const Value* result : node.outputs()) {
         if (result == nullptr || (result->isGraphOutput() && !withOutputs)) continue;
         if (!result->type.isKnown() && extrasOf(*result).empty()) continue;
-        annotations_.encode(tag, names.of(result), result->type, {}, extrasOf(*result));
+        if (isCustom && result->declared != nullptr && result->declared->type.isKnown()) {
+          encodeDeclared(tag, names.of(result), *result->declared, *result);
+        } else {
+          annotations_.encodeDerived(tag, names.of(result), result->type, extrasOf(*result));
+        }
       }
     }
   }
@@ -190,7 +193,11 @@ class ModelEncoder {
     }
     out_.textUnlessEmpty(kDomain, node.opName().domain);
     out_.textUnlessEmpty(kOverload, node.opName().overload);
-    out_.verbatim(node.extras);
+    if (!isSharded(node)) return out_.verbatim(node.extras);
+    std::vector<std::string_view> own;
+    for (const Use& use : node.operands()) own.push_back(names.of(use.value()));
+    for (const Value* result : node.outputs()) own.push_back(names.of(result));
+    out_.verbatim(withoutDanglingShards(node.extras, own));
   }
 
   void encodeAttribute(Tag tag, const Attribute& attribute, TensorRole role,

@@ -60,6 +60,7 @@ inline constexpr Tag kInitializer = bytesTag(5);
 inline constexpr Tag kInput = bytesTag(11);
 inline constexpr Tag kOutput = bytesTag(12);
 inline constexpr Tag kValueInfo = bytesTag(13);
+inline constexpr Tag kQuantizationAnnotation = bytesTag(14);
 inline constexpr Tag kSparseInitializer = bytesTag(15);
 }  // namespace graph_tag
 
@@ -71,7 +72,20 @@ inline constexpr Tag kOpType = bytesTag(4);
 inline constexpr Tag kAttribute = bytesTag(5);
 inline constexpr Tag kDomain = bytesTag(7);
 inline constexpr Tag kOverload = bytesTag(8);
+inline constexpr Tag kDeviceConfiguration = bytesTag(10);
 }  // namespace node_tag
+
+/// TensorAnnotation.
+namespace quantization_tag {
+inline constexpr Tag kTensorName = bytesTag(1);
+inline constexpr Tag kParameter = bytesTag(2);
+}  // namespace quantization_tag
+
+/// NodeDeviceConfigurationProto and its ShardingSpecProto.
+namespace sharding_tag {
+inline constexpr Tag kSpec = bytesTag(2);
+inline constexpr Tag kTensorName = bytesTag(1);
+}  // namespace sharding_tag
 
 namespace attribute_tag {
 inline constexpr Tag kName = bytesTag(1);

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <fmt/format.h>
 
+#include "ir/structure.h"
 #include "ir/support/error.h"
 
 namespace onnxopt::io {
@@ -19,6 +20,7 @@ ValueNames::ValueNames(const Graph& graph, std::span<Value* const> constants,
     grant(value, value.name);
     if (of(&value).empty()) nameless.push_back(&value);
   };
+  if (graph.owner() != nullptr && !isStandard(graph.owner()->opName().op)) keepBoundNames();
   for (const Value* input : graph.inputs()) grantOwn(*input);
   if (isMain() && !nameless.empty()) {
     throw Error(fmt::format("the input name {} is empty or taken", quote(nameless[0]->name)));
@@ -40,15 +42,31 @@ std::string_view ValueNames::ofOutput(size_t index) const {
   return isMain() ? graph_.outputInfo(index).name : of(graph_.output(index));
 }
 
-bool ValueNames::claim(std::string_view name) {
-  for (const ValueNames* scope = outer_; scope != nullptr; scope = scope->outer_) {
-    if (scope->taken_.contains(name)) return false;
-  }
-  return !name.empty() && taken_.insert(name).second;
+bool ValueNames::isVisible(std::string_view name) const {
+  return taken_.contains(name) || (outer_ != nullptr && outer_->isVisible(name));
 }
 
-void ValueNames::grant(const Value& value, std::string_view wish) {
-  if (of(&value).empty() && claim(wish)) table_[value.id()] = wish;
+/// These may hide outer names, except those that the body reads.
+void ValueNames::keepBoundNames() {
+  absl::flat_hash_set<std::string_view> captured;
+  for (const Value* capture : capturesOf(*graph_.owner())) captured.insert(of(capture));
+  const auto keep = [&](const Value& value, std::string_view name) {
+    if (of(&value).empty() && !name.empty() && !captured.contains(name) &&
+        taken_.insert(name).second)
+      table_[value.id()] = name;
+  };
+  for (const Value* input : graph_.inputs()) keep(*input, input->name);
+  for (size_t i = 0; i < graph_.outputCount(); ++i)
+    keep(*graph_.output(i), graph_.outputInfo(i).name);
+}
+
+bool ValueNames::claim(std::string_view name) {
+  return !name.empty() && (outer_ == nullptr || !outer_->isVisible(name)) &&
+         taken_.insert(name).second;
+}
+
+void ValueNames::grant(const Value& value, std::string_view name) {
+  if (of(&value).empty() && claim(name)) table_[value.id()] = name;
 }
 
 void ValueNames::invent(const Value& value) {

@@ -13,7 +13,8 @@
 namespace onnxopt::io {
 
 /// The names that one graph's values have in the file. They differ from each other and from all
-/// names in the enclosing graphs, while graphs side by side may share them.
+/// names in the enclosing graphs, while graphs side by side may share them. The exception is the
+/// interface of a custom operator's body, which the operator may bind by name.
 class ValueNames {
  public:
   /// Names the inputs and results of `graph`, and the `constants` that it will hold. `table` has a
@@ -26,11 +27,14 @@ class ValueNames {
     return value != nullptr ? table_[value->id()] : std::string_view();
   }
   std::string_view ofOutput(size_t index) const;
+  /// Whether a value of this graph or of one around it has `name`.
+  bool isVisible(std::string_view name) const;
 
  private:
   bool isMain() const { return &graph_ == &graph_.model().graph(); }
+  void keepBoundNames();
   bool claim(std::string_view name);
-  void grant(const Value& value, std::string_view wish);
+  void grant(const Value& value, std::string_view name);
   void invent(const Value& value);
 
   const Graph& graph_;

@@ -4,6 +4,7 @@
 #include <absl/strings/str_replace.h>
 #include <onnx/defs/parser.h>
 
+#include <absl/strings/strip.h>
 #include "ir/support/error.h"
 
 namespace onnxopt::io {
@@ -40,6 +41,7 @@ bool isTextPath(const std::filesystem::path& path) {
 }
 
 std::string compileText(std::string_view text) {
+  absl::ConsumePrefix(&text, "\xEF\xBB\xBF");  // A byte order mark.
   if (text.find('\0') != std::string_view::npos) failSyntax("it holds binary data");
   requireShallowBrackets(text);
   const std::string terminated(text);

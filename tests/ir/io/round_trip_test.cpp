@@ -5,6 +5,7 @@
 
 #include "ir/io/text/text.h"
 #include "ir/structure.h"
+#include "passes/registry.h"
 #include "tests/support/io_fixtures.h"
 
 namespace onnxopt::testing::io {
@@ -265,6 +266,7 @@ TEST_CASE("an integer divisor stays out of the branch that divides by it", "[io]
       y = If <then_branch = t () => (int64 a) <int64 zero = {0}> { a = Div(x, zero) },
               else_branch = e () => (int64 b) <int64 nought = {0}> { b = Div(nought, x) }> (c)
     })"));
+  runPasses(*model, {.passes = {"work-around-faults"}});
   const onnx::ModelProto saved = savedAndChecked(*model);
   REQUIRE(saved.graph().initializer_size() == 1);
   CHECK(saved.graph().initializer(0).name() == "zero");

@@ -93,7 +93,7 @@ TEST_CASE("what cannot be converted faithfully is refused by name", "[io][opset]
       {19, 18, "{ y = AveragePool <kernel_shape = [2], dilations = [2]> (x) }", "'dilations'"},
       {18, 17, "{ s = Shape(x)  a = ReduceMax(x)  [bad] y = ReduceMean(a, s) }", "node 'bad'"},
       {21, 18, "{ h = Cast <to = 10> (x)  q = Cast <to = 3> (x)  y = DequantizeLinear(q, h) }",
-       "lacks float16"},
+       "does not take tensor(float16)"},
       {14, 13, "{ q = Cast <to = 3> (x)  r = Add(q, q)  y = Cast <to = 1> (r) }", "Add node"},
   }));
   const auto model = modelAt(from, body);

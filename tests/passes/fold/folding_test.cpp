@@ -18,7 +18,7 @@ TEST_CASE("folding stops at the fold limit, and says so", "[fold]") {
   const auto over = modelWithGraph(graph);
   const PassReport report = runPasses(*over, {.passes = {"fold-constants"}, .foldLimit = 8195});
   CHECK(operatorsOf(*over) == "ConstantOfShape Concat");
-  CHECK(report.skipped.at("folding them would exceed --fold-limit") == 1);
+  CHECK(report.skipped.at("folding them would exceed --fold-limit (9KiB would do)") == 1);
   const auto within = modelWithGraph(graph);
   runPasses(*within, {.passes = {"fold-constants"}, .foldLimit = 8196});
   CHECK(operatorsOf(*within) == "Concat");

@@ -11,6 +11,7 @@ namespace {
 // In the order of their enumerations.
 constexpr const char* kExternalDataModes = "auto|copy|inline|external";
 constexpr const char* kTargets = "any|onnxruntime-cpu";
+constexpr const char* kValueInfos = "all|safe|none";
 constexpr const char* kPrecisions = "fp16|int8";
 constexpr const char* kExitRules = "entropy|max-prob";
 
@@ -46,14 +47,24 @@ FlagGroup passFlags() {
            .value = "N",
            .help = "Convert to this opset first, which may allow more fusions.",
            .apply = [](Request& r, Text v) { r.options.opset = parseInteger(v, 1, kNewestOpset); }},
+          {.name = "value-info",
+           .value = kValueInfos,
+           .help = "Which shapes of inner values to save. 'safe', the default, leaves out what "
+                   "slows or breaks a runtime.",
+           .apply =
+               [](Request& r, Text v) {
+                 r.options.passes.valueInfo = static_cast<ValueInfo>(parseChoice(v, kValueInfos));
+               }},
           {.name = "slice-output",
            .value = "NAME=SLICE",
+           .form = Form::Assignment,
            .help = "Keep and compute only part of an output, as in logits=:,-1:. Repeatable.",
            .apply = [](Request& r,
                        Text v) { assign(r.options.passes.outputSlices, v, std::identity()); },
            .repeat = Repeat::Allowed},
           {.name = "rules",
            .value = "FILE",
+           .form = Form::Path,
            .help = "Also apply the rewrites in this .onnxtxt file. Repeatable.",
            .apply = [](Request& r, Text v) { r.options.passes.ruleFiles.emplace_back(v); },
            .repeat = Repeat::Allowed},
