@@ -4,30 +4,25 @@
 
 #include "ir/io/text/printer.h"
 #include "ir/ops/flops.h"
-#include "ir/shape/inference.h"
-#include "ir/structure.h"
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
 #include "passes/early_exit/ramps.h"
 #include "passes/padding/marker.h"
-#include "passes/registry.h"
+#include "passes/surgery/expose_shapes.h"
+#include "passes/surgery/strip.h"
 
 namespace onnxopt {
 namespace {
-
-std::string portType(const Type& type) {
-  return type.composite != nullptr ? io::printType(*type.composite) : toString(type);
-}
 
 void describeInterface(const Graph& graph, ModelDescription& description) {
   for (const Value* input : graph.inputs()) {
     const Type& type = input->declared != nullptr ? input->declared->type : input->type;
     const bool hasDefault = input->defaultValue() != nullptr || input->sparse() != nullptr;
-    description.inputs.push_back({input->name, portType(type), hasDefault});
+    description.inputs.push_back({input->name, typeText(type), hasDefault});
   }
   for (size_t i = 0; i < graph.outputCount(); ++i) {
     const OutputInfo& output = graph.outputInfo(i);
-    description.outputs.push_back({output.name, portType(output.declared.type)});
+    description.outputs.push_back({output.name, typeText(output.declared.type)});
   }
 }
 
@@ -44,6 +39,10 @@ void describeStorage(const Model& model, ModelDescription& description) {
 
 }  // namespace
 
+std::string typeText(const Type& type) {
+  return type.composite != nullptr ? io::printType(*type.composite) : toString(type);
+}
+
 ModelDescription describeModel(Model& model) {
   ModelDescription description{.path = model.sourcePath, .irVersion = model.irVersion};
   for (const OpsetImport& opset : model.opsets) {
@@ -57,10 +56,8 @@ ModelDescription describeModel(Model& model) {
     description.paddingMarkers.push_back(marker->name);
   }
 
-  if (!model.functions.empty()) runPasses(model, {.passes = {"inline-functions"}});
-  // Shapes follow only from constants, and exporters write most of those as nodes.
-  liftConstantNodes(model.graph());
-  inferTypes(model);
+  description.strippableBytes = surgery::stripModel(model);
+  surgery::inlineAndInfer(model);
   description.flops = estimateFlops(model.graph());
   description.exitRamps = early_exit::likelyExitRamps(model);
   return description;

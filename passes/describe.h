@@ -41,6 +41,8 @@ struct ModelDescription {
   /// The elements of all stored tensors.
   uint64_t parameters = 0;
   uint64_t bytes = 0;
+  /// What --strip would remove.
+  uint64_t strippableBytes = 0;
   /// With each dynamic dimension at kAssumedDimension.
   double flops = 0;
   std::vector<DataFileDescription> dataFiles = {};
@@ -50,7 +52,10 @@ struct ModelDescription {
   std::vector<std::string> exitRamps = {};
 };
 
-/// Reads no weights. It inlines functions and infers types on the way, so do not save the model.
+/// "float[batch, 32]", or "seq(float)".
+std::string typeText(const Type& type);
+
+/// Reads no weights. It strips the model and inlines its functions on the way, so do not save it.
 ModelDescription describeModel(Model& model);
 
 struct TensorDescription {

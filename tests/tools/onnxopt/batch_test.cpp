@@ -33,6 +33,55 @@ TEST_CASE("A batch mirrors the tree, and a bad model stops no other", "[cli][bat
   CHECK(shell.ok("find out -iname '*.onnx'") == "out/deep/er/B.ONNX\n");
 }
 
+TEST_CASE("A batch passes over macOS's twins and a folder that it cannot list", "[cli][batch]") {
+  const Shell shell;
+  shell.model("in/m.onnx", kSmallModel);
+  shell.write("in/._m.onnx", "Mac OS X");
+  // Permissions do not stop root, but a path that is too long does.
+  const std::string warnings = shell.fails(0, R"(
+    (cd in; name=$(printf 'd%.0s' {1..250}); for i in {1..17}; do mkdir $name; cd -P $name; done)
+    onnxopt batch in out
+    rm -r in/d*)");
+  CHECK_THAT(warnings, ContainsSubstring("warning") && ContainsSubstring("cannot list it"));
+  CHECK(shell.ok("ls -A out") == ".onnxopt\nm.onnx\n");
+}
+
+TEST_CASE("A batch copies other files on request, but no weights", "[cli][batch]") {
+  const Shell shell;
+  shell.model("in/a.onnx", kSmallModel);
+  shell.modelWithData("in/onnx/weights");
+  shell.write("blob", "{}");
+  shell.write("in/onnx/empty.txt", "");
+  shell.write("in/.git/config", "");
+  shell.ok("mv in/onnx/weights in/onnx/b.onnx; ln -s ../blob in/config.json");
+  const std::string files =
+      "cd out; find . -type f -not -path './.onnxopt/*' | sort | paste -sd ' '";
+
+  shell.ok("onnxopt batch in out --copy-other-files --dry-run; test ! -e out");
+  CHECK_THAT(shell.ok("onnxopt batch in out --shard 1/2"),
+             ContainsSubstring("Stayed behind: 'config.json', 'onnx/empty.txt';"));
+  CHECK_THAT(shell.ok("onnxopt batch in out --copy-other-files"), ContainsSubstring("Copied"));
+  CHECK(shell.ok(files) ==
+        "./a.onnx ./config.json ./onnx/b.onnx ./onnx/b.onnx.data ./onnx/empty.txt\n");
+  CHECK_THAT(shell.ok("onnxopt batch in out --copy-other-files"), !ContainsSubstring("Copied"));
+  shell.ok("printf '[]' >blob; onnxopt batch in out --copy-other-files");
+  CHECK(shell.read("out/config.json") == "[]");
+}
+
+TEST_CASE("A size in a batch need only concern some of the models", "[cli][batch]") {
+  const Shell shell;
+  shell.model("in/a.onnx", "g (float[batch] x) => (float[batch] y) { y = Neg(x) }");
+  shell.model("in/b.onnx", "g (float[seq] ids) => (float[seq] y) { y = Neg(ids) }");
+  shell.ok("onnxopt batch in out --set-dim batch=2 --input-shape ids=3");
+  CHECK(jsonAt(shell.ok("onnxopt inspect out/a.onnx --json"), "/outputs/0/type") == "float[2]");
+  CHECK(jsonAt(shell.ok("onnxopt inspect out/b.onnx --json"), "/outputs/0/type") == "float[3]");
+  shell.ok("onnxopt batch in out --set-dim seq=2 --shard 1/2");
+  CHECK_THAT(shell.fails(2, "onnxopt batch in new --set-dim btach=2"),
+             ContainsSubstring("'batch'"));
+  CHECK_THAT(shell.fails(2, "onnxopt batch in new --input-shape id=2"), ContainsSubstring("'ids'"));
+  shell.ok("test ! -e new");
+}
+
 TEST_CASE("A job that is killed stops no other", "[cli][batch]") {
   const Shell shell;
   shell.endlessModel("in/a-endless.onnx");

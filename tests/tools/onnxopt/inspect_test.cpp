@@ -139,5 +139,30 @@ TEST_CASE("Names from a model stay text", "[cli]") {
   CHECK_THAT(shell.read("r.md"), ContainsSubstring(R"(| `` \x1b[2J\|<b>`@all\xff `` |)"));
 }
 
+TEST_CASE("inspect lists nodes, all of them or those around one", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", R"(g (float[N,2] x) => (float[N,2] y) {
+    a = Neg(x)  b = Abs(a)  c = Exp(b)  half = Constant<value = float {0.1}>()
+    ["scale"] d = Mul(c, half)  e = Softmax<axis = 1>(d)  f = Sin(e)  y = Cos(f)
+  })");
+  CHECK(shell.ok("onnxopt inspect in.onnx --around scale") ==
+        "  b: float[N, 2] = Abs(a: float[N, 2])\n"
+        "  c: float[N, 2] = Exp(b: float[N, 2])\n"
+        "> d: float[N, 2] = Mul(c: float[N, 2], half: float[]{0.1})  # scale\n"
+        "  e: float[N, 2] = Softmax<axis = 1>(d: float[N, 2])\n"
+        "  f: float[N, 2] = Sin(e: float[N, 2])\n");
+  CHECK(shell.ok("onnxopt inspect in.onnx --around x | wc -l") == "2\n");
+  CHECK(shell.ok("onnxopt inspect in.onnx --nodes | wc -l") == "7\n");
+  const std::string json = shell.ok("onnxopt inspect in.onnx --nodes --json");
+  CHECK(jsonAt(json, "/nodes/3/inputs/1/contents") == "{0.1}");
+  CHECK(jsonAt(json, "/nodes/4/attributes/axis") == "1");
+  CHECK_THAT(shell.fails(2, "onnxopt inspect in.onnx --around scal"), ContainsSubstring("'scale'"));
+
+  std::string readers;
+  for (int i = 0; i < 100; ++i) readers += "r" + std::to_string(i) + " = Neg(x) ";
+  shell.model("wide.onnx", "g (float[2] x) => (float[2] r0) { " + readers + "}");
+  CHECK(jsonAt(shell.ok("onnxopt inspect wide.onnx --around x --json"), "/omitted") == "88");
+}
+
 }  // namespace
 }  // namespace onnxopt::testing

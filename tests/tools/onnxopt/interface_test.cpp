@@ -148,6 +148,111 @@ TEST_CASE("An output's dimension is fixed only where its size follows from the i
   }
 }
 
+TEST_CASE("the option --set-dim settles the dimensions that are formulas", "[cli]") {
+  const Shell shell;
+  const auto sizeOf = [&](const std::string& formula, const std::string& flags) {
+    shell.model("in.onnx",
+                "g (float[seq] x, float[\"" + formula + "\"] m) => (float[seq] y) { y = Neg(x) }");
+    shell.ok("onnxopt in.onnx out.onnx " + flags);
+    return jsonAt(shell.ok("onnxopt inspect out.onnx --json"), "/inputs/1/type");
+  };
+  CHECK(sizeOf("past + seq", "--set-dim past=7,seq=1") == "float[8]");
+  CHECK(sizeOf("past + seq", "--set-dim seq=1") == "float[past + seq]");
+  CHECK(sizeOf("past + seq", "--set-dim past=7,seq=1 --input-shape m=9") == "float[9]");
+  CHECK(sizeOf("2*seq - 1", "--input-shape x=4") == "float[7]");
+  CHECK(sizeOf("Max(1, (seq - 1)//2) + 1", "--set-dim seq=8") == "float[4]");
+  CHECK(sizeOf("seq/2", "--set-dim seq=3") == "float[seq/2]");
+  CHECK(sizeOf("seq length", "--set-dim seq=3") == "float[seq length]");
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --set-dim length=1"),
+             ContainsSubstring("did you mean 'seq length'"));
+
+  shell.model("in.onnx", R"(g (float[sequence_length] x, float[past_sequence_length] p,
+    float["past_sequence_length + 1"] m) => (float[sequence_length] y) { y = Neg(x) })");
+  shell.ok("onnxopt in.onnx out.onnx --set-dim past_sequence_length=7,sequence_length=4");
+  CHECK(ports(shell, "inputs") == "x: float[4]; p: float[7]; m: float[11]");
+}
+
+TEST_CASE("the option --input-shape takes the spellings of other tools", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", R"(g (float[N,M] "x:0", float[1] w) => (float[N,M] y) <float[1] w = {2}> {
+    y = Mul("x:0", w) })");
+  shell.write("c.toml", "input-shape = [2, 3]");
+  for (const std::string flags : {"--input-shape x:0:2,3", "--input-shape 'x:0:[2, 3]'",
+                                  "--input-shape 2,3", "--input-shape 2x3", "--config c.toml"}) {
+    shell.ok("onnxopt in.onnx out.onnx " + flags);
+    CHECK(ports(shell, "outputs") == "y: float[2, 3]");
+  }
+  shell.model("in.onnx", kTwoLayers);
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --input-shape 2,2"),
+             ContainsSubstring("2 inputs"));
+}
+
+TEST_CASE("the option --cut-inputs makes inner values inputs", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kTwoLayers);
+  shell.ok("onnxopt in.onnx out.onnx --cut-inputs hidden --passes=none --verify");
+  CHECK(ports(shell, "inputs") == "late: float[2]; c: bool[]; hidden: float[N, 2]");
+  shell.ok(
+      "onnxopt in.onnx out.onnx --cut-inputs hidden --keep-outputs first --input-shape hidden=5x2");
+  CHECK(ports(shell, "inputs") == "hidden: float[5, 2]");
+  CHECK(operators(shell) == R"({"Exp":1})");
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --cut-inputs hiden"),
+             ContainsSubstring("'hidden'"));
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --cut-inputs inner"),
+             ContainsSubstring("only inside the If"));
+
+  shell.model("in.onnx", R"(g (float[N] x, bool[N] keep) => (float[?] y, float[?] z) {
+    a = Compress(x, keep)  b = Neg(a)  c = Concat<axis = 0>(x, x)  d = local.Op(x)
+    y = Add(a, b)  z = Mul(c, d)
+  })");
+  shell.ok("onnxopt in.onnx out.onnx --cut-inputs a,b,c");
+  CHECK(ports(shell, "inputs") == "x: float[N]; a: float[a_0]; b: float[a_0]; c: float[2*N]");
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --cut-inputs d"),
+             ContainsSubstring("cannot be inferred"));
+}
+
+TEST_CASE("the option --rename changes inputs and outputs last", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kTwoLayers);
+  shell.ok(
+      "onnxopt in.onnx out.onnx --rename x=deep,first=last,last=first --input-shape x=1x2 "
+      "--set-input c=true --verify");
+  CHECK(ports(shell, "inputs") == "deep: float[1, 2]; late: float[2]");
+  CHECK(ports(shell, "outputs") == "last: float[1, 2]; first: float[1, 2]");
+  shell.ok(
+      "onnxopt out.onnx back.onnx --rename deep=x,first=last,last=first; "
+      "onnxopt in.onnx plain.onnx --input-shape x=1x2 --set-input c=true; "
+      "onnxopt verify plain.onnx back.onnx");
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --rename x=last"),
+             ContainsSubstring("both be called 'last'"));
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --rename frist=y"),
+             ContainsSubstring("'first'"));
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --rename x="), ContainsSubstring("empty"));
+}
+
+TEST_CASE("the options --input-type and --output-type convert at the edge", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", R"(g (int64[N] ids, int64[N] n) => (float[N] y, int64[N] m)
+    <float[4] table = {1, 2, 3, 4}> { y = Gather(table, ids)  m = Neg(n) })");
+  shell.model("want.onnx", R"(g (int32[N] ids, int32[N] n) => (float16[N] y, int64[N] m)
+    <float16[4] table = {15360, 16384, 16896, 17408}> {
+    y = Gather(table, ids)  wide = Cast<to = 7>(n)  m = Neg(wide) })");
+  shell.ok("onnxopt in.onnx out.onnx --input-type ids=int32,n=int32 --output-type y=fp16 --verify");
+  CHECK(ports(shell, "inputs") == "ids: int32[N]; n: int32[N]");
+  CHECK(operators(shell) == R"({"Cast":2,"Gather":1,"Neg":1})");
+  shell.ok("onnxopt verify want.onnx out.onnx");
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --input-type ids=int33"),
+             ContainsSubstring("int32"));
+  CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx --output-type ids=int32"),
+             ContainsSubstring("no output 'ids'"));
+
+  shell.model("in.onnx", R"(g (float[N] x) => (float[N] y) {
+    a = Cast<to = 10>(x)  b = Neg(a)  y = Cast<to = 1>(b) })");
+  shell.ok("onnxopt in.onnx out.onnx --input-type x=float16 --output-type y=float16");
+  CHECK(operators(shell) == R"({"Neg":1})");
+  CHECK(ports(shell, "outputs") == "y: float16[N]");
+}
+
 TEST_CASE("Kept nodes are converted to a new opset, and stay", "[cli]") {
   const Shell shell;
   shell.write("in.onnxtxt", R"(<ir_version: 8, opset_import: ["": 9]>

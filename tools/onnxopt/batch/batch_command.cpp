@@ -6,7 +6,9 @@
 #include "tools/onnxopt/batch/batch_json.h"
 #include "tools/onnxopt/batch/job.h"
 #include "tools/onnxopt/batch/models.h"
+#include "tools/onnxopt/batch/other_files.h"
 #include "tools/onnxopt/batch/processes.h"
+#include "tools/onnxopt/batch/size_names.h"
 #include "tools/onnxopt/batch/state.h"
 #include "tools/onnxopt/commands/commands.h"
 #include "tools/onnxopt/commands/loading.h"
@@ -142,12 +144,17 @@ std::string dependencyRules(const Request& request, const std::vector<JobResult>
 }  // namespace
 
 int runBatch(const Request& request) {
-  const std::vector<fs::path> models = modelsOfBatch(request);
+  const BatchFiles files = listBatch(request);
+  const std::vector<fs::path> models = shardOf(files.models, request.shard);
   checkSideFiles(request, models);
+  requireSizeNames(request, files.models);
+  std::ranges::for_each(files.warnings, printWarning);
   std::vector<JobResult> results = runJobs(request, models);
   if (!request.options.save.dryRun) rejectBorrowedData(request, results);
+  const OtherFiles others = handleOtherFiles(request, files, results);
+  std::ranges::for_each(others.errors, printError);
 
-  if (!request.quiet) print(toText(tablesOf(request, results)));
+  if (!request.quiet) print(toText(tablesOf(request, results)) + summaryOf(others));
   // Only now are the names of the data files known.
   for (const JobResult& result : results)
     checkTargets(sideFiles(request), inputsOf(request, result));
@@ -155,7 +162,8 @@ int runBatch(const Request& request) {
     writeSmallFile(path, isMarkdown(path) ? markdownOf(request, results) : toJson(results));
   }
   if (!request.depfile.empty()) writeSmallFile(request.depfile, dependencyRules(request, results));
-  if (std::ranges::count(results, JobStatus::Failed, &JobResult::status) > 0) return kFailed;
+  const auto failures = std::ranges::count(results, JobStatus::Failed, &JobResult::status);
+  if (failures > 0 || !others.errors.empty()) return kFailed;
   return request.check && std::ranges::any_of(results, wouldChange) ? kWouldChange : kDone;
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "tools/onnxopt/batch/batch_json.h"
+#include "tools/onnxopt/batch/size_names.h"
 #include "tools/onnxopt/batch/state.h"
 #include "tools/onnxopt/commands/failure.h"
 #include "tools/onnxopt/commands/loading.h"
@@ -70,7 +71,9 @@ class Job {
     for (const fs::path& file : filesNamedBy(request_.options)) {
       state.optionFiles.push_back(fingerprint("", file));
     }
-    const Report report = optimizeModel(model, to_ / model_, request_.options);
+    OptimizeOptions options = request_.options;
+    options.edits = withoutUnknownSizes(options.edits, *model);
+    const Report report = optimizeModel(model, to_ / model_, options);
     state.report = toJson(report);
     state.outputs.push_back(fingerprint(to_, model_));
     if (const fs::path& data = report.saved.dataFile; !data.empty()) {

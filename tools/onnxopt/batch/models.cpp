@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "ir/io/load.h"
+
 namespace onnxopt::cli {
 namespace {
 
@@ -15,23 +17,36 @@ bool isSameFolder(const fs::path& a, const fs::path& b) {
   return fs::equivalent(a, b, eitherIsAbsent);
 }
 
+bool isHidden(const fs::path& path) {
+  return std::ranges::any_of(path,
+                             [](const fs::path& part) { return part.native().starts_with('.'); });
+}
+
 /// Links to folders are not followed, as they may loop or lead into the output.
-void collectModels(const fs::path& root, const fs::path& below, const fs::path& excluded,
-                   std::vector<fs::path>& models) {
+void collectFiles(const fs::path& root, const fs::path& below, const fs::path& excluded,
+                  BatchFiles& files) {
   std::error_code error;
-  const fs::directory_iterator entries(root / below, error);
-  if (error) {
-    const fs::path folder = below.empty() ? root : root / below;
-    throw Error(fmt::format("{}: cannot list it: {}", printable(folder.string()), error.message()));
-  }
-  for (const fs::directory_entry& entry : entries) {
-    const fs::path name = below / entry.path().filename();
-    if (!entry.is_directory(error)) {
-      if (absl::EndsWithIgnoreCase(name.string(), ".onnx")) models.push_back(name);
-    } else if (!entry.is_symlink() && !isSameFolder(entry.path(), excluded)) {
-      collectModels(root, name, excluded, models);
+  for (fs::directory_iterator entry(root / below, error);
+       !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    const fs::path name = below / entry->path().filename();
+    // macOS keeps a file's attributes in such a twin, on other file systems and in archives.
+    if (name.filename().native().starts_with("._")) continue;
+    std::error_code isBroken;
+    if (entry->is_directory(isBroken)) {
+      if (!entry->is_symlink(isBroken) && !isSameFolder(entry->path(), excluded))
+        collectFiles(root, name, excluded, files);
+    } else if (absl::EndsWithIgnoreCase(name.string(), ".onnx")) {
+      files.models.push_back(name);
+    } else if (entry->is_regular_file(isBroken) && !isHidden(name)) {
+      files.others.push_back(name);
     }
   }
+  if (!error) return;
+  const fs::path folder = below.empty() ? root : root / below;
+  const std::string problem =
+      fmt::format("{}: cannot list it: {}", printable(folder.string()), error.message());
+  if (below.empty()) throw Error(problem);
+  files.warnings.push_back(problem + "; any models in it are left out");
 }
 
 bool isWithin(const fs::path& path, const fs::path& folder) {
@@ -51,21 +66,38 @@ void checkOutputs(const fs::path& from, const fs::path& to, const std::vector<fs
 
 }  // namespace
 
-std::vector<fs::path> modelsOfBatch(const Request& request) {
+BatchFiles listBatch(const Request& request) {
   const fs::path& from = request.operands[0];
   const fs::path& to = request.operands[1];
-  std::vector<fs::path> models;
-  collectModels(from, "", to, models);
-  if (models.empty()) throw Error(printable(from.string()) + ": there is no .onnx file below it");
-  if (!request.options.save.dryRun) checkOutputs(from, to, models);
-
-  // Dealing out the sorted names depends on nothing that differs between machines.
-  std::ranges::sort(models);
-  std::vector<fs::path> shard;
-  for (size_t i = request.shard.index - 1; i < models.size(); i += request.shard.count) {
-    shard.push_back(models[i]);
+  BatchFiles files;
+  collectFiles(from, "", to, files);
+  std::ranges::sort(files.models);
+  std::ranges::sort(files.others);
+  std::ranges::sort(files.warnings);
+  if (files.models.empty()) {
+    throw Error(files.warnings.empty()
+                    ? printable(from.string()) + ": there is no .onnx file below it"
+                    : files.warnings.front());
   }
-  return shard;
+  if (request.options.save.dryRun) return files;
+  checkOutputs(from, to, files.models);
+  if (request.copyOtherFiles) checkOutputs(from, to, files.others);
+  return files;
+}
+
+std::vector<fs::path> shardOf(const std::vector<fs::path>& models, Shard shard) {
+  // Dealing out the sorted names depends on nothing that differs between machines.
+  std::vector<fs::path> part;
+  for (size_t i = shard.index - 1; i < models.size(); i += shard.count) part.push_back(models[i]);
+  return part;
+}
+
+std::unique_ptr<Model> loadIfPossible(const fs::path& path) {
+  try {
+    return loadModel(path);
+  } catch (const Error&) {
+    return nullptr;
+  }
 }
 
 }  // namespace onnxopt::cli

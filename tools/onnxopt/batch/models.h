@@ -1,14 +1,31 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
+#include <string>
 #include <vector>
 
 #include "tools/onnxopt/flags/request.h"
 
 namespace onnxopt::cli {
 
-/// The models of the requested shard, relative to the input folder and sorted. Throws Error if the
-/// folder holds none, and UsageError if an output would land among the inputs.
-std::vector<std::filesystem::path> modelsOfBatch(const Request& request);
+/// What lies below the input folder, relative to it and sorted.
+struct BatchFiles {
+  std::vector<std::filesystem::path> models = {};
+  /// Without hidden files and folders, but with the models' data files.
+  std::vector<std::filesystem::path> others = {};
+  /// A line for each subfolder that could not be listed, safe to print.
+  std::vector<std::string> warnings = {};
+};
+
+/// Throws Error if the folder holds no model, and UsageError if an output would land among the
+/// inputs.
+BatchFiles listBatch(const Request& request);
+
+std::vector<std::filesystem::path> shardOf(const std::vector<std::filesystem::path>& models,
+                                           Shard shard);
+
+/// Null for a bad model, whose own job reports it.
+std::unique_ptr<Model> loadIfPossible(const std::filesystem::path& path);
 
 }  // namespace onnxopt::cli

@@ -79,6 +79,11 @@ Table hintsFor(const ModelDescription& model) {
     table.rows.push_back(
         {fmt::format("Inputs with a default: {}", count), "--freeze-initializers"});
   }
+  constexpr uint64_t kWorthStripping = 4096;
+  if (model.strippableBytes >= kWorthStripping) {
+    table.rows.push_back(
+        {formatBytes(model.strippableBytes) + " of doc strings and metadata", "--strip"});
+  }
   return table;
 }
 
@@ -128,15 +133,54 @@ std::string textOf(const TensorDescription& tensor) {
   return toText({table, histogramOf(statistics)});
 }
 
+std::string textOf(const std::vector<ValueDescription>& values) {
+  std::vector<std::string> texts;
+  texts.reserve(values.size());
+  for (const auto& [name, type, contents] : values)
+    texts.push_back(type.empty() ? "_" : fmt::format("{}: {}{}", name, type, contents));
+  return fmt::to_string(fmt::join(texts, ", "));
+}
+
+std::string textOf(const NodeDescription& node, bool marksCentre) {
+  std::string attributes;
+  for (const auto& [name, value] : node.attributes)
+    attributes += fmt::format("{}{} = {}", attributes.empty() ? "<" : ", ", name, value);
+  if (!attributes.empty()) attributes += ">";
+  const size_t indent = (2 * node.depth) + (marksCentre && !node.isCentre ? 2 : 0);
+  return printable(fmt::format("{}{:{}}{} = {}{}({}){}{}", node.isCentre ? "> " : "", "", indent,
+                               textOf(node.outputs), node.op, attributes, textOf(node.inputs),
+                               node.name.empty() ? "" : "  # ", node.name)) +
+         "\n";
+}
+
+void printNodes(Model& model, const Request& request) {
+  NodeListWriter json;
+  const auto show = [&](const NodeDescription& node) {
+    request.json ? json.add(node) : print(textOf(node, request.around.has_value()));
+  };
+  size_t omitted = 0;
+  if (request.around) {
+    omitted = describeNodesAround(model, *request.around, show);
+  } else {
+    describeNodes(model, show);
+  }
+  if (request.json) return json.finish(omitted);
+  if (omitted > 0) print(fmt::format("Further neighbours: {}\n", formatCount(omitted)));
+}
+
 }  // namespace
 
 int runInspect(const Request& request) {
+  if (request.tensor.has_value() + request.around.has_value() + request.listNodes > 1)
+    throw UsageError("give only one of --tensor, --nodes and --around");
   Model& model = *loadUntilExit(request.operands[0]);
   const auto show = [&](const auto& description) {
     print(request.json ? toJson(description) : textOf(description));
   };
   if (request.tensor) {
     show(describeTensor(model, *request.tensor));
+  } else if (request.listNodes || request.around) {
+    printNodes(model, request);
   } else {
     show(describeModel(model));
   }

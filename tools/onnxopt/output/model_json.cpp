@@ -1,9 +1,16 @@
 #include "tools/onnxopt/output/model_json.h"
 
+#include <fmt/format.h>
+
+#include <utility>
+
 #include "tools/onnxopt/output/json_values.h"
+#include "tools/onnxopt/output/terminal.h"
 
 namespace onnxopt::cli {
 namespace {
+
+constexpr std::string_view kOpening = "{\n  \"nodes\": [";
 
 Json jsonOf(const ModelDescription& model) {
   const auto output = [](const Port& port) -> Json {
@@ -28,6 +35,7 @@ Json jsonOf(const ModelDescription& model) {
           {"functions", model.functions},
           {"parameters", model.parameters},
           {"bytes", model.bytes},
+          {"strippable_bytes", model.strippableBytes},
           {"flops", numberOf(model.flops)},
           {"data_files", arrayOf(model.dataFiles, dataFile)},
           {"padding_markers", model.paddingMarkers},
@@ -40,6 +48,28 @@ std::string toJson(const ModelDescription& model) { return jsonDocument(jsonOf(m
 
 std::string toJson(const ModelDescription& a, const ModelDescription& b) {
   return jsonDocument({{"a", jsonOf(a)}, {"b", jsonOf(b)}});
+}
+
+void NodeListWriter::add(const NodeDescription& node) {
+  const auto value = [](const ValueDescription& each) -> Json {
+    if (each.type.empty()) return nullptr;
+    return {{"name", each.name}, {"type", each.type}, {"contents", textOrNull(each.contents)}};
+  };
+  Json attributes = Json::object();
+  for (const auto& [name, text] : node.attributes) attributes[name] = text;
+  const Json json = {{"name", node.name},
+                     {"operator", node.op},
+                     {"depth", node.depth},
+                     {"inputs", arrayOf(node.inputs, value)},
+                     {"outputs", arrayOf(node.outputs, value)},
+                     {"attributes", std::move(attributes)}};
+  print(fmt::format("{}\n    {}", std::exchange(isOpen_, true) ? "," : kOpening,
+                    json.dump(-1, ' ', true, Json::error_handler_t::replace)));
+}
+
+void NodeListWriter::finish(size_t omitted) const {
+  print(fmt::format("{}\n  ],\n  \"omitted\": {},\n  \"version\": \"{}\"\n}}\n",
+                    isOpen_ ? "" : kOpening, omitted, version()));
 }
 
 std::string toJson(const TensorDescription& tensor) {
