@@ -4,7 +4,8 @@
 
 #include "ir/ops/operands.h"
 #include "ir/tensor/movement.h"
-#include "passes/framework/patterns.h"
+#include "passes/framework/match.h"
+#include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/affine.h"
 
@@ -113,7 +114,7 @@ bool sharesColumnInput(const Siblings& siblings) {
 bool mergeSiblingProducts(Node& product, Rewriter& rewriter) {
   const Value* x = product.input(0);
   if (x->useCount() < 2 || x->useCount() > kMostReaders || x->isConstant() ||
-      !hasConstantColumns(product) || isQuantized(product) || !product.output()->rank()) {
+      !hasConstantColumns(product) || isInQuantizedGroup(product) || !product.output()->rank()) {
     return false;
   }
   const Siblings siblings = siblingsOf(product);

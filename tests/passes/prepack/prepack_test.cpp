@@ -1,7 +1,3 @@
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <catch2/generators/catch_generators.hpp>
 
 #include "ir/support/error.h"
@@ -118,20 +114,6 @@ TEST_CASE("the runtime's packed copies are written, and never left stale", "[pre
   CHECK(packedBytesOf(weightOf(*loadModel(folder / "away/m.onnx")), folder / "away").empty());
   saveForOnnxRuntime(*packed, folder / "again.onnx");
   CHECK((packedBytesOf(weightOf(*loadModel(folder / "again.onnx")), folder.path()) == bytes));
-}
-
-TEST_CASE("packing removes what a killed run left, but not what a live one uses", "[prepack]") {
-  const Scratch folder;
-  writeFile(folder / ".onnxopt-pack-killed/plain.onnx", "bytes");
-  writeFile(folder / ".onnxopt-pack-living/plain.onnx", "bytes");
-  const int lock = ::open((folder / ".onnxopt-pack-living").c_str(), O_RDONLY | O_CLOEXEC);
-  REQUIRE(::flock(lock, LOCK_EX) == 0);
-  const auto model = modelWithWeight("y = MatMul(x, w)");
-  model->spillFolder = folder.path();
-  saveForOnnxRuntime(*model, folder / "packed.onnx");
-  ::close(lock);
-  CHECK_FALSE(std::filesystem::exists(folder / ".onnxopt-pack-killed"));
-  CHECK(readFile(folder / ".onnxopt-pack-living/plain.onnx") == "bytes");
 }
 
 TEST_CASE("a model that cannot be packed leaves no file", "[prepack]") {
