@@ -1,0 +1,142 @@
+#include "passes/narrow/cut.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ir/ops/flops.h"
+#include "ir/ops/operands.h"
+
+namespace onnxopt::narrow {
+namespace {
+
+/// A cut that keeps more saves too little to be sure of a gain.
+constexpr double kLargestKeptShare = 0.75;
+
+bool hasConstantBounds(const SliceRange& range) {
+  return range.start.isConstant() && range.end.isConstant();
+}
+
+Value* sliceByRanges(Builder& builder, Value* x, std::span<const SliceRange> ranges) {
+  Ints starts;
+  Ints ends;
+  Ints axes;
+  Ints steps;
+  for (const SliceRange& range : ranges) {
+    starts.push_back(range.start.offset());
+    ends.push_back(range.end.offset());
+    axes.push_back(static_cast<int64_t>(range.axis));
+    steps.push_back(range.step);
+  }
+  if (std::ranges::count(steps, 1) == std::ssize(steps)) steps.clear();
+  return ranges.empty() ? x : builder.slice(x, starts, ends, axes, steps);
+}
+
+}  // namespace
+
+Cut::Cut(const Value* wide, size_t axis, Bounds bounds)
+    : bounds_(bounds),
+      axis_(axis),
+      extent_((*wide->shape())[axis]),
+      count_(extentOf({axis, bounds.start, bounds.end, bounds.step}, extent_).count) {}
+
+std::vector<Cut> Cut::madeBy(const Node& reader, const Value* wide) {
+  if (!wide->rank() || wide->rank() != reader.input(0)->rank()) return {};
+  std::vector<Cut> cuts =
+      reader.is(op::Slice) ? madeBySlice(reader, wide) : madeByGather(reader, wide);
+  std::erase_if(cuts, [](const Cut& cut) { return cut.keptShare() > kLargestKeptShare; });
+  return cuts;
+}
+
+std::vector<Cut> Cut::madeBySlice(const Node& slice, const Value* wide) {
+  const auto ranges = rangesOf(slice);
+  if (!ranges) return {};
+  std::vector<Cut> cuts;
+  if (std::ranges::all_of(*ranges, hasConstantBounds)) {
+    for (const SliceRange& range : *ranges) {
+      cuts.emplace_back(wide, range.axis,
+                        Bounds{range.start.offset(), range.end.offset(), range.step});
+      cuts.back().reader_ = &slice;
+    }
+  } else if (ranges->size() == 1) {
+    const SliceRange& range = ranges->front();
+    const Dim extent = (*wide->shape())[range.axis];
+    cuts.push_back(Cut(slice, range.axis, extent, extentOf(range, extent).count));
+  }
+  return cuts;
+}
+
+std::vector<Cut> Cut::madeByGather(const Node& gather, const Value* wide) {
+  const auto axis = axisOf(gather);
+  // Indices may repeat, so an unknown number of them could be more than the axis has.
+  const auto indices = staticShapeOf(gather.input(1));
+  if (!axis || !indices || indices->size() > 1) return {};
+  return {Cut(gather, *axis, (*wide->shape())[*axis], indices->empty() ? 1 : indices->front())};
+}
+
+double Cut::keptShare() const {
+  if (!count_.isKnown() || !extent_.isKnown() || count_ == 0) return 1;
+  return std::max(count_.estimate(kAssumedDimension), 1.0) /
+         std::max(extent_.estimate(kAssumedDimension), 1.0);
+}
+
+bool Cut::takesAnEnd() const {
+  if (bounds_) {
+    constexpr int64_t kPastAnyEnd = std::numeric_limits<int32_t>::max();
+    return bounds_ == Bounds{0, 1} ||
+           (bounds_->start == -1 && bounds_->end >= kPastAnyEnd && bounds_->step == 1);
+  }
+  const auto index = reader_->is(op::Gather) ? intOf(reader_->input(1)) : std::nullopt;
+  return index == 0 || index == -1;
+}
+
+bool Cut::fillsAxis(const Value* x, AxisPart part) const {
+  return part.step == 1 && (*x->shape())[part.axis] == extent_;
+}
+
+bool Cut::reachesInto(const Value* x, AxisPart part) const {
+  // A run of the outermost index is a run of the merged one.
+  const Dim size = (*x->shape())[part.axis];
+  return bounds_ && bounds_->step == 1 && size.isConstant() && extent_.isConstant() &&
+         size == part.step * extent_;
+}
+
+Dims Cut::shapeAfter(const Value* x, AxisPart part) const {
+  Dims shape = *x->shape();
+  shape[part.axis] = exactDiv(shape[part.axis], extent_) * count_;
+  return shape;
+}
+
+Value* Cut::apply(Builder& builder, Value* x, AxisPart part) const {
+  if (bounds_) {
+    SliceRange range{part.axis, bounds_->start, bounds_->end, bounds_->step};
+    if (part.step != 1) {
+      range.start = extentOf(range, extent_).first * part.step;
+      range.end = range.start + count_ * part.step;
+    }
+    return sliceByRanges(builder, x, {&range, 1});
+  }
+  Values inputs = reader_->inputs();
+  inputs[0] = x;
+  if (reader_->is(op::Gather) && inputs[1]->rank() == 0) {
+    const auto index = intOf(inputs[1]);
+    inputs[1] = index ? builder.list({*index}) : builder.unsqueeze(inputs[1], {0});
+  }
+  AxisRenaming renaming{AxisMap(*reader_->input(0)->rank(), kNoAxis), *x->rank()};
+  renaming.newAxes[axis_] = static_cast<int64_t>(part.axis);
+  return builder.rebuild(*reader_, inputs, renaming).output();
+}
+
+bool Cut::leavesWork() const {
+  if (reader_ == nullptr) return false;
+  return reader_->is(op::Gather) ? reader_->input(1)->rank() == 0 : rangesOf(*reader_)->size() > 1;
+}
+
+Value* Cut::finish(Builder& builder, Value* narrow) const {
+  if (!leavesWork()) return narrow;
+  if (reader_->is(op::Gather)) return builder.squeeze(narrow, {static_cast<int64_t>(axis_)});
+  std::vector<SliceRange> others = *rangesOf(*reader_);
+  std::erase_if(others, [&](const SliceRange& range) { return range.axis == axis_; });
+  return sliceByRanges(builder, narrow, others);
+}
+
+}  // namespace onnxopt::narrow
