@@ -1,0 +1,194 @@
+#include "passes/precision/int8.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "ir/structure.h"
+#include "ir/tensor/rounding.h"
+#include "passes/precision/int8_builder.h"
+#include "passes/precision/int8_readers.h"
+
+namespace onnxopt::precision {
+namespace {
+
+/// MatMulInteger is of opset 10, and negative axes of 11.
+constexpr int64_t kInt8Opset = 11;
+
+/// A table with such a number holds masks or positions, beside which the rest of a row would
+/// round to zero.
+constexpr float kLargestTableEntry = 1e4;
+
+/// The quantized forms of weights, each made once.
+class QuantizedWeights {
+ public:
+  explicit QuantizedWeights(ChunkWriter writer) : writer_(std::move(writer)) {}
+
+  std::optional<Quantized> byColumns(const TensorPtr& matrix, bool transpose) {
+    const auto [entry, isNew] = columns_.try_emplace({matrix, transpose});
+    const int64_t block = rotationBlockFor(matrix->dims()[transpose ? 1 : 0]);
+    if (isNew) entry->second = quantizedByColumns(*matrix, transpose, block, writer_);
+    return entry->second;
+  }
+
+  std::optional<Quantized> byRows(const TensorPtr& tensor, size_t leadingAxes) {
+    const auto [entry, isNew] = rows_.try_emplace({tensor, leadingAxes});
+    if (isNew) entry->second = quantizedByRows(*tensor, leadingAxes, writer_);
+    return entry->second;
+  }
+
+ private:
+  ChunkWriter writer_;
+  absl::flat_hash_map<std::pair<TensorPtr, bool>, std::optional<Quantized>> columns_;
+  absl::flat_hash_map<std::pair<TensorPtr, size_t>, std::optional<Quantized>> rows_;
+};
+
+/// One conversion of one model.
+class Int8Rewrite {
+ public:
+  Int8Rewrite(Model& model, QuantizedWeights& weights)
+      : model_(model), weights_(weights), builder_(model) {}
+
+  void convertWeight(const WeightReaders& readers) {
+    smallProducts_ += readers.smallProducts;
+    if (readers.isConverted() && (readers.weight->constant()->isMissing() || !convert(readers)))
+      unusable_.push_back(readers.weight);
+  }
+
+  /// Returns the number of nodes that now read 8 bits.
+  size_t finish(PassReport& report) {
+    for (Node* node : nodesOf(model_)) {
+      const auto found = products_.find(node);
+      if (found != products_.end()) replace(*node, builder_.product(*node, found->second));
+    }
+    warnOfUnusableWeights(unusable_, report);
+    const auto note = [&](size_t count, std::string_view what) {
+      if (count > 0) report.notes.push_back(fmt::format("{}: {}", what, count));
+    };
+    note(products_.size(), "Products that run in 8 bits");
+    note(smallProducts_, "Products too small or thin to gain, which stay in float");
+    note(tables_, "Embedding tables stored in 8 bits");
+    note(storedOperands_,
+         "Weights stored in 8 bits, for convolutions and other layers that still compute in float");
+    sortTopologically(model_.graph());
+    eraseDeadCode(model_);
+    return products_.size() + tables_ + storedOperands_;
+  }
+
+ private:
+  /// Returns false if the weight is not finite.
+  bool convert(const WeightReaders& readers) {
+    const Value& weight = *readers.weight;
+    std::array<Int8Weight, 2> byTransposition;
+    for (const auto& [node, transposes] : readers.products) {
+      Int8Weight& columns = byTransposition[transposes ? 1 : 0];
+      if (columns.elements == nullptr) {
+        const auto quantized = weights_.byColumns(weight.constant(), transposes);
+        if (!quantized) return false;
+        columns = add(*quantized, weight);
+      }
+      products_[node] = columns;
+    }
+    const Int8Weight& transposed = byTransposition[1];
+    const auto canGatherColumns = [](const Node* lookup) {
+      return lookup->is(Op::Gather) && lookup->input(1)->rank().has_value();
+    };
+    if (transposed.elements != nullptr && readers.operands.empty() && !readers.lookups.empty() &&
+        std::ranges::all_of(readers.lookups, canGatherColumns)) {
+      for (Node* lookup : readers.lookups)
+        replace(*lookup, builder_.tiedLookup(*lookup, transposed));
+      ++tables_;
+      return true;
+    }
+    return (readers.lookups.empty() && readers.operands.empty()) || storeRows(readers);
+  }
+
+  bool storeRows(const WeightReaders& readers) {
+    const Value& weight = *readers.weight;
+    const bool isTable = !readers.lookups.empty();
+    const size_t axes = isTable ? 1 : scaledAxesOf(*weight.constant(), *readers.operands[0].node);
+    const auto quantized = weights_.byRows(weight.constant(), axes);
+    if (!quantized) return false;
+    if (isTable && magnitudesOf(*quantized->scales, 1).largest * 128 > kLargestTableEntry)
+      return true;
+    const Int8Weight rows = add(*quantized, weight);
+    for (Node* lookup : readers.lookups) replace(*lookup, builder_.lookup(*lookup, rows));
+    for (const auto& [node, index] : readers.operands)
+      node->setInput(index, builder_.restore(*node, rows, weight.dtype()));
+    ++(isTable ? tables_ : storedOperands_);
+    return true;
+  }
+
+  Int8Weight add(const Quantized& quantized, const Value& weight) {
+    return {model_.addConstant(quantized.elements, weight.name + "_int8"),
+            model_.addConstant(quantized.scales, weight.name + "_scale")};
+  }
+
+  /// Leaves `node` dead.
+  static void replace(const Node& node, Value* result) {
+    result->name = node.output()->name;
+    node.output()->replaceAllUsesWith(result);
+  }
+
+  Model& model_;
+  QuantizedWeights& weights_;
+  Int8Builder builder_;
+  absl::flat_hash_map<const Node*, Int8Weight> products_;
+  std::vector<const Value*> unusable_;
+  size_t smallProducts_ = 0;
+  size_t tables_ = 0;
+  size_t storedOperands_ = 0;
+};
+
+class Int8Converter final : public Converter {
+ public:
+  explicit Int8Converter(ChunkWriter writer) : weights_(std::move(writer)) {}
+
+  std::vector<Layer> layersOf(const Model& model, const Holds& holds) override {
+    std::vector<Layer> layers;
+    for (const WeightReaders& readers : weightReadersOf(model, holds)) {
+      if (!readers.isConverted()) continue;
+      const Tensor& tensor = *readers.weight->constant();
+      Layer layer{.nodes = {readers.lookups.begin(), readers.lookups.end()},
+                  .weight = readers.weight,
+                  .cost = tensor.byteSize() - tensor.elementCount()};
+      for (const auto& product : readers.products) layer.nodes.push_back(product.node);
+      for (const auto& operand : readers.operands) layer.nodes.push_back(operand.node);
+      layers.push_back(std::move(layer));
+    }
+    return layers;
+  }
+
+  size_t convert(Model& model, const Holds& holds, PassReport& report,
+                 const Progress& progress) override {
+    const std::vector<WeightReaders> all = weightReadersOf(model, holds);
+    const auto bytesOf = [](const WeightReaders& readers) {
+      return readers.isConverted() ? readers.weight->constant()->byteSize() : 0;
+    };
+    uint64_t total = 0;
+    for (const WeightReaders& readers : all) total += bytesOf(readers);
+    if (total > 0) requireOpset(model, kInt8Opset, "int8");
+
+    Int8Rewrite rewrite(model, weights_);
+    uint64_t done = 0;
+    for (const WeightReaders& readers : all) {
+      if (readers.isConverted()) progress(std::exchange(done, done + bytesOf(readers)), total);
+      rewrite.convertWeight(readers);
+    }
+    if (total > 0) progress(total, total);
+    return rewrite.finish(report);
+  }
+
+ private:
+  QuantizedWeights weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<Converter> int8Converter(ChunkWriter writer) {
+  return std::make_unique<Int8Converter>(std::move(writer));
+}
+
+}  // namespace onnxopt::precision

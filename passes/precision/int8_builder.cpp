@@ -1,0 +1,157 @@
+#include "passes/precision/int8_builder.h"
+
+#include <numeric>
+
+#include "ir/tensor/rounding.h"
+
+// With H a Hadamard matrix of size b on each block of features, x @ W = (x @ H / b) @ (H^T @ W).
+// The rotation spreads an outlier over its block, so both factors lose less to rounding:
+//
+//   r = x @ H / b      peak = max|r| for each row      steps = round(127 * r / peak)
+//   y = MatMulInteger(steps, elements) * (scales / 127) * peak
+
+namespace onnxopt::precision {
+namespace {
+
+constexpr double kStep = 1.0 / 127;
+/// Gives a row of zeros a peak with a finite inverse.
+constexpr double kLeastPeak = 1e-30;
+
+}  // namespace
+
+int64_t rotationBlockFor(int64_t features) {
+  // A rotation costs a multiply-add per feature and block element, which wide layers can afford.
+  constexpr int64_t kMostNarrowFeatures = 2048;
+  return std::gcd<int64_t>(features, features <= kMostNarrowFeatures ? 16 : 32);
+}
+
+Value* Int8Builder::product(Node& original, Int8Weight weight) {
+  setInsertionPoint(original.graph(), &original);
+  const DType dtype = original.input(1)->dtype();
+  Value* x = original.input(0);
+  const bool transposesX = original.intAttribute("transA", 0) != 0;
+  Rows& rows = rows_[{&graph(), x, transposesX}];
+  if (rows.steps == nullptr) {
+    if (dtype != DType::Float) x = cast(x, DType::Float);
+    rows = quantize(transposesX ? transpose(x, {1, 0}) : x, weight.elements->constant()->dims()[0]);
+  }
+  Node& integers = createNode(Op::MatMulInteger, {rows.steps, weight.elements, zeroPoint()});
+  integers.name = original.name;
+  integers.extras = original.extras;
+
+  // The peaks get a Mul of their own. ONNX Runtime would fuse them into the product with the other
+  // scales, and then apply them to the bias as well.
+  Value* step = stepSize(rows.peaks);
+  Value* y = dequantize(integers.output(), create(Op::Mul, {step, weight.scales}), DType::Float);
+  y = create(Op::Mul, {y, rows.peaks});
+  y = converted(scaled(y, original.floatAttribute("alpha", 1), DType::Float), dtype);
+  const float beta = original.floatAttribute("beta", 1);
+  if (original.input(2) == nullptr || beta == 0) return y;
+  return create(Op::Add, {y, scaled(original.input(2), beta, dtype)});
+}
+
+Value* Int8Builder::lookup(Node& original, Int8Weight table) {
+  setInsertionPoint(original.graph(), &original);
+  Values operands = original.inputs();
+  operands[0] = table.elements;
+  Value* elements = createLike(original, operands).output();
+  operands[0] = table.scales;
+  Node& scales = createLike(original, operands);
+  scales.name.clear();
+  return dequantize(elements, scales.output(), original.input(0)->dtype());
+}
+
+Value* Int8Builder::tiedLookup(Node& original, Int8Weight transposedTable) {
+  setInsertionPoint(original.graph(), &original);
+  Value* indices = original.input(1);
+  Value* columns =
+      createLike(original, {transposedTable.elements, indices}, {{"axis", int64_t{1}}}).output();
+  Ints featuresLast(*indices->rank() + 1);
+  std::iota(featuresLast.begin(), featuresLast.end() - 1, 1);
+  Value* elements = transpose(columns, featuresLast);
+  Value* scales = unsqueeze(create(Op::Gather, {transposedTable.scales, indices}), {-1});
+  const int64_t features = transposedTable.elements->constant()->dims()[0];
+  return converted(rotate(dequantize(elements, scales, DType::Float), features, /*back=*/true),
+                   original.input(0)->dtype());
+}
+
+Value* Int8Builder::restore(Node& reader, Int8Weight weight, DType dtype) {
+  setInsertionPoint(reader.graph(), &reader);
+  // Runtimes fold a Cast and a Mul as they load. A DequantizeLinear would run every time.
+  return dequantize(weight.elements, weight.scales, dtype);
+}
+
+Int8Builder::Rows Int8Builder::quantize(Value* x, int64_t features) {
+  Value* rotated = rotate(x, features, /*back=*/false);
+  Value* largest = reduce(Op::ReduceMax, create(Op::Abs, {rotated}), {-1}, true);
+  Value* peaks = create(Op::Add, {largest, scalar(DType::Float, kLeastPeak)});
+  Value* unit = create(Op::Mul, {rotated, create(Op::Reciprocal, {peaks})});
+  return {create(Op::QuantizeLinear, {unit, scalar(DType::Float, kStep), zeroPoint()}), peaks};
+}
+
+Value* Int8Builder::rotate(Value* x, int64_t features, bool back) {
+  const int64_t block = rotationBlockFor(features);
+  if (block == 1) return x;
+  Value*& matrix = rotations_[{block, back}];
+  if (matrix == nullptr) {
+    std::vector<double> entries;
+    for (int64_t i = 0; i < block; ++i) {
+      for (int64_t j = 0; j < block; ++j)
+        entries.push_back((back ? hadamardEntry(j, i) : hadamardEntry(i, j)) /
+                          static_cast<double>(block));
+    }
+    matrix = model().addConstant(Tensor::fromDoubles(DType::Float, {block, block}, entries),
+                                 back ? "inverse_hadamard" : "hadamard");
+  }
+
+  // A 0 in a target copies its dimension. Both forms count on that, so empty tensors pass too.
+  Value* blocked = nullptr;
+  Value* whole = nullptr;
+  if (x->rank().value_or(0) > 0) {
+    Ints target(*x->rank(), 0);
+    target.back() = features;
+    whole = list(target);
+    target.back() /= block;
+    target.push_back(block);
+    blocked = list(target);
+  } else {
+    whole = create(Op::Shape, {x});
+    Value* leading = slice(whole, {0}, {-1}, {0});
+    blocked = concat({leading, list({features / block, block})}, 0);
+  }
+  Value* rotated = create(Op::MatMul, {create(Op::Reshape, {x, blocked}), matrix});
+  return create(Op::Reshape, {rotated, whole});
+}
+
+/// kStep, as a value that is not constant. ONNX Runtime scales a product's sums while they are in
+/// the cache only if their scale is a Mul that is left after folding.
+Value* Int8Builder::stepSize(Value* anyResult) {
+  Value*& step = stepSizes_[&graph()];
+  if (step == nullptr) {
+    Value* size = create(Op::Size, {anyResult});
+    Value* one = cast(create(Op::Greater, {size, scalar(DType::Int64, -1)}), DType::Float);
+    step = create(Op::Mul, {one, scalar(DType::Float, kStep)});
+  }
+  return step;
+}
+
+Value* Int8Builder::dequantize(Value* elements, Value* scales, DType dtype) {
+  return converted(create(Op::Mul, {cast(elements, DType::Float), scales}), dtype);
+}
+
+/// `x` is Float.
+Value* Int8Builder::converted(Value* x, DType dtype) {
+  return dtype == DType::Float ? x : cast(x, dtype);
+}
+
+Value* Int8Builder::scaled(Value* x, float factor, DType dtype) {
+  return factor == 1 ? x : create(Op::Mul, {x, scalar(dtype, factor)});
+}
+
+/// Activations are unsigned, as the fast kernels of x86 want them.
+Value* Int8Builder::zeroPoint() {
+  if (zeroPoint_ == nullptr) zeroPoint_ = scalar(DType::UInt8, 128);
+  return zeroPoint_;
+}
+
+}  // namespace onnxopt::precision

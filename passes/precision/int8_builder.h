@@ -1,0 +1,58 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include "passes/framework/builder.h"
+
+namespace onnxopt::precision {
+
+/// The two constants of a Quantized.
+struct Int8Weight {
+  Value* elements = nullptr;
+  Value* scales = nullptr;
+};
+
+/// How many of a product's `features` are rotated together. It divides them.
+int64_t rotationBlockFor(int64_t features);
+
+/// Builds what stands in for the readers of quantized weights, each in front of that reader.
+class Int8Builder : private Builder {
+ public:
+  explicit Int8Builder(Model& model) : Builder(model.graph()) {}
+
+  /// The result of a MatMul or Gemm, from a weight that is quantizedByColumns. Products must come
+  /// in the order of their graph, so that they can share what an earlier one built.
+  Value* product(Node& original, Int8Weight weight);
+
+  /// The result of a Gather or Slice, from a table that is quantizedByRows.
+  Value* lookup(Node& original, Int8Weight table);
+
+  /// The result of a Gather, from a table whose transpose is quantizedByColumns. The rank of its
+  /// indices is known.
+  Value* tiedLookup(Node& original, Int8Weight transposedTable);
+
+  /// A whole weight that is quantizedByRows, as `dtype`.
+  Value* restore(Node& reader, Int8Weight weight, DType dtype);
+
+ private:
+  /// Rotated activations in 8 bits, and the largest magnitude that each row had.
+  struct Rows {
+    Value* steps = nullptr;
+    Value* peaks = nullptr;
+  };
+
+  Rows quantize(Value* x, int64_t features);
+  Value* rotate(Value* x, int64_t features, bool back);
+  Value* stepSize(Value* anyResult);
+  Value* dequantize(Value* elements, Value* scales, DType dtype);
+  Value* converted(Value* x, DType dtype);
+  Value* scaled(Value* x, float factor, DType dtype);
+  Value* zeroPoint();
+
+  absl::flat_hash_map<std::tuple<const Graph*, const Value*, bool>, Rows> rows_;
+  absl::flat_hash_map<const Graph*, Value*> stepSizes_;
+  absl::flat_hash_map<std::pair<int64_t, bool>, Value*> rotations_;
+  Value* zeroPoint_ = nullptr;
+};
+
+}  // namespace onnxopt::precision

@@ -1,0 +1,171 @@
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
+
+#include "ir/tensor/movement.h"
+#include "passes/runtime/isolated_session.h"
+#include "tests/passes/precision/fixtures.h"
+
+namespace onnxopt::precision::tests {
+namespace {
+
+constexpr double kInt8Error = 0.015;
+
+const std::string kLinear = R"((float[B,T,128] x, float[128,160] w, float[160] wb)
+    => (float[B,T,160] y) { p = MatMul(x, w)  y = Add(p, wb) })";
+
+TEST_CASE("A product runs in 8 bits, in a quarter of the space", "[precision]") {
+  const auto model = modelWithWeights(kLinear, GENERATE(11, 13, 18, 23));
+  const uint64_t before = constantBytesOf(*model);
+  CHECK(convertAndRun(*model, only(Precision::Int8), {{"x", noise({2, 5, 128})}}).error <
+        kInt8Error);
+  CHECK(countOf(*model, Op::MatMulInteger) == 1);
+  CHECK(constantBytesOf(*model) < before * 0.28);
+
+  ReferenceSession session(*model);
+  CHECK(session.run({{"x", noise({2, 0, 128})}}).at("y")->dims() == Ints{2, 0, 160});
+  const TensorPtr zeros = floats({1, 1, 128}, std::vector<double>(128));
+  CHECK(session.run({{"x", zeros}}).at("y")->toDoubles() ==
+        constantNamed(*model, "wb")->constant()->toDoubles());
+
+  const std::string once = operatorsOf(*model);
+  CHECK(mentions(runPasses(*model, only(Precision::Int8)).warnings, "changed nothing"));
+  CHECK(operatorsOf(*model) == once);
+}
+
+TEST_CASE("An int8 product is right as deployed, and after optimizing again", "[precision]") {
+  const auto model = modelWithWeights(kLinear);
+  const NamedTensors feed{{"x", noise({2, 5, 128}, 10)}};
+  const NamedTensors expected = ReferenceSession(*model).run(feed);
+  for (const PassOptions& options :
+       {only(Precision::Int8), PassOptions(), only(Precision::Float16)}) {
+    runPasses(*model, options);
+    CHECK(largestError(expected, IsolatedSession(*model, {.asDeployed = true}).run(feed)) <
+          kInt8Error);
+  }
+}
+
+TEST_CASE("A row's int8 result does not depend on its neighbours", "[precision]") {
+  const auto model = modelWithWeights(kLinear);
+  runPasses(*model, only(Precision::Int8));
+  ReferenceSession session(*model);
+  const TensorPtr row = noise({1, 1, 128});
+  const TensorPtr both = concatenated(std::vector{row, noise({1, 1, 128}, 1e6, 1)}, 1);
+  CHECK(sameContents(*sliced(session.run({{"x", both}}).at("y"), 1, 0, 1),
+                     *session.run({{"x", row}}).at("y")));
+}
+
+TEST_CASE("An outlier does not round the other features away", "[precision]") {
+  const auto model = modelWithWeights(kLinear);
+  std::vector<double> weights = noiseOf(128 * 160, 0.2, 1);
+  std::fill_n(weights.begin(), 160, 0);
+  setWeight(*model, "w", floats({128, 160}, weights));
+  std::vector<double> x = noiseOf(128, 1, 2);
+  x[0] = 20;
+  const double error =
+      convertAndRun(*model, only(Precision::Int8), {{"x", floats({1, 1, 128}, x)}}).error;
+  CHECK(error < 0.07);
+}
+
+TEST_CASE("The largest operands do not saturate", "[precision]") {
+  // An odd number of features is not rotated, so every step is at its limit.
+  const auto model = modelWithWeights(
+      "(float[1,129] x, float[129,128] w) => (float[1,128] y) { y = MatMul(x, w) }");
+  setWeight(*model, "w", floats({129, 128}, std::vector<double>(129 * 128, 1)));
+  const NamedTensors feed{{"x", floats({1, 129}, std::vector<double>(129, 1))}};
+  runPasses(*model, only(Precision::Int8));
+  REQUIRE(countOf(*model, Op::MatMulInteger) == 1);
+  const TensorPtr y = IsolatedSession(*model, {.asDeployed = true}).run(feed).at("y");
+  CHECK(std::abs(*y->uniformValue() / 129 - 1) < 0.01);
+}
+
+TEST_CASE("Every spelling of a product is quantized", "[precision]") {
+  const auto model = modelWithWeights(R"(
+      (float[128,3] a, float[128] v, int64[R] target, float[160,128] w, float[160] wb, float[128,136] w2)
+      => (float[3,160] g, float[160] m, float[] u) {
+        g = Gemm<transA = 1, transB = 1, alpha = 0.5, beta = 2.0>(a, w, wb)
+        t = Transpose(w)  m = MatMul(v, t)
+        unranked = Reshape(a, target)  u = MatMul(unranked, w2)
+      })");
+  const NamedTensors feed{
+      {"a", noise({128, 3})}, {"v", noise({128})}, {"target", Tensor::list(Ints{1, 3, 128})}};
+  CHECK(convertAndRun(*model, only(Precision::Int8), feed).error < kInt8Error);
+  CHECK(countOf(*model, Op::MatMulInteger) == 3);
+  CHECK(constantBytesOf(*model) < 128 * (160 + 136) * 1.2);
+}
+
+TEST_CASE("A float16 model is quantized too", "[precision]") {
+  const auto model = modelWithWeights(R"((int64[3] ids, float16[256,128] wt, float16[128,128] w)
+      => (float16[3,128] y) { x = Gather(wt, ids)  y = MatMul(x, w) })");
+  CHECK(
+      convertAndRun(*model, only(Precision::Int8), {{"ids", Tensor::list(Ints{0, 9, -1})}}).error <
+      kInt8Error);
+  CHECK(constantBytesOf(*model) < 384 * 128 * 1.1);
+}
+
+TEST_CASE("Products of one input share its quantization, in each graph", "[precision]") {
+  const auto model = modelWithWeights(R"(
+      (float[4,128] x, bool c, float[128,128] w1, float[128,128] w2) => (float[4,128] y) {
+        a = MatMul(x, w1)  b = MatMul(x, w2)  s = Add(a, b)
+        y = If(c) <then_branch = t () => (float[4,128] r) { r = MatMul(s, w1) },
+                   else_branch = e () => (float[4,128] r) { r = MatMul(s, w2) }>
+      })");
+  const NamedTensors feed{{"x", noise({4, 128})},
+                          {"c", Tensor::scalar(DType::Bool, GENERATE(0, 1))}};
+  CHECK(convertAndRun(*model, only(Precision::Int8), feed).error < 2 * kInt8Error);
+  CHECK(countOf(*model, Op::MatMulInteger) == 4);
+  CHECK(countOf(*model, Op::QuantizeLinear) == 3);
+  CHECK(constantBytesOf(*model) < 2 * 128 * 128 * 1.1);
+}
+
+TEST_CASE("A tied table is stored once", "[precision]") {
+  const std::string head =
+      GENERATE("y = Gemm<transB = 1>(x, w)", "t = Transpose(w) y = MatMul(x, t)");
+  const auto model = modelWithWeights(
+      "(int64[T] ids, float[500,64] w) => (float[T,64] x, float[T,500] y) { x = Gather(w, ids) " +
+      head + "}");
+  const NamedTensors feed{{"ids", Tensor::list(Ints{499, 0, -3})}};
+  CHECK(convertAndRun(*model, only(Precision::Int8), feed).error < kInt8Error);
+  CHECK(constantBytesOf(*model) < 500 * 64 * 1.15);
+}
+
+TEST_CASE("Tables and filters are stored in 8 bits", "[precision]") {
+  const auto model = modelWithWeights(R"(
+      (int64[T] ids, float[1,16,5,5] x, float[512,64] wt, float[512,64] wp, float[64,16,3,3] wc)
+      => (float[T,64] e, float[2,64] p, float[1,64,3,3] y) <int64[1] from = {0}, int64[1] to = {2}> {
+        e = Gather(wt, ids)  p = Slice(wp, from, to, from)  y = Conv(x, wc)
+      })");
+  const uint64_t before = constantBytesOf(*model);
+  const Outcome outcome =
+      convertAndRun(*model, only(Precision::Int8),
+                    {{"ids", Tensor::list(Ints{5, 7})}, {"x", noise({1, 16, 5, 5})}});
+  CHECK(outcome.error < kInt8Error);
+  CHECK(constantBytesOf(*model) < before * 0.27);
+  CHECK(countOf(*model, Op::Conv) == 1);
+  CHECK(mentions(outcome.report.notes, "still compute in float: 1"));
+}
+
+TEST_CASE("What would lose in 8 bits stays", "[precision]") {
+  const std::string graph = GENERATE(
+      "(float[1,4096] x, float[4096,8] w) => (float[1,8] y) { y = MatMul(x, w) }",
+      "(float[1,64] x, float[64,64] w) => (float[1,64] y) { y = MatMul(x, w) }",
+      "(int64[1] i, float[512,64] w) => (float[1,64] y) { angles = Gather(w, i) y = Sin(angles) }",
+      "(int64[1] i, float[512,64] w) => (float[1,64] y, float[512,64] z) { y = Gather(w, i) z = "
+      "Neg(w) }",
+      R"((uint8[1,128] q, float[128,128] w) => (float[1,128] y) <float s = {0.1}> {
+           x = DequantizeLinear(q, s)  y = MatMul(x, w) })");
+  const auto model = modelWithWeights(graph);
+  const std::string before = operatorsOf(*model);
+  CHECK(mentions(runPasses(*model, only(Precision::Int8)).warnings, "changed nothing"));
+  CHECK(operatorsOf(*model) == before);
+}
+
+TEST_CASE("An opset that is too old names the option", "[precision]") {
+  CHECK_THROWS_WITH(runPasses(*modelWithWeights(kLinear, 9), only(Precision::Int8)),
+                    Catch::Matchers::ContainsSubstring("add --opset 11"));
+  CHECK_THROWS_WITH(runPasses(*modelWithWeights(kLinear, 6), only(Precision::Float16)),
+                    Catch::Matchers::ContainsSubstring("add --opset 7"));
+}
+
+}  // namespace
+}  // namespace onnxopt::precision::tests
