@@ -26,9 +26,8 @@ class QuantizedWeights {
  public:
   explicit QuantizedWeights(ChunkWriter writer) : writer_(std::move(writer)) {}
 
-  std::optional<Quantized> byColumns(const TensorPtr& matrix, bool transpose) {
-    const auto [entry, isNew] = columns_.try_emplace({matrix, transpose});
-    const int64_t block = rotationBlockFor(matrix->dims()[transpose ? 1 : 0]);
+  std::optional<Quantized> byColumns(const TensorPtr& matrix, bool transpose, int64_t block) {
+    const auto [entry, isNew] = columns_.try_emplace({matrix, transpose, block});
     if (isNew) entry->second = quantizedByColumns(*matrix, transpose, block, writer_);
     return entry->second;
   }
@@ -41,7 +40,7 @@ class QuantizedWeights {
 
  private:
   ChunkWriter writer_;
-  absl::flat_hash_map<std::pair<TensorPtr, bool>, std::optional<Quantized>> columns_;
+  absl::flat_hash_map<std::tuple<TensorPtr, bool, int64_t>, std::optional<Quantized>> columns_;
   absl::flat_hash_map<std::pair<TensorPtr, size_t>, std::optional<Quantized>> rows_;
 };
 
@@ -82,12 +81,13 @@ class Int8Rewrite {
   bool convert(const WeightReaders& readers) {
     const Value& weight = *readers.weight;
     std::array<Int8Weight, 2> byTransposition;
-    for (const auto& [node, transposes] : readers.products) {
+    for (const auto& [node, transposes, block] : readers.products) {
       Int8Weight& columns = byTransposition[transposes ? 1 : 0];
       if (columns.elements == nullptr) {
-        const auto quantized = weights_.byColumns(weight.constant(), transposes);
+        const auto quantized = weights_.byColumns(weight.constant(), transposes, block);
         if (!quantized) return false;
         columns = add(*quantized, weight);
+        columns.block = block;
       }
       products_[node] = columns;
     }

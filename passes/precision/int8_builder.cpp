@@ -19,21 +19,15 @@ constexpr double kLeastPeak = 1e-30;
 
 }  // namespace
 
-int64_t rotationBlockFor(int64_t features) {
-  // A rotation costs a multiply-add per feature and block element, which wide layers can afford.
-  constexpr int64_t kMostNarrowFeatures = 2048;
-  return std::gcd<int64_t>(features, features <= kMostNarrowFeatures ? 16 : 32);
-}
-
 Value* Int8Builder::product(Node& original, Int8Weight weight) {
   setInsertionPoint(original.graph(), &original);
   const DType dtype = original.input(1)->dtype();
   Value* x = original.input(0);
   const bool transposesX = original.intAttribute("transA", 0) != 0;
-  Rows& rows = rows_[{&graph(), x, transposesX}];
+  Rows& rows = rows_[{&graph(), x, transposesX, weight.block}];
   if (rows.steps == nullptr) {
     if (dtype != DType::Float) x = cast(x, DType::Float);
-    rows = quantize(transposesX ? transpose(x, {1, 0}) : x, weight.elements->constant()->dims()[0]);
+    rows = quantize(transposesX ? transpose(x, {1, 0}) : x, weight);
   }
   Node& integers = createNode(Op::MatMulInteger, {rows.steps, weight.elements, zeroPoint()});
   integers.name = original.name;
@@ -70,9 +64,9 @@ Value* Int8Builder::tiedLookup(Node& original, Int8Weight transposedTable) {
   std::iota(featuresLast.begin(), featuresLast.end() - 1, 1);
   Value* elements = transpose(columns, featuresLast);
   Value* scales = unsqueeze(create(Op::Gather, {transposedTable.scales, indices}), {-1});
-  const int64_t features = transposedTable.elements->constant()->dims()[0];
-  return converted(rotate(dequantize(elements, scales, DType::Float), features, /*back=*/true),
-                   original.input(0)->dtype());
+  return converted(
+      rotate(dequantize(elements, scales, DType::Float), transposedTable, /*back=*/true),
+      original.input(0)->dtype());
 }
 
 Value* Int8Builder::restore(Node& reader, Int8Weight weight, DType dtype) {
@@ -81,16 +75,17 @@ Value* Int8Builder::restore(Node& reader, Int8Weight weight, DType dtype) {
   return dequantize(weight.elements, weight.scales, dtype);
 }
 
-Int8Builder::Rows Int8Builder::quantize(Value* x, int64_t features) {
-  Value* rotated = rotate(x, features, /*back=*/false);
+Int8Builder::Rows Int8Builder::quantize(Value* x, Int8Weight weight) {
+  Value* rotated = rotate(x, weight, /*back=*/false);
   Value* largest = reduce(Op::ReduceMax, create(Op::Abs, {rotated}), {-1}, true);
   Value* peaks = create(Op::Add, {largest, scalar(DType::Float, kLeastPeak)});
   Value* unit = create(Op::Mul, {rotated, create(Op::Reciprocal, {peaks})});
   return {create(Op::QuantizeLinear, {unit, scalar(DType::Float, kStep), zeroPoint()}), peaks};
 }
 
-Value* Int8Builder::rotate(Value* x, int64_t features, bool back) {
-  const int64_t block = rotationBlockFor(features);
+Value* Int8Builder::rotate(Value* x, Int8Weight weight, bool back) {
+  const int64_t features = weight.elements->constant()->dims()[0];
+  const int64_t block = weight.block;
   if (block == 1) return x;
   Value*& matrix = rotations_[{block, back}];
   if (matrix == nullptr) {

@@ -10,10 +10,9 @@ namespace onnxopt::precision {
 struct Int8Weight {
   Value* elements = nullptr;
   Value* scales = nullptr;
+  /// How many features are rotated together.
+  int64_t block = 1;
 };
-
-/// How many of a product's `features` are rotated together. It divides them.
-int64_t rotationBlockFor(int64_t features);
 
 /// Builds what stands in for the readers of quantized weights, each in front of that reader.
 class Int8Builder : private Builder {
@@ -41,15 +40,15 @@ class Int8Builder : private Builder {
     Value* peaks = nullptr;
   };
 
-  Rows quantize(Value* x, int64_t features);
-  Value* rotate(Value* x, int64_t features, bool back);
+  Rows quantize(Value* x, Int8Weight weight);
+  Value* rotate(Value* x, Int8Weight weight, bool back);
   Value* stepSize(Value* anyResult);
   Value* dequantize(Value* elements, Value* scales, DType dtype);
   Value* converted(Value* x, DType dtype);
   Value* scaled(Value* x, float factor, DType dtype);
   Value* zeroPoint();
 
-  absl::flat_hash_map<std::tuple<const Graph*, const Value*, bool>, Rows> rows_;
+  absl::flat_hash_map<std::tuple<const Graph*, const Value*, bool, int64_t>, Rows> rows_;
   absl::flat_hash_map<const Graph*, Value*> stepSizes_;
   absl::flat_hash_map<std::pair<int64_t, bool>, Value*> rotations_;
   Value* zeroPoint_ = nullptr;

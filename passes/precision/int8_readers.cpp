@@ -1,6 +1,9 @@
 #include "passes/precision/int8_readers.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
+#include <numeric>
 
 #include "ir/ops/operands.h"
 #include "passes/precision/exact_values.h"
@@ -36,6 +39,39 @@ bool isWeightOfLayer(const Use& use) {
   if (flowOf(op) == Flow::Recurrence) return use.index() == 1 || use.index() == 2;
   return isWeightedLayer(use.user()) && flowOf(op) != Flow::Attention &&
          use.index() == weightIndex(op);
+}
+
+int64_t outputWidthOf(const Node& product) {
+  const int64_t axis = product.intAttribute("transB", 0) != 0 ? 0 : -1;
+  return dimensionOf(product.input(weightIndex(product.op())), axis).constant().value_or(0);
+}
+
+/// A rotation takes `block` multiply-adds in float for each feature. The block is the largest for
+/// which that is little beside the `outputs` that the products take in 8 bits.
+int64_t rotationBlockFor(int64_t features, int64_t outputs) {
+  // Kernels are no faster on blocks under 16, and much slower under 8.
+  const int64_t affordable = outputs >= 4096 ? 32 : outputs >= 512 ? 16 : 1;
+  const int64_t block = std::gcd(features, affordable);
+  return block >= 8 ? block : 1;
+}
+
+/// Products of one input get the same block, so that they can share it. Held ones count too, so
+/// that holding one does not change the others.
+void chooseBlocks(std::vector<WeightReaders>& all) {
+  absl::flat_hash_map<const Value*, int64_t> outputsByInput;
+  for (WeightReaders& readers : all) {
+    for (WeightReaders::Product& product : readers.products) {
+      const auto [outputs, isNew] = outputsByInput.try_emplace(product.node->input(0), 0);
+      if (isNew) {
+        for (const Use& use : outputs->first->uses()) {
+          if (use.index() == 0 && isProduct(use.user().op()) && isWeightedLayer(use.user()))
+            outputs->second += outputWidthOf(use.user());
+        }
+      }
+      const int64_t features = readers.weight->constant()->dims()[product.transposes ? 1 : 0];
+      product.block = rotationBlockFor(features, outputs->second);
+    }
+  }
 }
 
 class ReaderSorter {
@@ -105,6 +141,7 @@ std::vector<WeightReaders> weightReadersOf(const Model& model, const Holds& hold
       all.push_back(ReaderSorter(*constant, holds).sort());
     }
   }
+  chooseBlocks(all);
   return all;
 }
 

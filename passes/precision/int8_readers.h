@@ -13,6 +13,8 @@ struct WeightReaders {
     Node* node;
     /// Whether it multiplies by the transpose of the constant.
     bool transposes;
+    /// How many of its features are best rotated together. It divides them.
+    int64_t block = 1;
   };
   struct Operand {
     Node* node;

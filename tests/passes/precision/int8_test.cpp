@@ -11,8 +11,8 @@ namespace {
 
 constexpr double kInt8Error = 0.015;
 
-const std::string kLinear = R"((float[B,T,128] x, float[128,160] w, float[160] wb)
-    => (float[B,T,160] y) { p = MatMul(x, w)  y = Add(p, wb) })";
+const std::string kLinear = R"((float[B,T,128] x, float[128,512] w, float[512] wb)
+    => (float[B,T,512] y) { p = MatMul(x, w)  y = Add(p, wb) })";
 
 TEST_CASE("A product runs in 8 bits, in a quarter of the space", "[precision]") {
   const auto model = modelWithWeights(kLinear, GENERATE(11, 13, 18, 23));
@@ -23,7 +23,7 @@ TEST_CASE("A product runs in 8 bits, in a quarter of the space", "[precision]") 
   CHECK(constantBytesOf(*model) < before * 0.28);
 
   ReferenceSession session(*model);
-  CHECK(session.run({{"x", noise({2, 0, 128})}}).at("y")->dims() == Ints{2, 0, 160});
+  CHECK(session.run({{"x", noise({2, 0, 128})}}).at("y")->dims() == Ints{2, 0, 512});
   const TensorPtr zeros = floats({1, 1, 128}, std::vector<double>(128));
   CHECK(session.run({{"x", zeros}}).at("y")->toDoubles() ==
         constantNamed(*model, "wb")->constant()->toDoubles());
@@ -57,9 +57,9 @@ TEST_CASE("A row's int8 result does not depend on its neighbours", "[precision]"
 
 TEST_CASE("An outlier does not round the other features away", "[precision]") {
   const auto model = modelWithWeights(kLinear);
-  std::vector<double> weights = noiseOf(128 * 160, 0.2, 1);
-  std::fill_n(weights.begin(), 160, 0);
-  setWeight(*model, "w", floats({128, 160}, weights));
+  std::vector<double> weights = noiseOf(128 * 512, 0.2, 1);
+  std::fill_n(weights.begin(), 512, 0);
+  setWeight(*model, "w", floats({128, 512}, weights));
   std::vector<double> x = noiseOf(128, 1, 2);
   x[0] = 20;
   const double error =
@@ -67,8 +67,18 @@ TEST_CASE("An outlier does not round the other features away", "[precision]") {
   CHECK(error < 0.07);
 }
 
+TEST_CASE("An input is rotated only where its products are wide enough to afford it",
+          "[precision]") {
+  const auto model = modelWithWeights(R"(
+      (float[1,64] x, float[64,256] w1, float[64,256] w2, float[256,256] w3) => (float[1,256] y) {
+        a = MatMul(x, w1)  b = MatMul(x, w2)  s = Add(a, b)  y = MatMul(s, w3) })");
+  runPasses(*model, only(Precision::Int8));
+  CHECK(countOf(*model, Op::MatMulInteger) == 3);
+  CHECK(countOf(*model, Op::MatMul) == 1);
+}
+
 TEST_CASE("The largest operands do not saturate", "[precision]") {
-  // An odd number of features is not rotated, so every step is at its limit.
+  // So narrow a product is not rotated, and every step is at its limit.
   const auto model = modelWithWeights(
       "(float[1,129] x, float[129,128] w) => (float[1,128] y) { y = MatMul(x, w) }");
   setWeight(*model, "w", floats({129, 128}, std::vector<double>(129 * 128, 1)));
@@ -81,8 +91,8 @@ TEST_CASE("The largest operands do not saturate", "[precision]") {
 
 TEST_CASE("Every spelling of a product is quantized", "[precision]") {
   const auto model = modelWithWeights(R"(
-      (float[128,3] a, float[128] v, int64[R] target, float[160,128] w, float[160] wb, float[128,136] w2)
-      => (float[3,160] g, float[160] m, float[] u) {
+      (float[128,3] a, float[128] v, int64[R] target, float[512,128] w, float[512] wb, float[128,520] w2)
+      => (float[3,512] g, float[512] m, float[] u) {
         g = Gemm<transA = 1, transB = 1, alpha = 0.5, beta = 2.0>(a, w, wb)
         t = Transpose(w)  m = MatMul(v, t)
         unranked = Reshape(a, target)  u = MatMul(unranked, w2)
@@ -91,7 +101,7 @@ TEST_CASE("Every spelling of a product is quantized", "[precision]") {
       {"a", noise({128, 3})}, {"v", noise({128})}, {"target", Tensor::list(Ints{1, 3, 128})}};
   CHECK(convertAndRun(*model, only(Precision::Int8), feed).error < kInt8Error);
   CHECK(countOf(*model, Op::MatMulInteger) == 3);
-  CHECK(constantBytesOf(*model) < 128 * (160 + 136) * 1.2);
+  CHECK(constantBytesOf(*model) < 128 * (512 + 520) * 1.2);
 }
 
 TEST_CASE("A float16 model is quantized too", "[precision]") {
@@ -122,11 +132,11 @@ TEST_CASE("A tied table is stored once", "[precision]") {
   const std::string head =
       GENERATE("y = Gemm<transB = 1>(x, w)", "t = Transpose(w) y = MatMul(x, t)");
   const auto model = modelWithWeights(
-      "(int64[T] ids, float[500,64] w) => (float[T,64] x, float[T,500] y) { x = Gather(w, ids) " +
+      "(int64[T] ids, float[520,64] w) => (float[T,64] x, float[T,520] y) { x = Gather(w, ids) " +
       head + "}");
-  const NamedTensors feed{{"ids", Tensor::list(Ints{499, 0, -3})}};
+  const NamedTensors feed{{"ids", Tensor::list(Ints{519, 0, -3})}};
   CHECK(convertAndRun(*model, only(Precision::Int8), feed).error < kInt8Error);
-  CHECK(constantBytesOf(*model) < 500 * 64 * 1.15);
+  CHECK(constantBytesOf(*model) < 520 * 64 * 1.15);
 }
 
 TEST_CASE("Tables and filters are stored in 8 bits", "[precision]") {
