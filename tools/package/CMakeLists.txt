@@ -38,8 +38,19 @@ write_basic_package_version_file(onnxoptConfigVersion.cmake COMPATIBILITY SameMi
 install(FILES onnxoptConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/onnxoptConfigVersion.cmake
         DESTINATION ${config_folder} COMPONENT Development)
 
+find_package(Python REQUIRED COMPONENTS Interpreter)
+# A header of each library that is compiled into the executable, by which to find its licence.
+set(headers ${XXHASH_INCLUDE_DIR}/xxhash.h)
+foreach(header CLI/CLI.hpp nlohmann/json.hpp toml++/toml.h)
+  find_file(path ${header} NO_CACHE)
+  list(APPEND headers ${path})
+  unset(path)
+endforeach()
 install(CODE "set(executable [[$<TARGET_FILE:onnxopt>]])
-              set(opened_later [[${ONNXRUNTIME_LIBRARY};${LIBZIP_LIBRARY}.5]])
+              set(runtime [[${ONNXRUNTIME_LIBRARY}]])
+              set(libzip [[${LIBZIP_LIBRARY}.5]])
+              set(headers [[${headers}]])
+              set(python [[${Python_EXECUTABLE}]])
               set(bin_folder [[${CMAKE_INSTALL_BINDIR}]])
               set(doc_folder [[${CMAKE_INSTALL_DOCDIR}]])
               include([[${CMAKE_CURRENT_SOURCE_DIR}/bundle.cmake]])"

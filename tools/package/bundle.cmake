@@ -6,35 +6,15 @@ find_program(PATCHELF patchelf REQUIRED)
 set(root $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX})
 set(bundle ${root}/lib/onnxopt)
 
-# A conda environment records which package a file is from, and where that keeps its licence.
-function(copy_licence library)
-  cmake_path(GET library FILENAME name)
-  cmake_path(GET library PARENT_PATH folder)
-  file(GLOB records ${folder}/../conda-meta/*.json)
-  foreach(record IN LISTS records)
-    file(READ ${record} json)
-    string(FIND "${json}" "\"lib/${name}\"" position)
-    if(position EQUAL -1)
-      continue()
-    endif()
-    string(JSON package GET "${json}" name)
-    string(JSON licence GET "${json}" license)
-    string(JSON source GET "${json}" extracted_package_dir)
-    set(target ${root}/${doc_folder}/third-party/${package})
-    file(WRITE ${target}/SPDX "${licence}\n")
-    if(EXISTS ${source}/info/licenses)
-      file(COPY ${source}/info/licenses/ DESTINATION ${target})
-    endif()
-  endforeach()
-endfunction()
-
-# ONNX Runtime and libzip are opened on first need, so the executable does not list them.
-file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${executable} LIBRARIES ${opened_later}
+# libzip and ONNX Runtime are opened on first need, so the executable does not list them. ONNX
+# Runtime needs no library that the executable lacks, and a search would find the system's.
+file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${executable} LIBRARIES ${libzip}
      RESOLVED_DEPENDENCIES_VAR libraries
      PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread)\\.so")
+list(APPEND libraries ${libzip})
 
 file(MAKE_DIRECTORY ${bundle})
-foreach(library IN LISTS libraries opened_later)
+foreach(library IN LISTS libraries runtime)
   # A wheel cannot hold links, so each library is a plain file with the name that is asked for.
   cmake_path(GET library FILENAME name)
   file(COPY_FILE ${library} ${bundle}/${name})
@@ -43,10 +23,18 @@ foreach(library IN LISTS libraries opened_later)
     execute_process(COMMAND ${PATCHELF} --force-rpath --set-rpath $ORIGIN ${bundle}/${name}
                     COMMAND_ERROR_IS_FATAL ANY)
   endif()
-  copy_licence(${library})
 endforeach()
 
 # RPATH, unlike RUNPATH, comes before LD_LIBRARY_PATH, where another ONNX Runtime may well be.
 file(RELATIVE_PATH way ${root}/${bin_folder} ${bundle})
 execute_process(COMMAND ${PATCHELF} --force-rpath --set-rpath $ORIGIN/${way}
                         ${root}/${bin_folder}/onnxopt COMMAND_ERROR_IS_FATAL ANY)
+
+file(GLOB bundled ${bundle}/*)
+execute_process(COMMAND ${python} ${CMAKE_CURRENT_LIST_DIR}/drop_runtime_versions.py
+                        ${root}/${bin_folder}/onnxopt ${bundled} COMMAND_ERROR_IS_FATAL ANY)
+
+set(third_party ${root}/${doc_folder}/third-party)
+cmake_path(GET libzip PARENT_PATH environment)
+cmake_path(GET environment PARENT_PATH environment)
+include(${CMAKE_CURRENT_LIST_DIR}/licences.cmake)
