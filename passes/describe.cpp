@@ -7,6 +7,7 @@
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
 #include "passes/early_exit/ramps.h"
+#include "passes/narrow/slice_outputs.h"
 #include "passes/padding/marker.h"
 #include "passes/surgery/expose_shapes.h"
 #include "passes/surgery/strip.h"
@@ -60,6 +61,7 @@ ModelDescription describeModel(Model& model) {
   surgery::inlineAndInfer(model);
   description.flops = estimateFlops(model.graph());
   description.exitRamps = early_exit::likelyExitRamps(model);
+  description.hints = narrow::sliceOutputHints(model);
   return description;
 }
 

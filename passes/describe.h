@@ -50,6 +50,8 @@ struct ModelDescription {
   std::vector<std::string> paddingMarkers = {};
   /// Names of outputs.
   std::vector<std::string> exitRamps = {};
+  /// Options that would make it faster, as sentences that are safe to print.
+  std::vector<std::string> hints = {};
 };
 
 /// "float[batch, 32]", or "seq(float)".

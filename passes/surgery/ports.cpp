@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "ir/io/proto/wire_reader.h"
+#include "ir/io/proto/wire_writer.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "passes/framework/builder.h"
@@ -77,6 +79,39 @@ void retypeOutput(Graph& graph, size_t index, DType dtype) {
   if (isRoundTrip) eraseIfDead(*cast);
 }
 
+/// `message` with the name at `path` changed, where the last tag is that of the name.
+void writeRenamed(const io::Message& message, std::span<const io::Tag> path,
+                  const std::map<std::string, std::string>& newNames, io::WireWriter& out) {
+  for (const io::Field& field : message) {
+    if (field.tag() != path.front()) {
+      out.verbatim(field.verbatim());
+    } else if (path.size() > 1) {
+      out.message(field.tag(),
+                  [&] { writeRenamed(io::Message(field), path.subspan(1), newNames, out); });
+    } else {
+      const auto found = newNames.find(std::string(field.bytes()));
+      out.text(field.tag(), found != newNames.end() ? found->second : field.bytes());
+    }
+  }
+}
+
+/// Quantization annotations and sharding specs refer to values by name.
+void renameReferences(Graph& graph, const std::map<std::string, std::string>& newNames) {
+  const auto rename = [&](std::string& extras, std::initializer_list<io::Tag> path) {
+    if (extras.empty()) return;
+    io::WireWriter out;
+    writeRenamed(io::Message(extras), {path.begin(), path.size()}, newNames, out);
+    extras = out.toString();
+  };
+  constexpr io::Tag kAnnotation = io::graph_tag::kQuantizationAnnotation;
+  rename(graph.extras, {kAnnotation, io::quantization_tag::kTensorName});
+  rename(graph.extras, {kAnnotation, io::quantization_tag::kParameter, io::entry_tag::kValue});
+  for (Node& node : graph.nodes()) {
+    rename(node.extras, {io::node_tag::kDeviceConfiguration, io::sharding_tag::kSpec,
+                         io::sharding_tag::kTensorName});
+  }
+}
+
 /// The main graph may list one name twice.
 ByName<std::vector<size_t>> outputsByName(const Graph& graph) {
   ByName<std::vector<size_t>> outputs;
@@ -143,6 +178,7 @@ void renamePorts(Graph& graph, const std::map<std::string, std::string>& newName
     if (name != newName)
       notes.push_back(fmt::format("Renamed {} to {}", quote(name), quote(newName)));
   }
+  if (!newNames.empty()) renameReferences(graph, newNames);
 }
 
 }  // namespace onnxopt::surgery

@@ -6,6 +6,7 @@
 
 #include "ir/clone.h"
 #include "ir/invariants.h"
+#include "ir/opset/schema_check.h"
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
@@ -87,6 +88,10 @@ class Replacer {
       rewriter_.released(result);
     }
     refineTypes(node);
+    if (const std::string fault = schemaViolation(node, model.opset()); !fault.empty()) {
+      throw Error(
+          fmt::format("in the model's opset {}, {} {}", model.opset(), node.opName().type, fault));
+    }
     rewriter_.changed(node);
     created_.push_back(&node);
   }

@@ -8,9 +8,9 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-/// The first code block of docs/ci.md after the heading `title`.
-std::string example(const std::string& title) {
-  const std::string page = readFile("docs/ci.md");
+/// The first code block of a page after the heading `title`.
+std::string example(const std::string& title, const std::string& path = "docs/ci.md") {
+  const std::string page = readFile(path);
   const size_t heading = page.find("# " + title + "\n");
   REQUIRE(heading != std::string::npos);
   const size_t start = page.find('\n', page.find("```", heading)) + 1;
@@ -75,6 +75,23 @@ TEST_CASE("The documented configuration file is accepted", "[cli][docs]") {
   shell.write("onnxopt.toml", example("A configuration file"));
   CHECK_THAT(shell.ok("onnxopt $REPO/testdata/models/bert.onnx --dry-run --config onnxopt.toml"),
              ContainsSubstring("Verified"));
+}
+
+TEST_CASE("The documented rule fires, from a configuration in another folder", "[cli][docs]") {
+  const Shell shell;
+  shell.write("conf/rules.onnxtxt", example("An example", "docs/rules-of-your-own.md"));
+  shell.write("conf/c.toml", R"(
+    rules = "rules.onnxtxt"
+    free-dim = {"x:0" = "batch"}
+    rename = {x = "pixels"})");
+  shell.model("in.onnx", R"(g (float[1,2] x) => (float[1,2] y) <float c = {1.702}> {
+    m = Mul(c, x)  s = Sigmoid(m)  y = Mul(x, s) })");
+  CHECK_THAT(shell.ok("onnxopt in.onnx out.onnx --config conf/c.toml --verify"),
+             ContainsSubstring("Matches of rule 'quick_gelu': 1") && ContainsSubstring("batch=3"));
+  CHECK(shell.ok("onnxopt inspect out.onnx --nodes") ==
+        "y: float[batch, 2] = com.microsoft::QuickGelu<alpha = 1.702>(pixels: float[batch, 2])\n");
+  CHECK_THAT(shell.ok("onnxopt out.onnx again.onnx --rules conf/rules.onnxtxt"),
+             ContainsSubstring("Matches of rule 'quick_gelu': 0"));
 }
 
 TEST_CASE("Every flag is in the man page and in the manual", "[cli][docs]") {

@@ -95,6 +95,45 @@ class ModuleTest(unittest.TestCase):
         result, _ = onnxopt.optimize(make_model(), keep_outputs=["product"], set_dim={"N": 2})
         self.assertEqual(run(result, x=X, bias=BIAS), [[1, 2], [3, 4]])
 
+    def test_edits_take_python_values(self) -> None:
+        result, _ = onnxopt.optimize(
+            make_model(),
+            cut_inputs=["product"],
+            set_dim={"N": 1},
+            free_dim={"product": {0: "rows"}},
+            input_type={"product": np.float16},
+            output_type={"y": np.dtype("float64")},
+            slice_output={"y": np.s_[..., -1:]},
+            rename={"product": "a,b"},
+            strip=True,
+        )
+        self.assertEqual(onnxopt.inspect(result)["outputs"][0]["type"], "double[rows, 1]")
+        self.assertEqual(run(result, bias=BIAS, **{"a,b": X.astype(np.float16)}), [[-2], [-1]])
+        result, _ = onnxopt.optimize(result, cut_inputs="a\\,b", set_input={"bias": 0})
+        result, _ = onnxopt.optimize(result, input_shape=(5, None))
+        self.assertEqual(onnxopt.inspect(result)["outputs"][0]["type"], "double[5, 1]")
+
+    def test_rules_are_paths(self) -> None:
+        path = self.folder / "a,b.onnxtxt"
+        path.write_text("""<ir_version: 8, opset_import: ["": 17]> rules () => () {}
+            <domain: "find", opset_import: ["": 17]> flip (a, b) => (y) { y = Sub(a, b) }
+            <domain: "replace", opset_import: ["": 17]> flip (a, b) => (y) { y = Add(a, b) }""")
+        result, report = onnxopt.optimize(make_model(), rules=[path])
+        self.assertEqual(report["passes"][0]["rules"], {"flip": 1})
+        self.assertEqual(run(result, x=X, bias=BIAS), [[2, 4], [4, 6]])
+
+    def test_a_verdict_has_its_declared_fields(self) -> None:
+        verdict = onnxopt.verify(make_model(), make_model(), verify_timeout=600)
+        self.assertEqual(set(onnxopt.Verdict.__annotations__), set(verdict) - {"version"})
+
+    def test_bench_times_each_model(self) -> None:
+        timings = onnxopt.bench(make_model(), make_model(5), set_dim={"N": 2}, seconds=0.01)
+        self.assertEqual([model["error"] for model in timings["models"]], [None, None])
+
+    def test_inspect_nodes(self) -> None:
+        nodes = onnxopt.inspect(make_model(), around="y")["nodes"]
+        self.assertEqual([node["operator"] for node in nodes], ["Identity", "MatMul", "Sub"])
+
     def test_errors_are_exceptions(self) -> None:
         with self.assertRaisesRegex(onnxopt.Error, r"^[^:]*nowhere\.onnx"):
             onnxopt.optimize(self.folder / "nowhere.onnx", self.folder / "out.onnx")

@@ -88,9 +88,11 @@ Table hintsFor(const ModelDescription& model) {
 }
 
 std::string textOf(const ModelDescription& model) {
-  return toText({overviewOf(model), portsOf("Input", model.inputs),
-                 portsOf("Output", model.outputs), operatorsOf(model), dataFilesOf(model),
-                 hintsFor(model)});
+  std::string text =
+      toText({overviewOf(model), portsOf("Input", model.inputs), portsOf("Output", model.outputs),
+              operatorsOf(model), dataFilesOf(model), hintsFor(model)});
+  if (!model.hints.empty()) text += fmt::format("\n{}\n", fmt::join(model.hints, "\n"));
+  return text;
 }
 
 Table histogramOf(const TensorStatistics& statistics) {

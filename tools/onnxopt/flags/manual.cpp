@@ -84,6 +84,9 @@ std::string choicesFor(const Flag& flag) {
       if (flag.name == (rule.byDefault ? "skip-passes" : "enable-rules"))
         words.push_back(rule.name);
     }
+    for (const CatalogueEntry& feature : pass.features) {
+      if (flag.name == "skip-passes") words.push_back(feature.name);
+    }
   }
   return fmt::format("{}", fmt::join(words, " "));
 }
@@ -141,6 +144,7 @@ std::string passList() {
   for (const CatalogueEntry& pass : passCatalogue()) {
     add("", pass);
     for (const CatalogueEntry& rule : pass.rules) add("  ", rule);
+    for (const CatalogueEntry& feature : pass.features) add("  ", feature);
   }
   return toText({table});
 }

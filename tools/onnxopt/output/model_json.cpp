@@ -39,7 +39,8 @@ Json jsonOf(const ModelDescription& model) {
           {"flops", numberOf(model.flops)},
           {"data_files", arrayOf(model.dataFiles, dataFile)},
           {"padding_markers", model.paddingMarkers},
-          {"exit_ramps", model.exitRamps}};
+          {"exit_ramps", model.exitRamps},
+          {"hints", model.hints}};
 }
 
 }  // namespace

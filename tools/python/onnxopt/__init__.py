@@ -4,7 +4,7 @@ The work happens in a separate process, so this module goes with any version of 
 onnxruntime, or with none.
 """
 
-from onnxopt._api import inspect, optimize, verify
+from onnxopt._api import bench, inspect, optimize, verify
 from onnxopt._process import Error, ModelWarning, NotVerifiedError, UsageError, executable
 from onnxopt._types import Options, Report, Verdict
 
@@ -16,6 +16,7 @@ __all__ = [
     "Report",
     "UsageError",
     "Verdict",
+    "bench",
     "executable",
     "inspect",
     "optimize",

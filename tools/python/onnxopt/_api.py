@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from onnxopt._arguments import temporary_arguments
 from onnxopt._process import Error, ModelWarning, run
-from onnxopt._types import ComparisonOptions, Message, Options, Report, StrPath, Verdict
+from onnxopt._types import (
+    BenchOptions,
+    ComparisonOptions,
+    Message,
+    Options,
+    Report,
+    StrPath,
+    Verdict,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -69,13 +77,30 @@ def verify(
     return verdict
 
 
-def inspect(model: StrPath | Message, tensor: str | None = None) -> dict[str, Any]:
-    """What `onnxopt inspect --json` says about a model, or about one of its tensors."""
+def inspect(
+    model: StrPath | Message,
+    tensor: str | None = None,
+    *,
+    nodes: bool = False,
+    around: str | None = None,
+) -> dict[str, Any]:
+    """What `onnxopt inspect --json` says about a model, one of its tensors, or its nodes."""
     with temporary_arguments() as arguments:
-        flags = arguments.flags({"tensor": tensor})
+        flags = arguments.flags({"tensor": tensor, "nodes": nodes, "around": around})
         printed = run(["inspect", "--json", *flags, "--", arguments.model(model)])
     description: dict[str, Any] = json.loads(printed)
     return description
+
+
+def bench(
+    model: StrPath | Message, *others: StrPath | Message, **options: Unpack[BenchOptions]
+) -> dict[str, Any]:
+    """Times the models side by side, and returns what `onnxopt bench --json` prints."""
+    with temporary_arguments() as arguments:
+        models = [arguments.model(each) for each in (model, *others)]
+        printed = run(["bench", "--json", *arguments.flags(options), "--", *models])
+    timings: dict[str, Any] = json.loads(printed)
+    return timings
 
 
 def _empty_model_like(model: StrPath | Message) -> Message:

@@ -12,6 +12,9 @@ from typing import Any
 from onnxopt._process import Error, UsageError
 from onnxopt._types import Message, Sample, StrPath
 
+# The flags that take assignments as a list, in which commas must be escaped.
+_ASSIGNMENT_LISTS = {"set_dim", "free_dim", "input_type", "output_type", "rename"}
+
 
 def _is_list(value: object) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str)
@@ -19,6 +22,24 @@ def _is_list(value: object) -> bool:
 
 def _text(value: object) -> str:
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _index_text(index: object) -> str:
+    if not isinstance(index, slice):
+        return "..." if index is Ellipsis else str(index)
+    bounds = [index.start, index.stop] + ([] if index.step is None else [index.step])
+    return ":".join("" if bound is None else str(bound) for bound in bounds)
+
+
+def _by_axis(dimensions: Mapping[str, Any]) -> dict[str, str]:
+    """{"x": {0: "batch"}} as {"x:0": "batch"}, which it takes too."""
+    flat = {}
+    for name, axes in dimensions.items():
+        if isinstance(axes, Mapping):
+            flat.update({f"{name}:{axis}": dimension for axis, dimension in axes.items()})
+        else:
+            flat[name] = axes
+    return flat
 
 
 class Arguments:
@@ -58,11 +79,16 @@ class Arguments:
             return [str(value).lower()]
         if name == "inputs":
             return [self._sample(sample) for sample in (value if _is_list(value) else [value])]
+        if name == "rules":
+            return [_text(path) for path in (value if _is_list(value) else [value])]
+        if name == "input_shape" and _is_list(value) and not any(isinstance(v, str) for v in value):
+            return [self._assigned(name, value)]
         if isinstance(value, Mapping):
+            value = _by_axis(value) if name == "free_dim" else value
             assignments = [f"{key}={self._assigned(name, item)}" for key, item in value.items()]
-            if name != "set_dim":
+            if name not in _ASSIGNMENT_LISTS:
                 return assignments
-            value = assignments  # A list flag, in which commas must be escaped.
+            value = assignments
         if not _is_list(value):
             return [_text(value)]
         if not value and name in ("passes", "keep_outputs"):
@@ -72,6 +98,10 @@ class Arguments:
     def _assigned(self, name: str, value: Any) -> str:
         if name == "input_shape" and not isinstance(value, str):
             return "x".join("?" if size is None else str(size) for size in value)
+        if name == "slice_output":
+            return ",".join(map(_index_text, value if isinstance(value, tuple) else [value]))
+        if name in ("input_type", "output_type"):
+            return str(getattr(value, "__name__", value))
         if name == "set_input" and getattr(value, "ndim", 0) > 0:
             path = self._new_file("value", ".npy")
             importlib.import_module("numpy").save(path, value, allow_pickle=False)

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from types import EllipsisType
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str]
+Shape: TypeAlias = Sequence[int | None]
+Index: TypeAlias = int | slice | EllipsisType
 # A file, or NumPy arrays by input name.
 Sample: TypeAlias = StrPath | Mapping[str, Any]
 
@@ -22,6 +25,8 @@ class ComparisonOptions(TypedDict, total=False):
     rtol: float
     atol: float
     seed: int
+    verify_timeout: float
+    runtime: StrPath
 
 
 class Options(ComparisonOptions, total=False):
@@ -33,12 +38,28 @@ class Options(ComparisonOptions, total=False):
     keep_nodes: Names
     fold_limit: int | str
     opset: int
+    # NumPy's syntax, as text or as numpy.s_ gives it.
+    slice_output: Mapping[str, str | Index | tuple[Index, ...]]
+    value_info: Literal["all", "safe", "none"]
+    rules: StrPath | Sequence[StrPath]
+    avoid_ops: Names
+    precision: Literal["fp16", "int8"]
+    max_error: float
+    keep_precision: Names
     target: str
     keep_outputs: Names
     set_input: Mapping[str, Any]
-    input_shape: Mapping[str, Sequence[int | None]]
+    input_shape: Shape | Mapping[str, Shape]
     set_dim: Mapping[str, int]
     freeze_initializers: bool
+    cut_inputs: Names
+    # By input and axis, as torch.onnx.export's dynamic_axes.
+    free_dim: Mapping[str, Mapping[int, str]]
+    # A name, or a NumPy type.
+    input_type: Mapping[str, object]
+    output_type: Mapping[str, object]
+    rename: Mapping[str, str]
+    strip: bool
     external_data: Literal["auto", "copy", "inline", "external"]
     require_data: bool
     verify: bool
@@ -54,10 +75,30 @@ class Options(ComparisonOptions, total=False):
     threads: int
 
 
+class BenchOptions(TypedDict, total=False):
+    inputs: Sample
+    input_shape: Shape | Mapping[str, Shape]
+    set_dim: Mapping[str, int]
+    threads: int
+    seconds: float
+    runtime: StrPath
+    profile: bool
+
+
 class OutputComparison(TypedDict):
     name: str
     largest_error: float | None
     mismatch: str | None
+    relative_error: float | None
+    cosine: float | None
+    top1_agreement: float | None
+
+
+class FirstDifference(TypedDict):
+    value: str
+    node: str
+    operator: str
+    largest_error: float | None
 
 
 class Verdict(TypedDict):
@@ -65,7 +106,10 @@ class Verdict(TypedDict):
     failure: str | None
     samples: list[str]
     outputs: list[OutputComparison]
+    first_difference: FirstDifference | None
+    skip_passes: list[str]
     notes: list[str]
+    warnings: list[str]
 
 
 class PassRecord(TypedDict):

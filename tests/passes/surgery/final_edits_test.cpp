@@ -1,5 +1,3 @@
-#include "passes/surgery/strip.h"
-
 #include <onnx/onnx_pb.h>
 
 #include <catch2/catch_test_macros.hpp>
@@ -7,6 +5,8 @@
 #include "ir/io/load.h"
 #include "ir/io/save.h"
 #include "ir/io/text/parser.h"
+#include "passes/surgery/interface_edits.h"
+#include "passes/surgery/strip.h"
 
 namespace onnxopt::testing {
 namespace {
@@ -49,6 +49,23 @@ TEST_CASE("Stripping leaves only the metadata of the model", "[surgery]") {
   CHECK(serializeModel(*model) == bare);
   CHECK(bare.find("kept") != std::string::npos);
   CHECK(surgery::stripModel(*model) == 0);
+}
+
+TEST_CASE("A quantization annotation follows its renamed input", "[surgery]") {
+  onnx::ModelProto proto;
+  REQUIRE(proto.ParseFromString(io::compileText(R"(<ir_version: 10, opset_import: ["": 18]>
+    g (float[2] x, float s) => (float[2] y) { y = Mul(x, s) })")));
+  onnx::TensorAnnotation& annotation = *proto.mutable_graph()->add_quantization_annotation();
+  annotation.set_tensor_name("x");
+  annotation.add_quant_parameter_tensor_names()->set_value("s");
+
+  const auto model = parseModel(proto.SerializeAsString());
+  surgery::applyFinalEdits(*model, {.newNames = {{"x", "pixels"}, {"s", "scale"}}});
+  REQUIRE(proto.ParseFromString(serializeModel(*model)));
+  REQUIRE(proto.graph().quantization_annotation_size() == 1);
+  CHECK(proto.graph().quantization_annotation(0).tensor_name() == "pixels");
+  CHECK(proto.graph().quantization_annotation(0).quant_parameter_tensor_names(0).value() ==
+        "scale");
 }
 
 }  // namespace
