@@ -49,6 +49,28 @@ AxisMap throughRecurrence(const Node& node, size_t index) {
   return axes;
 }
 
+/// For GatherND and ScatterND. The last axis of the indices holds positions along the data's axes.
+std::optional<AxisMap> throughIndexing(const Node& node, size_t index) {
+  const Value* indices = node.input(1);
+  const std::optional<int64_t> depth = dimensionOf(indices, -1).constant();
+  if (!depth) return std::nullopt;
+  const int64_t batch = node.intAttribute("batch_dims", 0);
+  const int64_t listed = std::ssize(*indices->shape()) - 1;
+  const int64_t indexed = batch + *depth;
+  AxisMap axes(*node.input(index)->rank(), kNoAxis);
+  for (int64_t axis = 0; axis < std::ssize(axes); ++axis) {
+    if (node.is(op::ScatterND)) {
+      if (index == 0 && axis >= indexed) axes[axis] = axis;
+      if (index == 2 && axis >= listed) axes[axis] = axis - listed + indexed;
+    } else if (axis < (index == 0 ? batch : listed)) {
+      axes[axis] = axis;
+    } else if (index == 0 && axis >= indexed) {
+      axes[axis] = axis - indexed + listed;
+    }
+  }
+  return axes;
+}
+
 bool resizeKeeps(const Node& resize, size_t axis) {
   const std::optional<size_t> entry = resizeEntryOf(resize, axis);
   if (!entry) return true;
@@ -157,6 +179,8 @@ class RowFollower {
     const Node& node = use.user();
     if (!result.rank()) return {};
     if (isReshaping(node.op())) return use.index() == 0 ? throughReshaping(node, place) : Places();
+    if (count_ == 1 && !places_.contains(node.input(1)) && looksUpWithinRow(node, place))
+      return {{0}};
     const std::optional<AxisMap> axes = rowAxes(node, use.index());
     if (!axes || (*axes)[place.axis] == kNoAxis) return {};
     const size_t axis = axisInResult(node, result.index(), (*axes)[place.axis]);
@@ -258,6 +282,9 @@ std::optional<AxisMap> rowAxes(const Node& node, size_t index) {
       return axesWhere(operand, [&](size_t axis) { return index == 0 && resizeKeeps(node, axis); });
     case Op::Slice:
       return axesWhere(operand, [&](size_t axis) { return index == 0 && sliceKeeps(node, axis); });
+    case Op::GatherND:
+    case Op::ScatterND:
+      return throughIndexing(node, index);
     case Op::GatherElements:
     case Op::ScatterElements:
       // Indices may cover less than the data, and then leave rows out.
@@ -273,6 +300,19 @@ std::optional<AxisMap> rowAxes(const Node& node, size_t index) {
 size_t axisInResult(const Node& node, size_t output, size_t axis) {
   // The last states of a recurrence lack the axis of time.
   return flowOf(node.op()) == Flow::Recurrence && output > 0 && axis > 0 ? axis - 1 : axis;
+}
+
+bool looksUpWithinRow(const Node& node, const AxisPart& place) {
+  const Value* data = node.input(0);
+  const Value* indices = node.input(1);
+  if (place.axis != 0 || dimensionOf(indices, 0) != 1 || dimensionOf(data, 0) != place.step)
+    return false;
+  if (node.is(op::GatherND)) {
+    return place.step == 1 && node.intAttribute("batch_dims", 0) == 0 &&
+           dimensionOf(indices, -1) == 2;
+  }
+  return node.is(op::Gather) && axisOf(node) == 0 && place.step != 1 &&
+         constantsOf(std::span(*data->shape()).subspan(1));
 }
 
 bool readsNoElements(const Use& use) {

@@ -27,6 +27,10 @@ std::optional<AxisMap> rowAxes(const Node& node, size_t index);
 /// The axis of result `output` that rowAxes calls `axis`.
 size_t axisInResult(const Node& node, size_t output, size_t axis);
 
+/// Whether `node` is `x[rows, columns]` on a single row at `place`, as a GatherND or as a Gather
+/// from the flattened `x`. Transformers look up their padding mask so.
+bool looksUpWithinRow(const Node& node, const AxisPart& place);
+
 /// Whether the node only asks for the shape or element type of that operand.
 bool readsNoElements(const Use& use);
 

@@ -73,6 +73,9 @@ class RowRepairer {
     if (node.is(op::Slice)) return repairSlice(node, place.axis);
     if (node.is(op::Expand)) return repairExpand(node, place.axis);
     if (node.is(op::Resize)) return repairResize(node, place.axis);
+    const auto data = places_.find(node.input(0));
+    if (count_ == 1 && data != places_.end() && looksUpWithinRow(node, data->second))
+      return repairLookUp(node);
     repeatSharedOperands(node, **result);
   }
 
@@ -194,6 +197,20 @@ class RowRepairer {
     const size_t length = axes != nullptr ? axes->size() : *resize.input(0)->rank();
     resize.setInput(
         3, spliced(sizes, length, *index, builder_.dimensions(resize.input(0), axis, axis + 1)));
+  }
+
+  void repairLookUp(const Node& node) {
+    Value* data = node.input(0);
+    Value* columns = builder_.squeeze(node.input(1), {0});
+    if (node.is(op::GatherND)) {
+      columns = builder_.create(op::Gather, {columns, builder_.scalar(DType::Int64, 1)},
+                                {{"axis", int64_t{-1}}});
+    } else {
+      Ints rest = *constantsOf(std::span(*data->shape()).subspan(1));
+      rest.insert(rest.begin(), -1);
+      data = builder_.create(op::Reshape, {data, builder_.concat({rows_, builder_.list(rest)}, 0)});
+    }
+    replaceResult(node, builder_.create(op::Gather, {data, columns}, {{"axis", int64_t{1}}}));
   }
 
   void repeatSharedOperands(Node& node, const Value& result) {

@@ -108,10 +108,24 @@ TEST_CASE("Rows pass through operators that spell out their size", "[surgery]") 
               {{"x", 0}, {"m", -2}}) == "float[batch, 3]");
 }
 
+TEST_CASE("Each row is indexed by itself", "[surgery]") {
+  CHECK(freed(R"((float[1,3] x) => (float[1,2,1] y) <int64[1,2] at = {2, 0}> {
+    flat = Flatten<axis = 2>(x)  y = Gather(flat, at) })") == "float[batch, 2, 1]");
+  CHECK(freed(R"((float[1,3] x) => (float[1,2] y) <int64[1,2,2] at = {0, 2, 0, 1}> {
+    y = GatherND(x, at) })") == "float[batch, 2]");
+  CHECK(freed(R"((float[3,2] x) => (float[3,2] y)
+    <int64[2,1] from = {2, 0}, int64[2,1] to = {0, 1}, float[3,2] base = {1, 1, 2, 2, 3, 3}> {
+    picked = GatherND(x, from)  y = ScatterND(base, to, picked) })",
+              21, {{"x", 1}}) == "float[3, batch]");
+  CHECK(freed(R"((float[1,3] x) => (float[1,2] y) <int64[1,2] at = {2, 0}> {
+    y = GatherElements<axis = 1>(x, at) })") == "float[batch, 2]");
+}
+
 TEST_CASE("Rows that mix are refused at their node", "[surgery]") {
   const std::pair<std::string, std::string> cases[] = {
       {"(float[1,4] x) => (float[1,1] y) { y = ReduceSum(x) }", "ReduceSum node"},
       {"(float[1,4] x) => (float[1,4] y) { y = Softmax<axis = 0>(x) }", "mixes the rows"},
+      {"(float[1,4] x) => (float[1,4] y) <int64[1] i = {0}> { y = Gather(x, i) }", "Gather node"},
       {"(float[1,4] x) => (float[2,4] y) { y = Concat<axis = 0>(x, x) }", "Concat node"},
       {"(float[1,4] x) => (float[1,1] y) { t = Transpose(x)  y = MatMul(x, t) }", "MatMul node"},
       {"(float[1,1] x) => (float[2,1] y) <float[2,1] c = {1, 2}> { y = Add(x, c) }", "Add node"},

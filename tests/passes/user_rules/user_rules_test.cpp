@@ -118,7 +118,7 @@ TEST_CASE("A bad rule is refused with its name and the cause", "[rules]") {
        "must lead to one"},
       {rule(neg, "(x) => (y) { y = Swish(x) }"), "--opset 24"},
       {rule(neg, "(x) => (y) { y = IsNaN(x) }"), "into bool"},
-      {rule(neg, "(x) => (y) { y = Not(x) }"), "does not take float"},
+      {rule(neg, "(x) => (y) { y = Not(x) }"), "Not does not take"},
       {rule(neg, "(x) => (y) { y = Neg(w) }"), "not defined"},
   };
   for (const auto& [rules, words] : cases) {
