@@ -6,9 +6,10 @@
 #include <memory>
 
 #include "ir/ops/operands.h"
+#include "ir/tensor/chunks.h"
 #include "passes/fold/constant_folder.h"
 #include "passes/framework/rewriter.h"
-#include "passes/prepack/layouts.h"
+#include "passes/prepack/preferred_layouts.h"
 #include "passes/prepack/stored_weight.h"
 
 namespace onnxopt::prepack {
@@ -16,6 +17,13 @@ namespace {
 
 /// Enough for a weight that is cut into one piece per expert.
 constexpr size_t kMostReaders = 1024;
+
+bool rearrangesWeight(Op op) { return isRelayout(op) || isReshaping(op) || op == Op::Gather; }
+
+/// Those with one tensor in and one out.
+bool rearrangesOneWeight(Op op) {
+  return isReshaping(op) || op == Op::Transpose || op == Op::Slice;
+}
 
 /// Rules that concern all readers of a value run from this one alone, which keeps them linear.
 bool isFirstReader(const Node& node, const Value& value) {
@@ -100,8 +108,16 @@ TensorPtr scaledAs(const Tensor& tensor, T factor) {
 
 /// Null for narrower types, whose kernels apply the factor with more precision than they store.
 TensorPtr scaled(const Tensor& tensor, float factor) {
-  if (tensor.dtype() == DType::Float) return scaledAs<float>(tensor, factor);
-  return tensor.dtype() == DType::Double ? scaledAs<double>(tensor, factor) : nullptr;
+  const bool isSingle = tensor.dtype() == DType::Float;
+  if (!isSingle && tensor.dtype() != DType::Double) return nullptr;
+  bool inRange = true;
+  const TensorPtr result = ChunkWriter().map(tensor, [&](const Tensor& chunk) {
+    const TensorPtr part =
+        isSingle ? scaledAs<float>(chunk, factor) : scaledAs<double>(chunk, factor);
+    inRange &= part != nullptr;
+    return part != nullptr ? part : chunk.reshaped(chunk.dims());
+  });
+  return inRange ? result : nullptr;
 }
 
 Value* inLayout(const StoredWeight& weight, const Layout& layout, Rewriter& rewriter) {
@@ -110,26 +126,27 @@ Value* inLayout(const StoredWeight& weight, const Layout& layout, Rewriter& rewr
   return elements != nullptr ? weight.withElements(std::move(elements), rewriter) : nullptr;
 }
 
-/// The readers of `value`, if all of them have this wish for it and want `layout`. Otherwise none.
-std::vector<Node*> unanimousReaders(const Value& value, const LayoutWish& wish,
+/// The readers of `value`, if all of them are of this operator and prefer `layout`. Otherwise none.
+std::vector<Node*> unanimousReaders(const Value& value, const PreferredLayout& preferred,
                                     const Layout& layout) {
   std::vector<Node*> readers;
   for (const Use& use : value.uses()) {
     Node& reader = use.user();
-    if (!reader.is(wish.op) || use.index() != wish.operand || wish.wanted(reader) != layout)
+    if (!reader.is(preferred.op) || use.index() != preferred.operand ||
+        preferred.layoutFor(reader) != layout)
       return {};
     readers.push_back(&reader);
   }
   return readers;
 }
 
-bool grant(const LayoutWish& wish, Node& node, Rewriter& rewriter) {
-  Value* operand = node.input(wish.operand);
-  if (!node.is(wish.op) || operand == nullptr || !isFirstReader(node, *operand)) return false;
-  const auto layout = wish.wanted(node);
+bool storeAsPreferred(const PreferredLayout& preferred, Node& node, Rewriter& rewriter) {
+  Value* operand = node.input(preferred.operand);
+  if (!node.is(preferred.op) || operand == nullptr || !isFirstReader(node, *operand)) return false;
+  const auto layout = preferred.layoutFor(node);
   const auto weight = layout ? StoredWeight::behind(operand) : std::nullopt;
   if (!weight) return false;
-  const std::vector<Node*> readers = unanimousReaders(*operand, wish, *layout);
+  const std::vector<Node*> readers = unanimousReaders(*operand, preferred, *layout);
   if (readers.empty() || !isAvailable(*weight, node, rewriter)) return false;
   // Readers may lie in several subgraphs, all of which see the place of the old conversion.
   if (Node* conversion = operand->producer()) {
@@ -138,7 +155,7 @@ bool grant(const LayoutWish& wish, Node& node, Rewriter& rewriter) {
   Value* packed = inLayout(*weight, *layout, rewriter);
   if (packed == nullptr) return false;
   for (Node* reader : readers) {
-    rewriter.setInput(*reader, wish.operand, packed);
+    rewriter.setInput(*reader, preferred.operand, packed);
     rewriter.removeAttribute(*reader, layout->attribute);
   }
   return true;
@@ -148,14 +165,15 @@ bool grant(const LayoutWish& wish, Node& node, Rewriter& rewriter) {
 //
 // Only where every reader of w wants the same, so that w is released.
 bool packOperand(Node& node, Rewriter& rewriter) {
-  return std::ranges::any_of(layoutWishes(),
-                             [&](const LayoutWish& wish) { return grant(wish, node, rewriter); });
+  return std::ranges::any_of(preferredLayouts(), [&](const PreferredLayout& preferred) {
+    return storeAsPreferred(preferred, node, rewriter);
+  });
 }
 
-std::vector<Op> operatorsWithWishes() {
+std::vector<Op> operatorsWithPreferences() {
   std::vector<Op> ops;
-  for (const LayoutWish& wish : layoutWishes()) {
-    if (std::ranges::count(ops, wish.op) == 0) ops.push_back(wish.op);
+  for (const PreferredLayout& preferred : preferredLayouts()) {
+    if (std::ranges::count(ops, preferred.op) == 0) ops.push_back(preferred.op);
   }
   return ops;
 }
@@ -167,8 +185,7 @@ void addPrepackRules(RuleSet& rules) {
   rules.add(
       {.name = "pack-for-all-readers",
        .summary = "Lay out a shared weight for all its readers at once",
-       .roots = {op::Transpose, op::Slice, op::Split, op::Concat, op::Gather, op::Reshape,
-                 op::Flatten, op::Squeeze, op::Unsqueeze},
+       .roots = opsWhere(rearrangesWeight),
        .apply = [folder](Node& node,
                          Rewriter& rewriter) { return packForAllReaders(node, rewriter, *folder); },
        .minOpset = 1});
@@ -178,15 +195,14 @@ void addPrepackRules(RuleSet& rules) {
        .roots = {},
        .apply = [folder](Node& node, Rewriter& rewriter) { return folder->fold(node, rewriter); },
        .minOpset = 1});
-  rules.add(
-      {.name = "pack-behind-conversion",
-       .summary = "Lay out a weight behind DequantizeLinear or Cast, in its stored type",
-       .roots = {op::Transpose, op::Slice, op::Reshape, op::Flatten, op::Squeeze, op::Unsqueeze},
-       .apply = packBehindConversion});
+  rules.add({.name = "pack-behind-conversion",
+             .summary = "Lay out a weight behind DequantizeLinear or Cast, in its stored type",
+             .roots = opsWhere(rearrangesOneWeight),
+             .apply = packBehindConversion});
   // Late, so that fusions see the weight first and it is rewritten once.
   rules.add({.name = "pack-operand",
              .summary = "Apply Gemm's transposition, alpha and beta to its constant operands",
-             .roots = operatorsWithWishes(),
+             .roots = operatorsWithPreferences(),
              .apply = packOperand,
              .late = true});
 }

@@ -1,4 +1,4 @@
-#include "passes/prepack/layouts.h"
+#include "passes/prepack/preferred_layouts.h"
 
 #include <array>
 #include <cmath>
@@ -18,7 +18,7 @@ std::optional<Layout> scaledBy(const Node& node, std::string_view attribute) {
   return Layout{.factor = factor, .attribute = attribute};
 }
 
-constexpr auto kWishes = std::to_array<LayoutWish>({
+constexpr auto kPreferredLayouts = std::to_array<PreferredLayout>({
     {op::Gemm, 1, [](const Node& gemm) { return transposedIf(gemm, "transB"); }},
     {op::Gemm, 0, [](const Node& gemm) { return transposedIf(gemm, "transA"); }},
     {op::Gemm, 1, [](const Node& gemm) { return scaledBy(gemm, "alpha"); }},
@@ -28,6 +28,6 @@ constexpr auto kWishes = std::to_array<LayoutWish>({
 
 }  // namespace
 
-std::span<const LayoutWish> layoutWishes() { return kWishes; }
+std::span<const PreferredLayout> preferredLayouts() { return kPreferredLayouts; }
 
 }  // namespace onnxopt::prepack

@@ -19,17 +19,17 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
-/// An operator's wish for one operand. To join, add a line to the table in layouts.cpp.
+/// The layout that an operator prefers for one operand. The table is in preferred_layouts.cpp.
 ///
 /// MatMul, the convolutions, the recurrences and their quantized forms need no line. They have no
 /// attribute that rearranges a weight, so it is packed once nothing stands between them and it.
-struct LayoutWish {
+struct PreferredLayout {
   Op op;
   size_t operand;
   /// Absent if the operand is as the node wants it.
-  std::optional<Layout> (*wanted)(const Node&);
+  std::optional<Layout> (*layoutFor)(const Node&);
 };
 
-std::span<const LayoutWish> layoutWishes();
+std::span<const PreferredLayout> preferredLayouts();
 
 }  // namespace onnxopt::prepack
