@@ -5,6 +5,7 @@
 #include "ir/ops/operands.h"
 #include "ir/tensor/movement.h"
 #include "passes/framework/match.h"
+#include "passes/framework/options.h"
 #include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/affine.h"
@@ -108,6 +109,48 @@ bool sharesColumnInput(const Siblings& siblings) {
          std::ranges::all_of(siblings, [&](const Node* n) { return n->input(index) == first; });
 }
 
+/// The products that do with the input of `other` what `siblings` do with theirs. Empty unless
+/// there is one for each.
+Siblings counterpartsOf(const Siblings& siblings, const Node& other) {
+  const Value* x = other.input(0);
+  if (x->useCount() > kMostReaders || !other.output()->rank()) return {};
+  const Use::Range uses = x->uses();
+  Siblings counterparts;
+  for (const Node* sibling : siblings) {
+    const auto isCounterpart = [&](const Use& use) {
+      const Node& node = use.user();
+      return node.op() == sibling->op() && &node.graph() == &other.graph() && use.index() == 0 &&
+             sameAttributes(node.attributes(), sibling->attributes()) &&
+             !isInQuantizedGroup(node) &&
+             std::ranges::equal(node.operands().subspan(1), sibling->operands().subspan(1), {},
+                                &Use::value, &Use::value) &&
+             std::ranges::count(counterparts, &node) == 0;
+    };
+    const auto found = std::ranges::find_if(uses, isCounterpart);
+    if (found == Use::Range::end()) return {};
+    counterparts.push_back(&(*found).user());
+  }
+  return counterparts;
+}
+
+/// `siblings`, and their counterparts on other inputs, such as those in the other branch of a
+/// merged decoder. Only all of them together release the weights.
+std::vector<Siblings> groupsLike(const Siblings& siblings) {
+  std::vector<Siblings> groups = {siblings};
+  const Value* weights = siblings[0]->input(1);
+  if (weights->useCount() > kMostReaders) return groups;
+  for (const Use& use : weights->uses()) {
+    const Node& other = use.user();
+    const auto isKnown = [&](const Siblings& group) {
+      return group[0]->input(0) == other.input(0) && &group[0]->graph() == &other.graph();
+    };
+    if (other.op() != siblings[0]->op() || std::ranges::any_of(groups, isKnown)) continue;
+    if (Siblings group = counterpartsOf(siblings, other); !group.empty())
+      groups.push_back(std::move(group));
+  }
+  return groups;
+}
+
 // MatMul(x, a), MatMul(x, b), ... -> Split(MatMul(x, Concat(a, b, ...)))
 //
 // Each column of a product depends on that column of the weights alone.
@@ -133,7 +176,9 @@ bool mergeSiblingProducts(Node& product, Rewriter& rewriter) {
     bytes += parts.back()->byteSize();
     if (!shares) bytes += sizes.back() * bitWidth(parts.back()->dtype()) / 8;
   }
-  const std::vector<const Node*> removed(siblings.begin(), siblings.end());
+  const std::vector<Siblings> groups = groupsLike(siblings);
+  std::vector<const Node*> removed;
+  for (const Siblings& group : groups) removed.insert(removed.end(), group.begin(), group.end());
   if (bytes > kMostMergedBytes || !rewriter.mayRelayout(bytes) ||
       !rewriter.affords(bytes, removed)) {
     return false;
@@ -148,10 +193,13 @@ bool mergeSiblingProducts(Node& product, Rewriter& rewriter) {
     inputs.resize(columnInputOf(product) + 1);
     inputs.back() = rewriter.constant(std::move(perColumn));
   }
-  Value* whole = rewriter.createLike(*siblings[0], inputs).output();
-  const Node& split = rewriter.split(whole, std::ssize(*product.output()->shape()) - 1, sizes);
-  for (size_t i = 0; i < siblings.size(); ++i) {
-    rewriter.replaceNode(*siblings[i], {split.output(i)});
+  for (const Siblings& group : groups) {
+    Node& first = *group[0];
+    if (&group != &groups.front()) rewriter.setInsertionPoint(first.graph(), &first);
+    inputs[0] = first.input(0);
+    Value* whole = rewriter.createLike(first, inputs).output();
+    const Node& split = rewriter.split(whole, std::ssize(*first.output()->shape()) - 1, sizes);
+    for (size_t i = 0; i < group.size(); ++i) rewriter.replaceNode(*group[i], {split.output(i)});
   }
   return true;
 }
@@ -165,7 +213,9 @@ void addSiblingProductRules(RuleSet& rules) {
              .apply = mergeSiblingProducts,
              .late = true,
              // Merged with a ramp, the next layer could not be skipped.
-             .waitsFor = Stage::Restructure});
+             .waitsFor = Stage::Restructure,
+             // In 8 bits the products share their quantized input anyway, and the Split only costs.
+             .byDefault = rules.options().precision.type != Precision::Int8});
 }
 
 }  // namespace onnxopt::fuse
