@@ -177,7 +177,9 @@ void addRotaryRules(RuleSet& rules) {
              .summary = "Negate half of the sine table once, instead of half of each head",
              .roots = {op::Mul},
              .apply = shareRotarySign,
-             .late = true});
+             .late = true,
+             // See rotary-sign among the faults of consumers.
+             .byDefault = false});
   rules.add({.name = "merge-rotary",
              .summary = "Rotate queries and keys together",
              .roots = {op::Split},
