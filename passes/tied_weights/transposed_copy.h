@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/tensor/tensor.h"
+
+namespace onnxopt::tied_weights {
+
+/// Whether the matrix `copy` is the matrix `table` transposed, bit for bit. It holds little of them
+/// at a time, and stops at the first difference. False if data is missing.
+bool isTransposedCopy(const Tensor& copy, const Tensor& table);
+
+}  // namespace onnxopt::tied_weights
