@@ -1,0 +1,160 @@
+#include "passes/attention/spelled_out.h"
+
+#include <cmath>
+#include <utility>
+
+#include "ir/ops/operands.h"
+#include "passes/attention/grouped_heads.h"
+#include "passes/attention/staircase.h"
+#include "passes/framework/input_dimensions.h"
+
+namespace onnxopt::attention {
+namespace {
+
+constexpr size_t kMostMasks = 3;
+constexpr int kMostFactors = 3;
+
+/// Follows `scores` back through factors to their product.
+bool matchProduct(const Value* scores, SpelledOut& attention) {
+  double scale = 1;
+  for (int i = 0; i <= kMostFactors && soleProducer(scores) != nullptr; ++i) {
+    if (const auto product = headProductOf(scores)) {
+      attention.query = product->left;
+      attention.keys = product->right;
+      attention.scale = scale;
+      return true;
+    }
+    const auto scaling = scalingOf(scores);
+    if (!scaling) break;
+    scale *= scaling->number;
+    scores = scaling->x;
+  }
+  return false;
+}
+
+/// A mask, and the scores that it is applied to.
+struct Masking {
+  Mask mask;
+  const Value* scores;
+};
+
+/// Reshape(Reshape(scores) + mask), where the reshapes undo each other and leave the matrices
+/// whole.
+std::optional<Masking> regroupedMaskingBy(const Node& reshape, size_t side) {
+  const Node* add = side < 2 ? soleProducer(reshape.input(0), op::Add) : nullptr;
+  const Node* inner = add != nullptr ? soleProducer(add->input(side), op::Reshape) : nullptr;
+  const Value* result = reshape.output();
+  if (inner == nullptr || !sameShape(inner->input(0), result) ||
+      !sameShape(inner->output(), add->output()) || !sameMatrixSize(add->output(), result)) {
+    return std::nullopt;
+  }
+  Value* mask = add->input(1 - side);
+  Dims from = *add->output()->shape();
+  Dims to = *result->shape();
+  Dims expansion = from;
+  for (size_t fromEnd = 1; fromEnd <= 2; ++fromEnd) {
+    const Dim size = dimensionOf(mask, -static_cast<int64_t>(fromEnd));
+    from[from.size() - fromEnd] = to[to.size() - fromEnd] = size;
+    expansion[expansion.size() - fromEnd] = 1;
+  }
+  const auto reshaping = planReshape(Builder(reshape.graph()), from, to);
+  if (!reshaping || !InputDimensions(reshape.model()).covers(expansion)) return std::nullopt;
+  return Masking{{.value = mask, .regrouping = Regrouping{expansion, *reshaping}}, inner->input(0)};
+}
+
+/// What `node` does, if it masks scores that come in as operand `side` of an Add or a Where.
+std::optional<Masking> maskingBy(const Node& node, size_t side) {
+  if (node.is(op::Reshape)) return regroupedMaskingBy(node, side);
+  if (node.is(op::Add) && side < 2) return Masking{{node.input(1 - side)}, node.input(side)};
+  if (!node.is(op::Where) || side == 0) return std::nullopt;
+  const Value* other = node.input(3 - side);
+  const auto fill = fillOf(other);
+  if (!fill || !broadcastsInto(other, Dims(*node.output()->rank(), 1))) return std::nullopt;
+  return Masking{{node.input(0), fill, side == 1}, node.input(side)};
+}
+
+bool matchScores(const Value* scores, size_t masksLeft, SpelledOut& attention) {
+  if (matchProduct(scores, attention)) return true;
+  const Node* node = soleProducer(scores);
+  if (node == nullptr || masksLeft == 0 || !scores->rank()) return false;
+  for (size_t side = 0; side < 3; ++side) {
+    const auto masking = maskingBy(*node, side);
+    if (masking && masking->mask.value->rank() &&
+        matchScores(masking->scores, masksLeft - 1, attention)) {
+      attention.masks.push_back(masking->mask);
+      return true;
+    }
+  }
+  return false;
+}
+
+Node* guardOf(const Value* probabilities) {
+  if (probabilities->useCount() != 2) return nullptr;
+  for (const Use& use : probabilities->uses()) {
+    Node& where = use.user();
+    if (!where.is(op::Where) || use.index() != 2 || &where.graph() != probabilities->graph())
+      continue;
+    const Node* test = soleProducer(where.input(0), op::IsNaN);
+    if (test != nullptr && test->input(0) == probabilities && fillOf(where.input(1)) == 0 &&
+        sameShape(where.output(), probabilities)) {
+      return &where;
+    }
+  }
+  return nullptr;
+}
+
+/// Follows the probabilities through a guard and a Cast to their product with the values.
+bool matchResult(Value* probabilities, SpelledOut& attention) {
+  const auto passGuard = [&] {
+    if (attention.guard == nullptr && (attention.guard = guardOf(probabilities)) != nullptr)
+      probabilities = attention.guard->output();
+  };
+  passGuard();
+  if (const Node* cast = soleReader(probabilities, op::Cast)) probabilities = cast->output();
+  passGuard();
+  // The product is one node, or three with grouped heads.
+  Value* result = probabilities;
+  for (int i = 0; i < 3; ++i) {
+    const Node* reader = soleReader(result);
+    if (reader == nullptr || reader->output() == nullptr) return false;
+    result = reader->output();
+    const auto product = headProductOf(result);
+    if (product && product->left == probabilities) {
+      attention.values = product->right;
+      attention.result = result;
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+std::optional<ScalarOperation> scalingOf(const Value* value) {
+  auto scaling = scalarOperationOf(value->producer(), op::Mul);
+  if (!scaling && (scaling = scalarOperationOf(value->producer(), op::Div)))
+    scaling->number = 1 / scaling->number;
+  return scaling && std::isnormal(scaling->number) && scaling->number > 0 ? scaling : std::nullopt;
+}
+
+std::optional<SpelledOut> attentionAround(const Node& softmax) {
+  const Value* scores = softmax.input(0);
+  const size_t rank = scores->rank().value_or(0);
+  if ((rank != 3 && rank != 4) || axisOf(softmax) != rank - 1) return std::nullopt;
+  // Half precision is often widened for the Softmax alone.
+  const Node* widening = soleProducer(scores, op::Cast);
+  SpelledOut attention{.softmax = &softmax};
+  if (!matchScores(widening != nullptr ? widening->input(0) : scores, kMostMasks, attention) ||
+      !matchResult(softmax.output(), attention) ||
+      !isLossless(attention.query->dtype(), scores->dtype())) {
+    return std::nullopt;
+  }
+  const auto fits = [&](const Value* value) {
+    return value->rank() == rank && value->dtype() == attention.query->dtype();
+  };
+  const bool allFit = fits(attention.query) && fits(attention.keys) && fits(attention.values) &&
+                      fits(attention.result);
+  return allFit ? std::optional(std::move(attention)) : std::nullopt;
+}
+
+}  // namespace onnxopt::attention
