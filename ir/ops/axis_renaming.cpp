@@ -4,6 +4,7 @@
 
 #include "ir/model.h"
 #include "ir/ops/operands.h"
+#include "ir/tensor/movement.h"
 
 namespace onnxopt {
 namespace {
@@ -113,6 +114,29 @@ MaybeSpelling respellTranspose(const Node& transpose, const AxisRenaming& renami
   return Respelling{.attributes = {{"perm", std::move(permutation)}}};
 }
 
+/// Scales and sizes have an entry for each axis, so these can only change places.
+MaybeSpelling respellResize(const Node& resize, const AxisRenaming& renaming) {
+  const bool permutes = resize.input(0)->rank() == renaming.rank &&
+                        renaming.newAxes.size() == renaming.rank &&
+                        std::ranges::count(renaming.newAxes, kNoAxis) == 0;
+  if (!permutes || resize.findAttribute("axes") != nullptr ||
+      resize.stringAttribute("coordinate_transformation_mode", "") == "tf_crop_and_resize") {
+    return std::nullopt;
+  }
+  Ints oldAxes(renaming.rank);
+  for (int64_t axis = 0; axis < std::ssize(oldAxes); ++axis) oldAxes[renaming.newAxes[axis]] = axis;
+  Respelling spelling;
+  for (size_t i = resize.model().opset() >= 11 ? 2 : 1; i < resize.inputCount(); ++i) {
+    const Value* list = resize.input(i);
+    if (list == nullptr || dimensionOf(list, 0) == 0) continue;
+    if (list->constant() == nullptr || list->constant()->dims() != Ints{std::ssize(oldAxes)})
+      return std::nullopt;
+    spelling.operands.emplace_back(i, gathered(list->constant(), 0, oldAxes));
+    if (spelling.operands.back().second == nullptr) return std::nullopt;
+  }
+  return spelling;
+}
+
 MaybeSpelling respellQuantization(const Node& node, const AxisRenaming& renaming) {
   const Dims* scales = node.input(1)->shape();
   if (scales == nullptr || node.intAttribute("block_size", 0) != 0) return std::nullopt;
@@ -136,6 +160,7 @@ AxisRenaming AxisRenaming::dropping(size_t axis, size_t rank) {
 }
 
 std::optional<Respelling> respelled(const Node& node, const AxisRenaming& renaming) {
+  if (node.is(op::Resize)) return respellResize(node, renaming);
   const Flow flow = flowOf(node.op());
   if (flow == Flow::Unknown || node.model().opset() < 7) return std::nullopt;
   // These contrib operators take a bias along the last axis only.
