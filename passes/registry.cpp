@@ -103,9 +103,10 @@ std::span<const Pass> allPasses() {
        .run = cleanup::eliminateDeadCode},
       early_exit::pass(),
       padding::markPass(),
-      precision::pass(),
       lower::pass(),
+      precision::pass(),
       workarounds::pass(),
+      lower::finalPass(),
   });
   return kPasses;
 }

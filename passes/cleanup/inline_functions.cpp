@@ -198,8 +198,10 @@ class Inliner {
 
 }  // namespace
 
-size_t inlineFunctions(PassContext& context) {
-  return context.model.functions.empty() ? 0 : Inliner(context.model, context.report).run();
+size_t inlineCalls(Model& model, PassReport& report) {
+  return model.functions.empty() ? 0 : Inliner(model, report).run();
 }
+
+size_t inlineFunctions(PassContext& context) { return inlineCalls(context.model, context.report); }
 
 }  // namespace onnxopt::cleanup

@@ -43,6 +43,8 @@ PassOptions namedOptions(const RuleCase& test) {
     const bool whole = std::ranges::count(passes, pass.name) > 0 ||
                        (pass.byDefault && std::ranges::count(passes, "default") > 0);
     if (whole || std::ranges::any_of(pass.rules, isNamed)) options.passes.push_back(pass.name);
+    // It would put a node into a near miss that is also a faulty pair.
+    if (!whole && pass.name == "work-around-faults") options.skip.push_back(pass.name);
     for (const CatalogueEntry& rule : pass.rules) {
       if (!whole && !isNamed(rule)) options.skip.push_back(rule.name);
     }
