@@ -45,3 +45,13 @@ add_test(
   NAME "random graphs keep their results"
   COMMAND onnxopt_random 0 1000
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+add_test(
+  NAME "the Python module"
+  COMMAND ${Python_EXECUTABLE} -B -m unittest discover --start-directory tests/tools/python
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(
+  "the Python module"
+  PROPERTIES ENVIRONMENT
+             "PYTHONPATH=${PROJECT_SOURCE_DIR}/tools/python;ONNXOPT_EXECUTABLE=$<TARGET_FILE:onnxopt>;ORT_DISABLE_TELEMETRY=1")

@@ -7,6 +7,8 @@
 #include "ir/structure.h"
 #include "tests/random/annotations.h"
 #include "tests/random/mutator.h"
+#include "tests/support/encoders.h"
+#include "tests/support/exit_networks.h"
 #include "tests/support/rule_file.h"
 
 namespace onnxopt::testing {
@@ -37,6 +39,30 @@ std::unique_ptr<Model> modelWithOnlyInputs(Random& random) {
   return model;
 }
 
+std::unique_ptr<Model> someEncoder(Random& random) {
+  auto model = Encoder{.body = attentionLayer(), .opset = random.among({13, 17, 23})}.parse();
+  model->graph().name = kEncoderName;
+  return model;
+}
+
+/// Layers with a ramp each, of which nested selects choose the first that is sure.
+std::unique_ptr<Model> someExitNetwork(Random& random) {
+  const int layers = static_cast<int>(random.between(2, 3));
+  std::string body = exits::repeat(
+      "p# = MatMul(h@, w_layer)  h# = Tanh(p#)  r# = MatMul(h#, w_head)"
+      "  best# = ReduceMax<axes = [1]>(r#)  sure# = Greater(best#, bar)",
+      1, layers);
+  body += exits::repeat("y# = Identity(r#)", layers, layers);
+  for (int layer = layers - 1; layer >= 1; --layer)
+    body += exits::repeat("y# = Where(sure#, r#, y$)", layer, layer);
+  auto model = exits::network(
+      "(float[N,64] h0, float[64,64] w_layer, float[64,4] w_head) => (float[N,4] y1) <float bar = "
+      "{" +
+      std::to_string(random.between(0, 6)) + ".1}> {" + body + "}");
+  model->graph().name = kExitNetworkName;
+  return model;
+}
+
 }  // namespace
 
 Generator::Generator() {
@@ -55,8 +81,14 @@ Generator::Generator() {
 
 std::unique_ptr<Model> Generator::generate(Random& random) const {
   const bool grown = random.oneIn(2);
-  std::unique_ptr<Model> model =
-      grown ? modelWithOnlyInputs(random) : parseModel(random.among(random.among(seeds_)));
+  std::unique_ptr<Model> model;
+  if (grown) {
+    model = modelWithOnlyInputs(random);
+  } else if (random.oneIn(10)) {
+    model = random.oneIn(2) ? someEncoder(random) : someExitNetwork(random);
+  } else {
+    model = parseModel(random.among(random.among(seeds_)));
+  }
   // Annotations inside would contradict the mutations.
   forEachNode(model->graph(), [](const Node& node) {
     for (Value* output : node.outputs()) {

@@ -9,8 +9,13 @@
 
 namespace onnxopt::testing {
 
-/// Makes models that rules match or nearly match. Half start as a case of the rule tests and are
-/// mutated, and half are grown from nothing. Many are invalid, so the caller has to sift them.
+// The graph names of the models that the opt-in passes are for.
+inline constexpr std::string_view kEncoderName = "encoder";
+inline constexpr std::string_view kExitNetworkName = "exit_network";
+
+/// Makes models that rules match or nearly match. Half are grown from nothing. The others are
+/// mutations of a rule test, an encoder or an early-exit network. Many are invalid, and the caller
+/// filters those out.
 class Generator {
  public:
   /// Reads testdata/passes.

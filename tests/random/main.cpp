@@ -19,16 +19,16 @@
 namespace onnxopt::testing {
 namespace {
 
-constexpr unsigned kSecondsToSift = 10;
+constexpr unsigned kSecondsToFilter = 10;
 constexpr unsigned kSecondsToJudge = 120;
 constexpr size_t kMostRules = 512;
 
 /// Shared with the worker process, as ONNX Runtime and libonnx crash on some invalid models.
 struct Progress {
-  enum class Phase : uint8_t { Sifting, Optimizing, Shrinking };
+  enum class Phase : uint8_t { Filtering, Optimizing, Shrinking };
   uint64_t seed = 0;
   uint64_t attempt = 0;
-  Phase phase = Phase::Sifting;
+  Phase phase = Phase::Filtering;
   uint64_t faults = 0;
   std::array<uint64_t, kMostRules> firings{};
 
@@ -54,7 +54,7 @@ class Campaign {
       int status = 0;
       ::wait(&status);
       if (status == 0) break;
-      if (progress_.phase == Progress::Phase::Sifting) {
+      if (progress_.phase == Progress::Phase::Filtering) {
         ++progress_.attempt;
         continue;
       }
@@ -81,8 +81,8 @@ class Campaign {
 
   [[noreturn]] void work() {
     while (progress_.seed < end_) {
-      ::alarm(kSecondsToSift);
-      progress_.phase = Progress::Phase::Sifting;
+      ::alarm(kSecondsToFilter);
+      progress_.phase = Progress::Phase::Filtering;
       const std::string model = candidate();
       const auto outcome = runTrial(model, progress_.seed, [&] {
         ::alarm(kSecondsToJudge);
@@ -106,7 +106,7 @@ class Campaign {
     ++progress_.faults;
     progress_.phase = Progress::Phase::Shrinking;
     const std::string small = shrink(model, progress_.seed);
-    const Outcome outcome = runTrial(small, progress_.seed).value();
+    const TrialResult outcome = runTrial(small, progress_.seed).value();
     std::string rules;
     for (const PassRecord& pass : outcome.report.passes) {
       for (const auto& [rule, count] : pass.rules) rules += " " + rule;

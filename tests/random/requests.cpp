@@ -6,11 +6,18 @@
 #include "ir/support/error.h"
 #include "passes/registry.h"
 #include "passes/surgery/interface_edits.h"
+#include "tests/random/generator.h"
+#include "tests/support/encoders.h"
 
 namespace onnxopt::testing {
 
-PassOptions chooseOptions(Random& random) {
-  PassOptions options;
+PassOptions chooseOptions(const Model& model, Random& random) {
+  const bool isEncoder = model.graph().name == kEncoderName;
+  PassOptions options = isEncoder ? markingOptions() : PassOptions();
+  if (model.graph().name == kExitNetworkName || random.oneIn(16))
+    options.passes.emplace_back("early-exit");
+  if (random.oneIn(4)) options.valueInfo = random.among({ValueInfo::All, ValueInfo::None});
+  options.checksNewNodes = true;
   options.threads = 1;
   const bool skipsSome = random.oneIn(4);
   const bool enablesAll = random.oneIn(2);
@@ -25,6 +32,8 @@ PassOptions chooseOptions(Random& random) {
   if (random.oneIn(8)) options.foldLimit = random.among({8, 16});
   return options;
 }
+
+bool marksPadding(const PassOptions& options) { return options.passes.front() == "mark-padding"; }
 
 void fixShapes(Model& model, const NamedTensors& feed) {
   InterfaceEdits edits;

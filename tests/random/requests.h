@@ -11,7 +11,8 @@
 
 namespace onnxopt::testing {
 
-PassOptions chooseOptions(Random& random);
+PassOptions chooseOptions(const Model& model, Random& random);
+bool marksPadding(const PassOptions& options);
 
 /// As --input-shape does, for each input.
 void fixShapes(Model& model, const NamedTensors& feed);

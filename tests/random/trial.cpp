@@ -15,9 +15,12 @@
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "passes/registry.h"
+#include "passes/runtime/isolated_session.h"
 #include "passes/runtime/reference_session.h"
+#include "passes/runtime/refusal.h"
 #include "passes/verify/comparison.h"
 #include "tests/random/annotations.h"
+#include "tests/random/generator.h"
 #include "tests/random/malformed_subgraphs.h"
 #include "tests/random/random.h"
 #include "tests/random/requests.h"
@@ -42,6 +45,13 @@ void checkWithOnnx(const std::string& bytes) {
   onnx::checker::check_model(proto, /*full_check=*/true);
 }
 
+/// A mutated encoder may read its padding, whose values then change by design. So there is none.
+TensorPtr realTokens(std::string_view input, const Ints& dims, Random& random) {
+  Ints numbers(elementCountOf(dims).value_or(0));
+  for (int64_t& number : numbers) number = input == "mask" ? 1 : random.between(1, 9);
+  return Tensor::fromInts(DType::Int64, dims, numbers);
+}
+
 /// Sample 0 gives all dynamic dimensions one size, 1 has empty ones, and 2 has NaN and infinity.
 NamedTensors makeFeed(const Model& model, uint64_t seed, int sample) {
   Random random((seed * 4) + sample);
@@ -57,7 +67,9 @@ NamedTensors makeFeed(const Model& model, uint64_t seed, int sample) {
       const int64_t size = dim.constant().value_or(chooseSize());
       dims.push_back(dim.name().empty() ? size : sizes.try_emplace(dim.name(), size).first->second);
     }
-    if (TensorPtr tensor = random.tensor(input->dtype(), dims, sample == 2))
+    if (model.graph().name == kEncoderName && input->dtype() == DType::Int64) {
+      feed[input->name] = realTokens(input->name, dims, random);
+    } else if (TensorPtr tensor = random.tensor(input->dtype(), dims, sample == 2))
       feed[input->name] = tensor;
   }
   return feed;
@@ -127,7 +139,7 @@ Tolerance toleranceOf(const Tensor& expected, bool hasHalves) {
   return {.relative = relative, .absolute = relative * largest / (hasHalves ? 1 : 10)};
 }
 
-void compareResults(ReferenceSession& session, const std::vector<Run>& runs, bool hasHalves) {
+void compareResults(auto& session, const std::vector<Run>& runs, bool hasHalves) {
   for (const Run& run : runs) {
     const NamedTensors outputs = session.run(run.feed);
     for (const auto& [name, expected] : run.outputs) {
@@ -137,6 +149,18 @@ void compareResults(ReferenceSession& session, const std::vector<Run>& runs, boo
         throw Error(fmt::format("{} on run {}: {}", name, &run - runs.data(), mismatch));
     }
   }
+}
+
+/// With the runtime's optimizations on. Returns what is wrong, or nothing.
+std::string faultAsDeployed(Model& model, const std::vector<Run>& runs, bool hasHalves) {
+  constexpr double kTimeoutSeconds = 20;
+  try {
+    IsolatedSession session(model, {.asDeployed = true, .timeoutSeconds = kTimeoutSeconds});
+    compareResults(session, runs, hasHalves);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "";
 }
 
 bool hasChanges(const PassReport& report) {
@@ -184,13 +208,13 @@ std::string serializeBare(Model& model) {
   return serializeModel(model);
 }
 
-std::optional<Outcome> runTrial(const std::string& model, uint64_t seed,
-                                const std::function<void()>& accepted) {
+std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed,
+                                    const std::function<void()>& accepted) {
   std::vector<Run> runs = runOriginal(model, seed);
   if (runs.empty()) return std::nullopt;
   accepted();
   Random random(seed);
-  Outcome outcome;
+  TrialResult outcome;
   std::unique_ptr<Model> result = parseModel(model);
   bool isLoading = false;
   try {
@@ -209,13 +233,15 @@ std::optional<Outcome> runTrial(const std::string& model, uint64_t seed,
     }
     inferTypes(*result);
     const bool hasHalves = dump(*result).find("float16") != std::string::npos;
-    const PassOptions options = chooseOptions(random);
+    const PassOptions options = chooseOptions(*result, random);
     const bool hides = random.oneIn(6);
-    WithheldWeights hideout;
-    if (hides) hideout.hideSome(*result, random);
+    WithheldWeights withheld;
+    if (hides) withheld.hideSome(*result, random);
     outcome.report = runPasses(*result, options);
-    if (!outcome.report.warnings.empty()) throw Error(outcome.report.warnings.front());
-    hideout.restore(*result);
+    // The passes that are named warn where they find nothing to do.
+    if (!outcome.report.warnings.empty() && options.passes.size() == 1)
+      throw Error(outcome.report.warnings.front());
+    withheld.restore(*result);
     checkInvariants(*result);
     const std::string bytes = serializeModel(*result);
     isLoading = true;
@@ -223,7 +249,12 @@ std::optional<Outcome> runTrial(const std::string& model, uint64_t seed,
     ReferenceSession session(*result);
     isLoading = false;
     compareResults(session, runs, hasHalves);
-    if (!hides && !pins && hasChanges(runPasses(*parseModel(bytes), options)))
+    if (const std::string fault = faultAsDeployed(*result, runs, hasHalves);
+        !fault.empty() && faultAsDeployed(*parseModel(model), runs, hasHalves).empty()) {
+      throw Error("as deployed: " + fault);
+    }
+    if (!hides && !pins && !marksPadding(options) &&
+        hasChanges(runPasses(*parseModel(bytes), options)))
       throw Error("a second run finds more to do");
   } catch (const std::exception& error) {
     std::vector<NamedTensors> feeds;

@@ -11,7 +11,7 @@ namespace onnxopt::testing {
 /// A model as bytes, without the annotations that our own inference would add.
 std::string serializeBare(Model& model);
 
-struct Outcome {
+struct TrialResult {
   /// What went wrong, or empty.
   std::string fault;
   PassReport report;
@@ -20,7 +20,7 @@ struct Outcome {
 /// Optimizes a serialized model and checks the result. `seed` decides the inputs, the options and
 /// which tensors are missing. Absent if onnx's checker or ONNX Runtime refuses the original.
 /// `accepted` is called once the original has run, from when on any crash is our fault.
-std::optional<Outcome> runTrial(
+std::optional<TrialResult> runTrial(
     const std::string& model, uint64_t seed, const std::function<void()>& accepted = [] {});
 
 /// A model with as few outputs and nodes as still give a fault under `seed`.
