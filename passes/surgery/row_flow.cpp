@@ -155,13 +155,32 @@ class RowFollower {
     return places_.contains(use.value()) && !readsNoElements(use);
   }
 
-  Places throughReshaping(const Node& node, const AxisPart& place) const {
-    const Dims& to = *node.output()->shape();
+  Places placesAfterReshape(const AxisPart& place, const Dims& from, const Dims& to) const {
     Places places;
-    for (auto next = throughReshape(place, count_, *node.input(0)->shape(), to); next;) {
+    for (auto next = throughReshape(place, count_, from, to); next;) {
       places.push_back(*next);
       const bool mayMoveOut = count_ == 1 && next->axis > 0 && next->step == to[next->axis];
       next = mayMoveOut ? std::optional(AxisPart{next->axis - 1}) : std::nullopt;
+    }
+    return places;
+  }
+
+  /// The same place, were the axes of `shape` and the order within each reversed.
+  AxisPart mirrored(const AxisPart& place, const Dims& shape) const {
+    return {shape.size() - 1 - place.axis, exactDiv(shape[place.axis], place.step * count_)};
+  }
+
+  Places throughReshaping(const Node& node, const AxisPart& place) const {
+    const Dims& from = *node.input(0)->shape();
+    const Dims& to = *node.output()->shape();
+    Places places = placesAfterReshape(place, from, to);
+    if (places.empty()) {
+      // Where the sizes after the rows cannot be proven equal, those before them often can.
+      const Dims reversed(to.rbegin(), to.rend());
+      places =
+          placesAfterReshape(mirrored(place, from), Dims(from.rbegin(), from.rend()), reversed);
+      for (AxisPart& each : places) each = mirrored(each, reversed);
+      keepIf(places, [](const AxisPart& each) { return each.step.isKnown(); });
     }
     const std::optional<size_t> natural = naturalAxis(node, place.axis);
     // Any other place takes a Reshape, for which the sizes must be known.

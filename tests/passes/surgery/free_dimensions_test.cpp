@@ -84,6 +84,17 @@ TEST_CASE("Other dimensions stay dynamic beside a freed one", "[surgery]") {
     split = Reshape(back, heads)
     sum = CumSum(split, last)
     y = Reshape(sum, shape) })") == "float[batch, seq, 4]");
+  // Nothing proves that the two lengths are equal, but the rows come first either way.
+  CHECK(
+      freed(R"((float[1,seq,2] x) => (float[1,2,seq] y) <int64[2] front = {1, 2}, int64 one = {1}> {
+    length = Shape<start = 1, end = 2>(x)
+    target = Concat<axis = 0>(front, length)
+    count = Squeeze(length)
+    start = Sub(count, count)
+    all = Range(start, count, one)
+    once = Unique(all)
+    same = Gather<axis = 1>(x, once)
+    y = Reshape(same, target) })") == "float[batch, 2, seq]");
 }
 
 TEST_CASE("What is computed from the old size keeps its value", "[surgery]") {
