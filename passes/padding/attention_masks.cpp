@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/ops/operands.h"
+#include "passes/padding/row_attention.h"
 
 namespace onnxopt::padding {
 namespace {
@@ -17,15 +18,6 @@ struct Masking {
   size_t scores;
   size_t mask;
 };
-
-/// Whether `softmax` normalizes each token's scores alone, and is not packed.
-bool normalizesQueries(const Node& softmax, const TokenLayouts& layouts) {
-  const TokenLayout* layout = layouts.layoutOf(softmax.input(0));
-  if (layout == nullptr || layouts.rowsOf(softmax.input(0))) return false;
-  const std::optional<AxisMap> axes = independentAxes(softmax, 0);
-  return axes && (*axes)[layout->position.axis] != kNoAxis &&
-         (!layout->batch || (*axes)[layout->batch->axis] != kNoAxis);
-}
 
 /// The Add or Where whose result goes to `softmax` and nowhere else.
 std::optional<Masking> maskingBefore(const Node& softmax, const TokenLayouts& layouts) {
@@ -75,7 +67,7 @@ void unmaskPaddedQueries(Builder& builder, TokenIndex& index, const TokenLayouts
   using Key = std::tuple<const Value*, Op, size_t, size_t, size_t, size_t>;
   absl::flat_hash_map<Key, Value*> lifted;
   for (const Node& node : builder.graph().nodes()) {
-    if (!node.is(op::Softmax) || !normalizesQueries(node, layouts)) continue;
+    if (!node.is(op::Softmax) || !isAttention(node, layouts)) continue;
     const std::optional<Masking> masking = maskingBefore(node, layouts);
     const Value* masked = masking ? masking->node->output() : nullptr;
     if (!layouts.hasOwnAxes(masked) || layouts.rowsOf(masked)) continue;

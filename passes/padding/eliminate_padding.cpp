@@ -1,3 +1,4 @@
+#include <absl/algorithm/container.h>
 #include <absl/container/flat_hash_set.h>
 #include <fmt/format.h>
 
@@ -18,9 +19,10 @@
 namespace onnxopt::padding {
 namespace {
 
-/// CumSum came with it.
+constexpr std::string_view kAttentionByRow = "attention-by-row";
+/// The first with CumSum and Range.
 constexpr int64_t kOldestOpset = 11;
-/// Each takes a few walks over the graph.
+/// Each embedding takes a few walks over the graph.
 constexpr size_t kMostEmbeddings = 8;
 
 /// A marked embedding.
@@ -42,7 +44,7 @@ std::vector<Request> readMarkers(PassContext& context) {
   absl::flat_hash_set<const Node*> seen;
   for (const Node* marker : findPaddingMarkers(context.model)) {
     Node* embedding = embeddingMarkedBy(*marker);
-    if (marker->output(0) != nullptr && !marker->output(0)->isUnused()) {
+    if (isContextRead(*marker)) {
       context.report.warnings.push_back(fmt::format(
           "the padding marker {} stays and is ignored, because its context is read; export the "
           "forward pass alone",
@@ -81,6 +83,10 @@ std::string obstacleTo(const Request& request) {
   if (&request.embedding->graph() != &model.graph()) return "it is not in the main graph";
   if (model.opset() < kOldestOpset) {
     return fmt::format("packing needs opset {0}; give --opset {0}", kOldestOpset);
+  }
+  for (const Op needed : {op::ArgMin, op::CumSum, op::NonZero, op::Range}) {
+    if (Builder(model.graph()).has(needed)) continue;
+    return fmt::format("packing needs {}, which is to be avoided", nameOf(needed));
   }
   if (quantizesDynamically(model.graph())) {
     return "dynamic quantization takes its scales from padding too, so results would change; "
@@ -138,14 +144,64 @@ std::string problemWithShapes(const Request& request) {
   return request.source.mask.empty() ? "" : problemWithMask(embedding, request.source.mask);
 }
 
-void reportPacking(PassContext& context, const Request& request, std::span<const PackedNode> plan) {
-  double packed = 0;
-  for (const PackedNode& each : plan) packed += estimateFlops(*each.node);
-  const double share = packed / std::max(estimateFlops(context.model.graph()), 1.0);
-  context.report.figures["packed_flops_share"] += share;
-  context.report.notes.push_back(
+/// What the plans for one embedding add up to.
+struct Coverage {
+  size_t nodes = 0;
+  double flops = 0;
+  bool multiplies = false;
+  size_t attentions = 0;
+  size_t attentionsByRow = 0;
+};
+
+Coverage coverageOf(std::span<const PackingPlan> plans) {
+  Coverage coverage;
+  absl::flat_hash_set<const Node*> packed;
+  for (const PackingPlan& plan : plans) {
+    for (const PackedNode& each : plan.nodes) {
+      coverage.multiplies |= each.multiplies();
+      packed.insert(each.node);
+      if (!each.attention) continue;
+      for (const RowTensor& tensor : each.attention->tensors) {
+        if (tensor.source == RowTensor::Source::Computed) packed.insert(tensor.value->producer());
+      }
+    }
+  }
+  for (const PackingPlan& plan : plans) {
+    for (const Node& node : plan.layouts->graph().nodes()) {
+      const bool attends = isAttention(node, *plan.layouts);
+      coverage.attentions += attends ? 1 : 0;
+      if (!packed.contains(&node)) continue;
+      ++coverage.nodes;
+      coverage.flops += estimateFlops(node);
+      coverage.attentionsByRow += attends ? 1 : 0;
+    }
+  }
+  return coverage;
+}
+
+void reportPacking(PassContext& context, const Request& request, const Coverage& coverage,
+                   std::string_view attentionObstacle) {
+  PassReport& report = context.report;
+  const double share = coverage.flops / std::max(estimateFlops(context.model.graph()), 1.0);
+  report.figures["packed_flops_share"] += share;
+  report.figures["attentions_by_row"] += static_cast<double>(coverage.attentionsByRow);
+  report.notes.push_back(
       fmt::format("Padding: {} nodes after {} now run on real tokens only, {:.0f}% of the FLOPs",
-                  plan.size(), request.subject, 100 * share));
+                  coverage.nodes, request.subject, 100 * share));
+  if (coverage.attentionsByRow == coverage.attentions) return;
+  report.notes.push_back(
+      fmt::format("Padding: {} of {} attentions still run on the padded batch: {}",
+                  coverage.attentions - coverage.attentionsByRow, coverage.attentions,
+                  attentionObstacle.empty() ? "they are not known to act on each row alone"
+                                            : attentionObstacle));
+}
+
+/// Why the user rules out attention row by row, or empty.
+std::string objectionToLoops(const PassContext& context) {
+  if (absl::c_contains(context.options.skip, kAttentionByRow)) {
+    return fmt::format("{} is skipped", kAttentionByRow);
+  }
+  return Builder(context.model.graph()).has(op::Loop) ? "" : "Loop is to be avoided";
 }
 
 /// Returns the number of nodes that it packed.
@@ -155,22 +211,22 @@ size_t eliminate(PassContext& context, const Request& request, bool isFirst) {
     decline(context, request, problem);
     return 0;
   }
-  // The stand-in needs a position. Knowing that, no computed Reshape target can be a copying 0.
-  const Value& ids = *embedding.input(kIdsOperand);
-  for (const Dim dim : *ids.shape()) context.model.dims().assumeNonZero(dim);
-  const MatchingInputs matching(context.model, ids);
+  const MatchingInputs matching(context.model, *embedding.input(kIdsOperand));
   const TokenLayouts layouts(embedding);
-  const std::vector<PackedNode> plan = planPacking(embedding, layouts);
-  const auto multiplies = [](const PackedNode& packed) { return isProduct(packed.node->op()); };
+  const PaddingWitnesses witnesses = findWitnesses(embedding, request.source);
+  std::string attentionObstacle = objectionToLoops(context);
+  const std::vector<PackingPlan> plans = planPacking(
+      embedding, layouts, attentionObstacle.empty() ? &witnesses : nullptr, attentionObstacle);
+  const Coverage coverage = coverageOf(plans);
   // As for the embedding of positions, once that of the tokens has taken all the work.
-  if (plan.empty() || (!isFirst && std::ranges::none_of(plan, multiplies))) return 0;
+  if (plans.empty() || (!isFirst && !coverage.multiplies)) return 0;
 
   const std::vector<TokenOutput> outputs = findTokenOutputs(embedding.graph(), layouts);
   context.report.intendedChanges.push_back(
       comparingRealTokens(embedding, request.source, outputs, context.options));
-  reportPacking(context, request, plan);
-  packTokens(plan, outputs, layouts, request.source);
-  return plan.size();
+  reportPacking(context, request, coverage, attentionObstacle);
+  packTokens(plans, outputs, request.source);
+  return coverage.nodes;
 }
 
 bool hasPaddingMarker(const Model& model) { return !findPaddingMarkers(model).empty(); }
@@ -189,6 +245,7 @@ size_t eliminatePadding(PassContext& context) {
       packed += eliminate(context, request, /*isFirst=*/packed == 0);
     }
   }
+  if (packed > 0) eraseDeadCode(context.model);
   return unmarked + packed;
 }
 
@@ -199,7 +256,10 @@ Pass eliminatePass() {
           .summary = "Compute only on real tokens, where a padding marker asks for it",
           .stage = Stage::Restructure,
           .run = eliminatePadding,
-          .isNeeded = hasPaddingMarker};
+          .isNeeded = hasPaddingMarker,
+          .features = {{kAttentionByRow, "Run attention in a Loop, on each row's real tokens"}},
+          // Axis flow does not see through packed tokens.
+          .runsLate = true};
 }
 
 void warnOfUnusedOptions(const PaddingOptions& options, PassReport& report) {

@@ -7,9 +7,11 @@
 
 #include "ir/ops/axis_flow.h"
 #include "ir/ops/operands.h"
+#include "ir/shape/inference.h"
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
 #include "passes/padding/marker.h"
+#include "passes/padding/padding.h"
 #include "passes/verify/input_roles.h"
 
 namespace onnxopt::padding {
@@ -99,7 +101,7 @@ Node* largestEmbeddingOf(const Value* ids) {
 }  // namespace
 
 Node* embeddingMarkedBy(const Node& marker) {
-  if (!followsEmbedding(marker)) return largestEmbeddingOf(marker.output(1));
+  if (!followsEmbedding(marker)) return largestEmbeddingOf(markedValueOf(marker));
   Node* producer = unconverted(marker.input(0))->producer();
   return producer != nullptr && isLookup(*producer) ? producer : nullptr;
 }
@@ -149,6 +151,26 @@ std::optional<int64_t> padIdOf(const Node& embedding) {
 
 std::string describeEmbedding(const Node& embedding) {
   return "embedding " + quote(embedding.name.empty() ? embedding.output()->name : embedding.name);
+}
+
+void declareTypesBehindMarkers(Model& model) {
+  if (findPaddingMarkers(model).empty()) return;
+  // Each round sees past one more of: a marker on the ids, the embedding, a marker on its result.
+  for (int round = 0; round < 3; ++round) {
+    inferTypes(model);
+    for (const Node& node : model.graph().nodes()) {
+      const bool isMarker = isPaddingMarker(node);
+      if (!isMarker && !isAtenEmbedding(node)) continue;
+      Value* result = isMarker ? markedValueOf(node) : node.output();
+      Type type = node.input(isMarker ? 0 : kIdsOperand)->type;
+      if (result == nullptr || !type.shape) continue;
+      if (!isMarker) {
+        type.dtype = node.input(0)->dtype();
+        type.shape->push_back(dimensionOf(node.input(0), 1));
+      }
+      result->declared = std::make_unique<Annotation>(Annotation{.type = std::move(type)});
+    }
+  }
 }
 
 size_t lowerEmbeddings(Model& model) {

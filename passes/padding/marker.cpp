@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "ir/structure.h"
+
 namespace onnxopt::padding {
 namespace {
 
-constexpr std::string_view kDomain = "com.microsoft";
 constexpr std::string_view kOperator = "PythonOp";
 constexpr std::string_view kModule = "onnxruntime.training.ortmodule._runtime_inspector.";
 constexpr std::string_view kFlagOnIds = "FlagAndPrintDensity";
@@ -52,17 +53,20 @@ Attributes attributesOfMarker(const Value& ids, const PaddingSource& source) {
 }
 
 bool usesDomain(const Graph& graph, std::string_view domain) {
-  bool used = false;
-  forEachNode(graph, [&](const Node& node) { used = used || node.opName().domain == domain; });
-  return used;
+  return anyNode(graph, [&](const Node& node) { return node.opName().domain == domain; });
 }
 
 }  // namespace
 
 bool isPaddingMarker(const Node& node) {
-  if (node.opName().type != kOperator || node.opName().domain != kDomain) return false;
-  if (node.isPinned() || node.input(0) == nullptr || node.outputCount() != 2) return false;
+  if (node.opName().type != kOperator || node.opName().domain != kContribDomain) return false;
+  if (node.isPinned() || node.input(0) == nullptr) return false;
+  if (node.outputCount() != 1 && node.outputCount() != 2) return false;
   return functionOf(node) == kFlagOnIds || functionOf(node) == kFlagOnResult;
+}
+
+bool isContextRead(const Node& marker) {
+  return marker.outputCount() == 2 && marker.output(0) != nullptr && !marker.output(0)->isUnused();
 }
 
 std::vector<const Node*> findPaddingMarkers(const Model& model) {
@@ -85,9 +89,10 @@ PaddingSource sourceIn(const Node& marker) {
 
 void insertPaddingMarker(Node& reader, size_t index, const PaddingSource& source) {
   Model& model = reader.model();
-  if (!model.opset(kDomain)) model.opsets.push_back({std::string(kDomain), 1});
+  if (!model.opset(kContribDomain)) model.opsets.push_back({std::string(kContribDomain), 1});
   Value* ids = reader.input(index);
-  Node& marker = reader.graph().addNode(model.opName(kDomain, kOperator), {&ids, 1}, 2, &reader);
+  Node& marker =
+      reader.graph().addNode(model.opName(kContribDomain, kOperator), {&ids, 1}, 2, &reader);
   marker.name = "padding_marker";
   marker.setAttributes(attributesOfMarker(*ids, source));
   marker.output(0)->name = "padding_marker_context";
@@ -102,12 +107,12 @@ void insertPaddingMarker(Node& reader, size_t index, const PaddingSource& source
 size_t removePaddingMarkers(Model& model) {
   size_t removed = 0;
   forEachMarker(model, [&](Node& marker) {
-    if (Value* marked = marker.output(1)) marked->replaceAllUsesWith(marker.input(0));
+    if (Value* marked = markedValueOf(marker)) marked->replaceAllUsesWith(marker.input(0));
     if (!marker.isUnused()) return;
     marker.graph().eraseNode(marker);
     ++removed;
   });
-  if (removed > 0) dropUnusedImports(model, kDomain);
+  if (removed > 0) dropUnusedImports(model, kContribDomain);
   return removed;
 }
 

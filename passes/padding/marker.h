@@ -8,7 +8,8 @@
 #include "ir/model.h"
 
 // A padding marker is a com.microsoft PythonOp, as ONNX Runtime's training exporter writes it. Its
-// first output is a context, and its second is its input, unchanged.
+// last output is its input, unchanged. Before that comes a context, except in the models that
+// ORTModule caches, which it saves before adding one.
 
 namespace onnxopt::padding {
 
@@ -23,6 +24,12 @@ struct PaddingSource {
 
 /// A pinned node is not.
 bool isPaddingMarker(const Node& node);
+
+/// The output that repeats the marker's input. It may be null.
+inline Value* markedValueOf(const Node& marker) { return marker.outputs().back(); }
+
+/// Whether `marker` has a context that some node reads.
+bool isContextRead(const Node& marker);
 
 /// The markers in the model's graphs and functions, in their order.
 std::vector<const Node*> findPaddingMarkers(const Model& model);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/dim_expr.h"
 #include "ir/shape/inference.h"
 
 namespace onnxopt::padding {
@@ -26,6 +27,12 @@ absl::flat_hash_set<Dim> computedDimensionsIn(const Graph& graph) {
 }  // namespace
 
 MatchingInputs::MatchingInputs(Model& model, const Value& ids) {
+  for (const Value* input : model.graph().inputs()) {
+    for (const Dim dim : input->type.shape.value_or(Dims())) {
+      if (dim.isSymbol() && !dim.isPositive()) mayBeZero_.push_back(loneAtomOf(dim));
+    }
+  }
+  for (const Dim dim : *ids.shape()) model.dims().assumeNonZero(dim);
   int round = 0;
   do {
     inferTypes(model);
@@ -33,6 +40,7 @@ MatchingInputs::MatchingInputs(Model& model, const Value& ids) {
 }
 
 MatchingInputs::~MatchingInputs() {
+  for (Atom* symbol : mayBeZero_) symbol->bounds.low = 0;
   for (auto original = originals_.rbegin(); original != originals_.rend(); ++original) {
     original->input->type = std::move(original->type);
     original->input->declared->type = std::move(original->declared);

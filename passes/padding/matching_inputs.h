@@ -4,9 +4,14 @@
 
 #include "ir/model.h"
 
+namespace onnxopt {
+struct Atom;
+}  // namespace onnxopt
+
 namespace onnxopt::padding {
 
-/// While it lives, types are inferred as if the inputs that go with `ids` had its dimensions.
+/// While it lives, types are inferred as if the inputs that go with `ids` had its dimensions, and
+/// as if it were not empty. Then no computed Reshape target can be a 0 that copies a dimension.
 ///
 /// Some exporters name the batch and the sequence anew for the mask and the token types, or not at
 /// all. Each sum with those then has a size of its own, and no longer provably one row per token.
@@ -18,7 +23,7 @@ class MatchingInputs {
   MatchingInputs(Model& model, const Value& ids);
   MatchingInputs(const MatchingInputs&) = delete;
   MatchingInputs& operator=(const MatchingInputs&) = delete;
-  /// Restores the inputs' types. All others must then be inferred again.
+  /// Restores the inputs' types and bounds. All others must then be inferred again.
   ~MatchingInputs();
 
  private:
@@ -30,6 +35,8 @@ class MatchingInputs {
   bool matchOnce(const Model& model, const Dims& ids);
 
   std::vector<Original> originals_;
+  /// The symbols of the inputs that may be 0.
+  std::vector<Atom*> mayBeZero_;
 };
 
 }  // namespace onnxopt::padding

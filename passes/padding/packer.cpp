@@ -4,13 +4,16 @@
 #include <cmath>
 #include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "ir/ops/operands.h"
 #include "ir/shape/contents.h"
 #include "ir/structure.h"
+#include "passes/framework/consumer_faults.h"
 #include "passes/padding/attention_masks.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/real_tokens.h"
+#include "passes/padding/row_loop.h"
 #include "passes/padding/token_index.h"
 
 namespace onnxopt::padding {
@@ -33,17 +36,37 @@ bool masksWithInfinity(const Model& model) {
 
 class Packer {
  public:
-  Packer(Node& embedding, const TokenLayouts& layouts, const PaddingSource& source)
-      : graph_(embedding.graph()),
-        layouts_(layouts),
-        builder_(graph_, &embedding),
-        index_(builder_, buildRealTokens(builder_, embedding.input(kIdsOperand), source), layouts),
-        guardsAgainstNaN_(masksWithInfinity(graph_.model())) {}
+  /// `real` is true at the real tokens of the ids.
+  Packer(const PackingPlan& plan, Value* real, bool guardsAgainstNaN)
+      : graph_(plan.layouts->graph()),
+        layouts_(*plan.layouts),
+        builder_(graph_, plan.nodes.front().node),
+        index_(builder_, inPickedRows(real), layouts_),
+        guardsAgainstNaN_(guardsAgainstNaN) {}
+
+  void run(std::span<const PackedNode> plan, std::span<const TokenOutput> outputs) {
+    for (const PackedNode& packed : plan) add(packed);
+    unmaskPaddedQueries(builder_, index_, layouts_);
+    for (const TokenOutput& output : outputs) zeroPaddingIn(output);
+    for (auto packed = plan.rbegin(); packed != plan.rend(); ++packed) retire(*packed);
+  }
+
+ private:
+  Value* inPickedRows(Value* real) {
+    Value* rows = layouts_.pickedRows();
+    return rows != nullptr ? builder_.create(op::Gather, {real, rows}) : real;
+  }
 
   /// Builds the packed form of a node beside it.
   void add(const PackedNode& plan) {
     Node& node = *plan.node;
     builder_.setInsertionPoint(graph_, &node);
+    if (plan.attention) {
+      const auto pack = [&](Value* value) { return packed(value, *layouts_.rowsOf(value)); };
+      Value* result = buildRowLoop(builder_, index_, layouts_, *plan.attention, pack);
+      packed_[node.output()] = result;
+      return;
+    }
     Values operands = node.inputs();
     for (size_t i = 0; i < operands.size(); ++i) {
       if (plan.operands[i] == OperandUse::Rows) {
@@ -61,8 +84,6 @@ class Packer {
       packed_[result] = twin.output(i);
     }
   }
-
-  void relaxAttention() { unmaskPaddedQueries(builder_, index_, layouts_); }
 
   void zeroPaddingIn(const TokenOutput& output) {
     builder_.setInsertionPoint(graph_);
@@ -92,9 +113,23 @@ class Packer {
       result->replaceAllUsesWith(padded);
     }
     graph_.eraseNode(node);
+    if (plan.attention) retireWithin(*plan.attention);
   }
 
- private:
+  /// Erases the padded form of an attention, so that its operands are not unpacked for it.
+  void retireWithin(const RowAttention& attention) {
+    for (auto tensor = attention.tensors.rbegin(); tensor != attention.tensors.rend(); ++tensor) {
+      Node* node = tensor->value->producer();
+      const bool isOwn = tensor->source == RowTensor::Source::Computed && node != nullptr &&
+                         !node->isErased() && &node->graph() == &graph_ &&
+                         layouts_.layoutOf(tensor->value) != nullptr;
+      if (!isOwn) continue;
+      builder_.setInsertionPoint(graph_, node);
+      answerShapeReads(*tensor->value);
+      if (node->isUnused()) graph_.eraseNode(*node);
+    }
+  }
+
   /// As packing keeps the rank, only the operators that name sizes or leading axes change.
   Node& buildTwin(const Node& node, const Values& operands, TokenRows rows) {
     Ints shape = TokenIndex::packedShape(rows, featuresOf(*node.output(), rows));
@@ -139,15 +174,34 @@ class Packer {
          ++axis) {
       features.push_back(dimensionOf(value, axis).constant().value_or(1));
     }
-    // Also where the shape seems to fit already, as MatchingInputs may have mistaken a 1.
-    result = index_.pack(builder_.create(op::Expand, {value, index_.list(target)}), rows, features);
+    // Only the numbers of its rows are broadcast: also where the shape seems to fit already, as
+    // MatchingInputs may have mistaken a 1.
+    const auto [table, numbers] = asLookup(value, features);
+    Value* padded = builder_.create(
+        op::Expand, {numbers, index_.list(std::span(target).first(rows.leadingAxes))});
+    result = builder_.create(op::Gather, {table, index_.pack(padded, rows, {})});
     return result;
+  }
+
+  /// A table with rows of `features`, and the indices into it that give `value`.
+  std::pair<Value*, Value*> asLookup(Value* value, const Ints& features) {
+    const int64_t leading = std::ssize(*value->shape()) - std::ssize(features);
+    const Node* lookup = value->producerIf(op::Gather);
+    if (lookup != nullptr && axisOf(*lookup) == 0 && lookup->input(1)->rank() == leading) {
+      return {lookup->input(0), lookup->input(1)};
+    }
+    Value* numbers = builder_.scalar(DType::Int64, 0);
+    for (int64_t axis = 0; axis < leading; ++axis) {
+      Value* size = builder_.dimensions(value, axis, axis + 1);
+      Value* starts = builder_.create(op::Mul, {builder_.unsqueeze(numbers, {axis}), size});
+      numbers = builder_.create(op::Add, {starts, index_.countTo(size)});
+    }
+    return {builder_.reshape(value, TokenIndex::packedShape({1}, features)), numbers};
   }
 
   /// `x` where `condition` holds, and zero elsewhere. Multiplying would let NaN through.
   Value* keepWhere(Value* condition, Value* x, DType dtype) {
-    // Runtimes have Where for few types.
-    if (!isFloat(dtype) && dtype != DType::Int32 && dtype != DType::Int64) {
+    if (!hasKernel(op::Where, dtype, builder_.opset())) {
       Value* wide = keepWhere(condition, builder_.cast(x, DType::Int64), DType::Int64);
       return builder_.cast(wide, dtype);
     }
@@ -162,7 +216,7 @@ class Packer {
     }
     for (Node* read : reads) {
       const std::optional<Dims> dims = dimensionsReadBy(*read);
-      if (!dims) continue;
+      if (!dims || !index_.canList(*dims)) continue;
       read->output()->replaceAllUsesWith(index_.list(*dims));
       read->graph().eraseNode(*read);
     }
@@ -190,14 +244,18 @@ std::vector<TokenOutput> findTokenOutputs(const Graph& graph, const TokenLayouts
   return outputs;
 }
 
-void packTokens(std::span<const PackedNode> plan, std::span<const TokenOutput> outputs,
-                const TokenLayouts& layouts, const PaddingSource& source) {
-  Graph& graph = plan.front().node->graph();
-  Packer packer(*plan.front().node, layouts, source);
-  for (const PackedNode& packed : plan) packer.add(packed);
-  packer.relaxAttention();
-  for (const TokenOutput& output : outputs) packer.zeroPaddingIn(output);
-  for (auto packed = plan.rbegin(); packed != plan.rend(); ++packed) packer.retire(*packed);
+void packTokens(std::span<const PackingPlan> plans, std::span<const TokenOutput> outputs,
+                const PaddingSource& source) {
+  Node& embedding = *plans.front().nodes.front().node;
+  Graph& graph = embedding.graph();
+  Builder builder(graph, &embedding);
+  Value* real = buildRealTokens(builder, embedding.input(kIdsOperand), source);
+  const bool guardsAgainstNaN = masksWithInfinity(graph.model());
+  // The branches go first, while the values that they capture are still those of the plans.
+  for (const PackingPlan& plan : plans.subspan(1)) {
+    Packer(plan, real, guardsAgainstNaN).run(plan.nodes, {});
+  }
+  Packer(plans.front(), real, guardsAgainstNaN).run(plans.front().nodes, outputs);
   sortTopologically(graph);
 }
 

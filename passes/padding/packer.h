@@ -18,9 +18,9 @@ struct TokenOutput {
 
 std::vector<TokenOutput> findTokenOutputs(const Graph& graph, const TokenLayouts& layouts);
 
-/// Replaces the nodes of `plan` by their packed forms, unpacks what other nodes read of them, and
+/// Replaces the nodes of `plans` by their packed forms, unpacks what other nodes read of them, and
 /// makes `outputs` zero at padding. The graph stays sorted; types must be inferred again.
-void packTokens(std::span<const PackedNode> plan, std::span<const TokenOutput> outputs,
-                const TokenLayouts& layouts, const PaddingSource& source);
+void packTokens(std::span<const PackingPlan> plans, std::span<const TokenOutput> outputs,
+                const PaddingSource& source);
 
 }  // namespace onnxopt::padding

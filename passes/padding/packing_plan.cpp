@@ -10,9 +10,9 @@ namespace onnxopt::padding {
 namespace {
 
 /// Disjoint sets of the numbers below a limit.
-class Regions {
+class DisjointSets {
  public:
-  explicit Regions(size_t count) : parents_(count) {
+  explicit DisjointSets(size_t count) : parents_(count) {
     std::iota(parents_.begin(), parents_.end(), 0);
   }
 
@@ -89,37 +89,75 @@ std::optional<PackedNode> asPackedNode(Node& node, const TokenLayouts& layouts) 
   return packed;
 }
 
-void dropCheapRegions(std::vector<PackedNode>& plan) {
+/// The values that a node of the plan reads packed.
+Values packedOperandsOf(const PackedNode& packed) {
+  Values values;
+  for (size_t i = 0; i < packed.operands.size(); ++i) {
+    if (packed.operands[i] == OperandUse::Rows) values.push_back(packed.node->input(i));
+  }
+  if (!packed.attention) return values;
+  for (const RowTensor& tensor : packed.attention->tensors) {
+    if (tensor.source == RowTensor::Source::Tokens) values.push_back(tensor.value);
+  }
+  return values;
+}
+
+void dropCheapRegions(std::vector<PackedNode>& plan, const Node& embedding) {
   absl::flat_hash_map<const Node*, size_t> positions;
-  Regions regions(plan.size());
+  DisjointSets regions(plan.size());
   for (size_t i = 0; i < plan.size(); ++i) {
     positions[plan[i].node] = i;
-    for (const Use& use : plan[i].node->operands()) {
-      if (plan[i].operands[use.index()] != OperandUse::Rows) continue;
-      const auto producer = positions.find(use.value()->producer());
+    for (const Value* operand : packedOperandsOf(plan[i])) {
+      const auto producer = positions.find(operand->producer());
       if (producer != positions.end()) regions.join(i, producer->second);
     }
   }
   std::vector<bool> worthwhile(plan.size());
   for (size_t i = 0; i < plan.size(); ++i) {
-    if (i == 0 || isProduct(plan[i].node->op())) worthwhile[regions.find(i)] = true;
+    if (plan[i].node == &embedding || plan[i].multiplies()) worthwhile[regions.find(i)] = true;
   }
   std::erase_if(plan, [&](const PackedNode& packed) {
     return !worthwhile[regions.find(positions.at(packed.node))];
   });
 }
 
+PackingPlan planGraph(Node& embedding, const TokenLayouts& layouts,
+                      const PaddingWitnesses* witnesses, std::string& attentionObstacle) {
+  std::optional<RowAttentionFinder> finder;
+  if (witnesses != nullptr) finder.emplace(layouts, *witnesses);
+  std::vector<PackedNode> plan;
+  for (Node& node : layouts.graph().nodes()) {
+    const std::optional<TokenRows> rows = layouts.rowsOf(node.output());
+    if (!rows) continue;
+    if (&node == &embedding) {
+      plan.push_back({&node, *rows, {OperandUse::Whole, OperandUse::Rows}});
+      continue;
+    }
+    std::optional<PackedNode> packed = asPackedNode(node, layouts);
+    // In a batch of one, all queries have the same keys, so that they could be packed alone.
+    const bool mayEndAttention = finder && (!packed || isAttention(node, layouts));
+    if (auto attention = mayEndAttention ? finder->endingIn(*node.output()) : std::nullopt) {
+      packed = {&node, *rows, {}, std::move(attention)};
+    }
+    if (packed) plan.push_back(std::move(*packed));
+  }
+  if (finder && attentionObstacle.empty()) attentionObstacle = finder->firstObstacle();
+  dropCheapRegions(plan, embedding);
+  return {&layouts, std::move(plan)};
+}
+
 }  // namespace
 
-std::vector<PackedNode> planPacking(Node& embedding, const TokenLayouts& layouts) {
-  const std::optional<TokenRows> rows = layouts.rowsOf(embedding.output());
-  if (!rows) return {};
-  std::vector<PackedNode> plan = {{&embedding, *rows, {OperandUse::Whole, OperandUse::Rows}}};
-  for (Node* node = embedding.next(); node != nullptr; node = node->next()) {
-    if (auto packed = asPackedNode(*node, layouts)) plan.push_back(std::move(*packed));
+std::vector<PackingPlan> planPacking(Node& embedding, const TokenLayouts& layouts,
+                                     const PaddingWitnesses* witnesses,
+                                     std::string& attentionObstacle) {
+  if (!layouts.rowsOf(embedding.output())) return {};
+  std::vector<PackingPlan> plans = {planGraph(embedding, layouts, witnesses, attentionObstacle)};
+  for (const std::unique_ptr<TokenLayouts>& branch : layouts.branches()) {
+    PackingPlan plan = planGraph(embedding, *branch, witnesses, attentionObstacle);
+    if (!plan.nodes.empty()) plans.push_back(std::move(plan));
   }
-  dropCheapRegions(plan);
-  return plan;
+  return plans;
 }
 
 }  // namespace onnxopt::padding

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <vector>
 
-#include "passes/padding/token_layout.h"
+#include "passes/padding/row_attention.h"
 
 namespace onnxopt::padding {
 
@@ -16,17 +18,33 @@ enum class OperandUse : uint8_t {
   Spread,
 };
 
-/// A node that acts on each token alone.
+/// A node that acts on each token alone, or the last node of an attention.
 struct PackedNode {
   Node* node;
   /// The layout of its results.
   TokenRows rows;
   absl::InlinedVector<OperandUse, 4> operands;
+  /// In place of the operands, for attention.
+  std::optional<RowAttention> attention = {};
+
+  bool multiplies() const { return attention || isProduct(node->op()); }
 };
 
-/// The nodes to compute on real tokens only, in topological order, starting with `embedding`.
-/// Connected ones are taken or left together, and taken if they hold the embedding or a product:
-/// cheaper work would not repay packing and unpacking. Empty if the embedding cannot be packed.
-std::vector<PackedNode> planPacking(Node& embedding, const TokenLayouts& layouts);
+/// What to pack in one graph.
+struct PackingPlan {
+  const TokenLayouts* layouts;
+  /// In topological order.
+  std::vector<PackedNode> nodes;
+};
+
+/// The nodes to compute on real tokens only: first those of the main graph, which start with
+/// `embedding`, then those of each branch that has some. Empty if the embedding cannot be packed.
+///
+/// Connected nodes are taken or left together, and taken if they hold the embedding or a product:
+/// cheaper work would not repay packing and unpacking. Attention is taken unless `witnesses` is
+/// null. `attentionObstacle` is set to the first reason for leaving one that is found.
+std::vector<PackingPlan> planPacking(Node& embedding, const TokenLayouts& layouts,
+                                     const PaddingWitnesses* witnesses,
+                                     std::string& attentionObstacle);
 
 }  // namespace onnxopt::padding

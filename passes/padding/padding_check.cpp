@@ -9,6 +9,7 @@
 #include "ir/clone.h"
 #include "ir/support/error.h"
 #include "passes/padding/embedding.h"
+#include "passes/padding/padding.h"
 #include "passes/padding/real_tokens.h"
 #include "passes/verify/comparison.h"
 #include "passes/verify/input_roles.h"
@@ -23,9 +24,7 @@ class MarkerRemoval : public IntendedChange {
     lowerEmbeddings(reference);
   }
   std::unique_ptr<Model> runnableCopy(const Model& candidate) const override {
-    auto copy = cloneModel(candidate);
-    const size_t changes = removePaddingMarkers(*copy) + lowerEmbeddings(*copy);
-    return changes > 0 ? std::move(copy) : nullptr;
+    return copyWithoutMarkers(candidate);
   }
   void reconcile(const NamedTensors& /*feed*/, NamedTensors& /*expected*/, NamedTensors& /*actual*/,
                  std::vector<std::string>& /*notes*/) const override {}
@@ -146,8 +145,7 @@ class RealTokenComparison : public IntendedChange {
     for (const std::string& name : masks_) {
       const auto mask = feed.find(name);
       if (mask == feed.end() || mask->second->dims() != lead->second->dims()) continue;
-      // PyTorch's key_padding_mask is true at padding.
-      const bool inverted = name != source_.mask && mentions(name, "key_padding");
+      const bool inverted = name != source_.mask && isInvertedMask(name);
       padSample(mask->second, index, [&](double, bool real) { return real != inverted ? 1 : 0; });
     }
   }
@@ -220,6 +218,12 @@ class RealTokenComparison : public IntendedChange {
 };
 
 }  // namespace
+
+std::unique_ptr<Model> copyWithoutMarkers(const Model& model) {
+  auto copy = cloneModel(model);
+  const size_t removed = removePaddingMarkers(*copy);
+  return removed + lowerEmbeddings(*copy) > 0 ? std::move(copy) : nullptr;
+}
 
 std::shared_ptr<const IntendedChange> ignoringMarkers() {
   return std::make_shared<MarkerRemoval>();

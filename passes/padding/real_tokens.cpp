@@ -15,6 +15,7 @@
 #include "passes/padding/embedding.h"
 #include "passes/padding/token_layout.h"
 #include "passes/runtime/reference_session.h"
+#include "passes/verify/input_roles.h"
 
 namespace onnxopt::padding {
 namespace {
@@ -59,7 +60,8 @@ bool mayHaveOneForEach(const Value& mask, const Value& ids) {
 
 /// A decoder's mask covers its cache first, and then the tokens that are embedded.
 Value* lastColumns(Builder& builder, Value* mask, Value* ids) {
-  Value* start = builder.create(op::Neg, {builder.dimensions(ids, 1, 2)});
+  Value* covered = builder.dimensions(mask, 1, 2);
+  Value* start = builder.create(op::Sub, {covered, builder.dimensions(ids, 1, 2)});
   return builder.create(
       op::Slice,
       {mask, start, builder.list({std::numeric_limits<int64_t>::max()}), builder.list({1})});
@@ -139,6 +141,28 @@ Value* buildRealTokens(Builder& builder, Value* ids, const PaddingSource& source
   if (mayCoverCache && builder.opset() >= 10) mask = lastColumns(builder, mask, ids);
   return builder.create(op::Reshape, {mask, builder.create(op::Shape, {ids})});
 }
+
+PaddingWitnesses findWitnesses(const Node& embedding, const PaddingSource& source) {
+  const Value* ids = embedding.input(kIdsOperand);
+  PaddingWitnesses witnesses;
+  for (const Value* input : embedding.graph().inputs()) {
+    if (!sameShape(input, ids) || orderOf(*input, *ids) != MaskOrder::Same) continue;
+    if (!source.mask.empty()) {
+      if (input->name == source.mask)
+        witnesses.push_back({input, 0, true, !isFloat(input->dtype())});
+    } else if (input != beforeReshaping(ids) && roleOf(*input).kind == InputRole::Kind::Mask) {
+      witnesses.push_back({input, isInvertedMask(input->name) ? 1 : 0, false});
+    }
+  }
+  for (const Value* same : {ids, beforeReshaping(ids)}) {
+    if (source.mask.empty() && sameShape(same, ids) && isInteger(same->dtype())) {
+      witnesses.push_back({same, *source.padId, true});
+    }
+  }
+  return witnesses;
+}
+
+bool isInvertedMask(std::string_view name) { return mentions(name, "key_padding"); }
 
 PaddingProbe::PaddingProbe(const Node& embedding, const PaddingSource& source) {
   // An output is the one handle on a value that survives copying.

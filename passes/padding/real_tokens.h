@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <string_view>
+#include <vector>
 
 #include "ir/io/samples/samples.h"
 #include "passes/framework/builder.h"
@@ -24,6 +26,22 @@ std::string problemWithMask(const Node& embedding, const std::string& mask);
 
 /// A bool tensor in the shape of `ids` that is true at real tokens. `source` must be usable.
 Value* buildRealTokens(Builder& builder, Value* ids, const PaddingSource& source);
+
+/// A tensor in the shape of the ids that shows which tokens are padding.
+struct PaddingWitness {
+  const Value* value;
+  int64_t atPadding;
+  /// Whether it has that number nowhere else. Otherwise it may hide real tokens too.
+  bool decides;
+  bool isIntegerMask = false;
+};
+using PaddingWitnesses = std::vector<PaddingWitness>;
+
+/// The mask that `source` names, or else the ids and the model's masks, which must agree with them.
+PaddingWitnesses findWitnesses(const Node& embedding, const PaddingSource& source);
+
+/// Whether a mask that `source` does not name is true at padding, as PyTorch's key_padding_mask is.
+bool isInvertedMask(std::string_view name);
 
 /// The part of a model that decides which of an embedding's tokens are real. It needs neither the
 /// weights nor the inputs that only the rest reads.

@@ -1,5 +1,7 @@
 #include "passes/padding/token_index.h"
 
+#include <algorithm>
+
 #include "passes/padding/embedding.h"
 
 namespace onnxopt::padding {
@@ -18,22 +20,59 @@ TokenIndex::TokenIndex(Builder& builder, Value* real, const TokenLayouts& layout
       batch_(layouts.batch()),
       sequence_(layouts.sequence()),
       real_(real->rank() == 1 ? builder.unsqueeze(real, {0}) : real) {
-  Value* flat = builder_.reshape(real_, {-1});
-  positions_[0] = builder_.concat({buildStandIn(), builder_.create(op::NonZero, {flat})}, 1);
+  Value* ones = builder_.cast(real_, DType::Int64);
+  lengths_ = builder_.reduce(op::ReduceSum, ones, {1}, /*keepDims=*/true);
+  offsets_ = builder_.create(op::CumSum, {lengths_, builder_.scalar(DType::Int64, 0)},
+                             {{"exclusive", int64_t{1}}});
+  standIn_ = buildStandIn();
+  Value* tokens = builder_.create(op::NonZero, {builder_.reshape(real_, {-1})});
+  positions_[0] = builder_.concat({standIn_, tokens}, 1);
 
-  Value* ones = builder_.cast(flat, DType::Int64);
-  Value* counts = builder_.create(op::CumSum, {ones, builder_.scalar(DType::Int64, 0)});
-  inverse_ = builder_.create(
-      op::Reshape, {builder_.create(op::Mul, {counts, ones}), builder_.create(op::Shape, {real_})});
+  Value* counts = builder_.create(op::CumSum, {ones, builder_.scalar(DType::Int64, 1)});
+  inverse_ = builder_.create(op::Mul, {builder_.create(op::Add, {counts, offsets_}), ones});
 }
 
 // The first padded position in a row that has real tokens, since a model may compute nonsense for a
 // row without any. Failing that any padded position, and failing that one that nothing will read.
 Value* TokenIndex::buildStandIn() {
   Value* ones = builder_.cast(real_, DType::Float);
-  Value* rowHasTokens = builder_.reduce(op::ReduceMax, ones, {1}, /*keepDims=*/true);
+  Value* rowHasTokens = builder_.cast(builder_.cast(lengths_, DType::Bool), DType::Float);
   Value* rank = builder_.create(op::Sub, {builder_.create(op::Add, {ones, ones}), rowHasTokens});
-  return builder_.create(op::ArgMin, {builder_.reshape(rank, {1, -1})}, {{"axis", int64_t{1}}});
+  Value* ranks = builder_.reshape(rank, {1, -1});
+  // ArgMin needs an element. For empty ids it finds this one, which the Slice then drops.
+  Value* worst = builder_.constant(Tensor::scalar(DType::Float, 2)->reshaped({1, 1}));
+  Value* best =
+      builder_.create(op::ArgMin, {builder_.concat({ranks, worst}, 1)}, {{"axis", int64_t{1}}});
+  Value* places = builder_.dimensions(ranks, 1, 2);
+  Value* placesLeft = builder_.create(op::Sub, {places, builder_.squeeze(best, {0})});
+  return builder_.create(op::Slice, {best, builder_.list({0}), placesLeft, builder_.list({1})});
+}
+
+const RowSpans& TokenIndex::rowSpans() {
+  if (rowSpans_) return *rowSpans_;
+  const auto nonZeroIn = [&](Value* x) {
+    return builder_.squeeze(builder_.create(op::NonZero, {builder_.reshape(x, {-1})}), {0});
+  };
+  RowSpans& spans = rowSpans_.emplace();
+  spans.rows = nonZeroIn(lengths_);
+  spans.count = builder_.create(op::Size, {spans.rows});
+  Value* lengths = builder_.create(op::Gather, {lengths_, spans.rows});
+  Value* offsets = builder_.create(op::Gather, {offsets_, spans.rows});
+  Value* starts = builder_.create(op::Add, {offsets, builder_.scalar(DType::Int64, 1)});
+  spans.starts = builder_.squeeze(starts, {1});
+  spans.ends = builder_.squeeze(builder_.create(op::Add, {starts, lengths}), {1});
+  spans.allColumns = countTo(sizeOf(sequence_));
+  Value* grid = builder_.create(op::Expand, {spans.allColumns, builder_.dimensions(real_, 0, 2)});
+  spans.columns = pack(grid, {1}, {});
+  spans.stackedTokens = nonZeroIn(builder_.create(op::Less, {spans.allColumns, lengths}));
+  return spans;
+}
+
+Value* TokenIndex::standInOf(TensorPtr fill, const Ints& features) {
+  Values sizes = {builder_.dimensions(standIn_, 1, 2)};
+  if (!features.empty()) sizes.push_back(builder_.list(features));
+  return builder_.create(op::Expand,
+                         {builder_.constant(std::move(fill)), builder_.concat(sizes, 0)});
 }
 
 Value* TokenIndex::pack(Value* padded, TokenRows rows, const Ints& features) {
@@ -57,8 +96,11 @@ Value* TokenIndex::realPlaces(const TokenLayout& layout, size_t rank) {
   Dims shape(rank, 1);
   shape[layout.position.axis] = sequence_;
   if (layout.batch) shape[layout.batch->axis] = batch_;
-  Value* real = layout.isSequenceMajor() ? builder_.transpose(real_, {1, 0}) : real_;
-  return builder_.create(op::Reshape, {real, list(shape)});
+  return arranged(real_, layout.isSequenceMajor(), shape);
+}
+
+bool TokenIndex::canList(std::span<const Dim> dims) const {
+  return std::ranges::all_of(dims, [&](Dim dim) { return unitOf(dim).has_value(); });
 }
 
 Value* TokenIndex::list(std::span<const Dim> dims) {
@@ -74,32 +116,56 @@ Ints TokenIndex::packedShape(TokenRows rows, const Ints& features) {
   return shape;
 }
 
+std::optional<Dim> TokenIndex::unitOf(Dim dim) const {
+  for (const Dim unit : {Dim(1), batch_, sequence_, batch_ * sequence_}) {
+    if (exactDiv(dim, unit).isConstant()) return unit;
+  }
+  return std::nullopt;
+}
+
 Value* TokenIndex::sizeOf(Dim dim) {
   if (dim.isConstant()) return builder_.list({dim.offset()});
   if (dim == batch_) return builder_.dimensions(real_, 0, 1);
   if (dim == sequence_) return builder_.dimensions(real_, 1, 2);
-  return builder_.create(op::Mul, {sizeOf(batch_), sizeOf(sequence_)});
+  const Dim factor = dim == batch_ * sequence_ ? batch_ : unitOf(dim).value();
+  Value* first = sizeOf(factor);
+  return builder_.create(op::Mul, {first, sizeOf(exactDiv(dim, factor))});
+}
+
+Value* TokenIndex::countTo(Value* size) {
+  Value* zero = builder_.scalar(DType::Int64, 0);
+  Value* end = builder_.squeeze(size, {0});
+  return builder_.create(op::Range, {zero, end, builder_.scalar(DType::Int64, 1)});
+}
+
+// `grid`, which is [batch, sequence], under a shape that has the two on one axis or on two. A
+// computed Reshape target would not do, as a size of 0 has another meaning there.
+Value* TokenIndex::arranged(Value* grid, bool sequenceMajor, std::span<const Dim> shape) {
+  if (sequenceMajor) grid = builder_.transpose(grid, {1, 0});
+  Ints unitAxes;
+  Ints target;
+  for (const Dim dim : shape) {
+    if (dim == 1) unitAxes.push_back(std::ssize(target));
+    target.push_back(dim == 1 ? 1 : -1);
+  }
+  return unitAxes.size() + 2 == shape.size() ? builder_.unsqueeze(grid, unitAxes)
+                                             : builder_.reshape(grid, target);
 }
 
 Value* TokenIndex::positions(bool sequenceMajor) {
   if (!sequenceMajor) return positions_[0];
   if (positions_[1] == nullptr) {
-    Value* row = builder_.create(op::Div, {positions_[0], sizeOf(sequence_)});
-    Value* column = builder_.create(op::Mod, {positions_[0], sizeOf(sequence_)});
-    Value* start = builder_.create(op::Mul, {column, sizeOf(batch_)});
-    positions_[1] = builder_.create(op::Add, {start, row});
+    Value* rows = builder_.unsqueeze(countTo(sizeOf(batch_)), {1});
+    Value* columns = countTo(sizeOf(sequence_));
+    Value* starts = builder_.create(op::Mul, {columns, sizeOf(batch_)});
+    positions_[1] = pack(builder_.create(op::Add, {starts, rows}), {2}, {});
   }
   return positions_[1];
 }
 
 Value* TokenIndex::inverse(bool sequenceMajor, std::span<const Dim> shape) {
-  const Dims dims(shape.begin(), shape.end());
-  if (!sequenceMajor && dims == Dims{batch_, sequence_}) return inverse_;
-  Value*& shaped = shapedInverses_[{sequenceMajor, dims}];
-  if (shaped == nullptr) {
-    Value* ordered = sequenceMajor ? builder_.transpose(inverse_, {1, 0}) : inverse_;
-    shaped = builder_.create(op::Reshape, {ordered, list(shape)});
-  }
+  Value*& shaped = shapedInverses_[{sequenceMajor, Dims(shape.begin(), shape.end())}];
+  if (shaped == nullptr) shaped = arranged(inverse_, sequenceMajor, shape);
   return shaped;
 }
 

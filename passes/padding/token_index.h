@@ -3,11 +3,28 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <array>
+#include <optional>
 
 #include "passes/framework/builder.h"
 #include "passes/padding/token_layout.h"
 
 namespace onnxopt::padding {
+
+/// The rows that have real tokens, and where these are. All but `count` are vectors.
+struct RowSpans {
+  Value* count;
+  /// Their numbers in the batch.
+  Value* rows;
+  /// The range of each among the packed tokens.
+  Value* starts;
+  Value* ends;
+  /// For each packed token, its position in its row.
+  Value* columns;
+  /// From 0 to the padded length.
+  Value* allColumns;
+  /// Where the real tokens are if each of these rows starts with its own, and is padded after them.
+  Value* stackedTokens;
+};
 
 /// Builds the operators that move between padded and packed tensors. Needs opset 11.
 ///
@@ -15,7 +32,7 @@ namespace onnxopt::padding {
 /// axes become [1, ..., tokens]. Row 0 is the stand-in, one padded position that is computed on
 /// behalf of all, and the real tokens follow in their order. Unpacking gives every padded position
 /// the stand-in's values. So whatever a model writes over its padding survives, such as the zeros
-/// before a sum or the -1e9 before a maximum, and a packed tensor is never empty.
+/// before a sum or the -1e9 before a maximum. A packed tensor is empty only if the ids are.
 class TokenIndex {
  public:
   /// `real` is true at real tokens, and has the shape of the ids.
@@ -31,14 +48,25 @@ class TokenIndex {
   /// The same for a padded tensor that has the batch and the positions on axes of their own.
   Value* realPlaces(const TokenLayout& layout, size_t rank);
 
-  /// A rank 1 tensor of `dims`, each of which is constant or counts rows, positions or tokens.
+  const RowSpans& rowSpans();
+  /// A table with `features` that holds `fill` for the stand-in, and no real token.
+  Value* standInOf(TensorPtr fill, const Ints& features);
+
+  /// Whether each of `dims` is constant, or a multiple of the rows, the positions or the tokens.
+  bool canList(std::span<const Dim> dims) const;
+  /// A rank 1 tensor of such dimensions.
   Value* list(std::span<const Dim> dims);
+
+  /// The numbers below `size`, which is a list of one.
+  Value* countTo(Value* size);
 
   /// A Reshape target that gives a packed tensor.
   static Ints packedShape(TokenRows rows, const Ints& features);
 
  private:
   Value* buildStandIn();
+  Value* arranged(Value* grid, bool sequenceMajor, std::span<const Dim> shape);
+  std::optional<Dim> unitOf(Dim dim) const;
   Value* sizeOf(Dim dim);
   Value* positions(bool sequenceMajor);
   Value* inverse(bool sequenceMajor, std::span<const Dim> shape);
@@ -48,6 +76,12 @@ class TokenIndex {
   Dim sequence_;
   /// [batch, sequence]
   Value* real_;
+  /// [batch, 1]: the real tokens of each row, and those of all rows before it.
+  Value* lengths_;
+  Value* offsets_;
+  /// [1, 1], or [1, 0] if the ids are empty: the stand-in's place among the padded tokens.
+  Value* standIn_;
+  std::optional<RowSpans> rowSpans_;
   /// [1, tokens]: where each packed row is among the padded ones, by isSequenceMajor.
   std::array<Value*, 2> positions_ = {};
   /// [batch, sequence]: the packed row of each position.

@@ -2,7 +2,10 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <memory>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "ir/ops/axis_flow.h"
 
@@ -29,7 +32,7 @@ struct TokenRows {
 /// Whether `dims` could follow the leading axes: all are constant, and none is 0.
 bool areFixed(std::span<const Dim> dims);
 
-/// Follows the tokens of an embedding through the main graph.
+/// Follows the tokens of an embedding through the main graph and the branches of its Ifs.
 ///
 /// Equal dimensions do not prove that an axis counts tokens: there may be as many heads as
 /// positions, or the sequence may have been reversed. So a value has a layout only if each operator
@@ -39,7 +42,20 @@ class TokenLayouts {
   /// The ids must have rank 1 or 2, and types must have been inferred. Linear.
   explicit TokenLayouts(const Node& embedding);
 
+  // The layouts of its branches refer to it.
+  TokenLayouts(const TokenLayouts&) = delete;
+  TokenLayouts& operator=(const TokenLayouts&) = delete;
+  ~TokenLayouts() = default;
+
+  Graph& graph() const { return graph_; }
+  /// Those of the branches of its Ifs, which is where early-exit puts the later layers.
+  std::span<const std::unique_ptr<TokenLayouts>> branches() const { return branches_; }
+  /// In a branch that gathers some rows of the batch: their numbers. Otherwise null.
+  Value* pickedRows() const { return pickedRows_; }
+
+  /// The rows in this graph, and those of the ids.
   Dim batch() const { return batch_; }
+  Dim wholeBatch() const { return outer_ != nullptr ? outer_->batch_ : batch_; }
   Dim sequence() const { return sequence_; }
 
   /// Null for a value that is not known to have a part for each token.
@@ -49,10 +65,19 @@ class TokenLayouts {
   bool hasOwnAxes(const Value* value) const;
 
  private:
+  TokenLayouts(const TokenLayouts& outer, Graph& branch);
+
+  bool picksRows(const Node& node) const;
+  const TokenLayout* layoutOfOutput(size_t index) const;
+  void followBranches(const Node& node);
   void follow(const Node& node);
   void followReshape(const Value& from, const Value& to);
   bool followAxes(const Value& from, const AxisMap& axes, const Value& to);
 
+  Graph& graph_;
+  const TokenLayouts* outer_ = nullptr;
+  Value* pickedRows_ = nullptr;
+  std::vector<std::unique_ptr<TokenLayouts>> branches_;
   Dim batch_;
   Dim sequence_;
   absl::flat_hash_map<const Value*, TokenLayout> layouts_;

@@ -1,17 +1,22 @@
 #include "tests/support/encoders.h"
 
 #include <algorithm>
+#include <catch2/catch_test_macros.hpp>
 #include <cmath>
 #include <stdexcept>
 
 #include "ir/io/load.h"
 #include "ir/ops/operands.h"
+#include "passes/runtime/reference_session.h"
+#include "passes/verify/comparison.h"
 #include "tests/support/scratch.h"
 
 namespace onnxopt::testing {
 namespace {
 
-Ints dimsOf(const Batch& batch) { return {std::ssize(batch), std::ssize(batch.front())}; }
+Ints dimsOf(const Batch& batch) {
+  return {std::ssize(batch), batch.empty() ? 3 : std::ssize(batch.front())};
+}
 
 Ints flatten(const Batch& batch, bool asMask) {
   Ints numbers;
@@ -31,6 +36,17 @@ std::string encode(const Ints& dims, const Ints& numbers) {
   bytes += {kDataType, static_cast<char>(DType::Int64)};
   for (const int64_t number : numbers) bytes += {kInt64Data, static_cast<char>(number)};
   return bytes;
+}
+
+TensorPtr expectedFrom(const std::string& name, const TensorPtr& original, const Tensor& ids) {
+  if (name != "y" || ids.elementCount() == 0) return original;
+  std::string bytes(original->bytes()->view());
+  const Ints tokens = *ids.toInts();
+  const size_t size = bytes.size() / tokens.size();
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    if (tokens[i] == 0) bytes.replace(i * size, size, size, '\0');
+  }
+  return Tensor::fromBytes(original->dtype(), original->dims(), bytes);
 }
 
 }  // namespace
@@ -76,7 +92,9 @@ std::string attentionLayer(const std::string& masking) {
 
 PassOptions markingOptions(std::vector<std::string> passes) {
   passes.insert(passes.begin(), "mark-padding");
-  return {.passes = std::move(passes), .padding = {.padId = 0, .density = 1}};
+  PassOptions options{.passes = std::move(passes), .padding = {.padId = 0, .density = 1}};
+  options.checksNewNodes = true;
+  return options;
 }
 
 NamedTensors feedFor(const Model& model, const Batch& batch) {
@@ -97,6 +115,20 @@ NamedTensors feedFor(const Model& model, const Batch& batch) {
   return feed;
 }
 
+void requireSameResults(Model& original, Model& packed, const std::vector<Batch>& batches) {
+  ReferenceSession before(original);
+  ReferenceSession after(packed);
+  for (const Batch& batch : batches) {
+    const NamedTensors feed = feedFor(original, batch);
+    const NamedTensors actual = after.run(feed);
+    for (const auto& [name, tensor] : before.run(feed)) {
+      CAPTURE(name, batch);
+      const TensorPtr expected = expectedFrom(name, tensor, *feed.at("ids"));
+      CHECK(compareTensors(*expected, *actual.at(name), {1e-4, 1e-5}).mismatch == "");
+    }
+  }
+}
+
 void writeSample(const std::filesystem::path& folder, const Batch& batch) {
   writeFile(folder / "input_0.pb", encode(dimsOf(batch), flatten(batch, false)));
   writeFile(folder / "input_1.pb", encode(dimsOf(batch), flatten(batch, true)));
@@ -104,10 +136,10 @@ void writeSample(const std::filesystem::path& folder, const Batch& batch) {
 
 bool isPacked(const Model& model, std::string_view name) {
   const auto dependsOnData = [&](Dim dim) { return !dim.isConstant() && !dim.isNamed(); };
-  for (const Node& node : model.graph().nodes()) {
-    if (node.name == name) return std::ranges::any_of(*node.output()->shape(), dependsOnData);
-  }
-  throw std::logic_error("no node is called " + std::string(name));
+  const Node* found = nullptr;
+  forEachNode(model.graph(), [&](const Node& node) { found = node.name == name ? &node : found; });
+  if (found == nullptr) throw std::logic_error("no node is called " + std::string(name));
+  return std::ranges::any_of(*found->output()->shape(), dependsOnData);
 }
 
 size_t countNodes(const Model& model, std::string_view type) {

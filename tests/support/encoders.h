@@ -12,8 +12,14 @@
 
 namespace onnxopt::testing {
 
-/// Rows of ids, in which 0 is padding.
+/// Rows of ids, in which 0 is padding. One without rows is three positions wide.
 using Batch = std::vector<Ints>;
+
+inline const Batch kRightPadded = {{3, 7, 1, 9, 4}, {5, 2, 0, 0, 0}, {8, 0, 0, 0, 0}};
+inline const Batch kScattered = {{0, 0, 6, 2}, {4, 0, 0, 11}};
+inline const Batch kDense = {{1, 2, 3}, {4, 5, 6}};
+inline const Batch kWithEmptyRow = {{0, 0, 0}, {7, 3, 0}};
+inline const Batch kAllPadding = {{0, 0, 0}, {0, 0, 0}};
 
 struct Encoder {
   /// Reads `h`, the embedded ids of width 4, and `mask`. May read the weights `w` and `v` [4, 4],
@@ -37,6 +43,9 @@ std::string attentionLayer(
 PassOptions markingOptions(std::vector<std::string> passes = {"default"});
 
 NamedTensors feedFor(const Model& model, const Batch& batch);
+
+/// Runs both models. An output called y is [batch, sequence, ...], and must be zero at padding.
+void requireSameResults(Model& original, Model& packed, const std::vector<Batch>& batches);
 
 /// Writes `ids` and `mask` as a test_data_set folder.
 void writeSample(const std::filesystem::path& folder, const Batch& batch);

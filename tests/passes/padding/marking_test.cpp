@@ -95,6 +95,12 @@ TEST_CASE("Each form of marker gives its pad id and goes, with its imports", "[p
   check(flagOn("ids") + "h = Gather(table, flagged)", 1, 3);
   check(flaggedAten(2), std::nullopt, 2);
   check(flaggedAten(-1), 1, 1);
+  // As ORTModule caches them: without a context.
+  check(R"(e = Gather(table, ids)
+           h = com.microsoft.PythonOp<func_name = "_FlagPaddingElimination">(e))",
+        1, 1);
+  check(flagOn("ids").substr(std::string_view("c, ").size()) + "h = Gather(table, flagged)",
+        std::nullopt, 3);
 }
 
 TEST_CASE("Where nothing can be packed, the marker goes with a warning", "[padding]") {
@@ -339,7 +345,7 @@ TEST_CASE("Verification reports a result that reads a padded position", "[paddin
   const Scratch scratch;
   writeSample(scratch / "right", {{4, 5, 0}, {6, 0, 0}});
   writeSample(scratch / "left", {{4, 5, 0}, {0, 0, 6}});
-  PassOptions options = markingOptions();
+  PassOptions options = markingOptions({"eliminate-padding"});
 
   options.sampleFiles = {scratch / "right"};
   const Verdict right = verifyPasses(encoder, options);
@@ -351,7 +357,7 @@ TEST_CASE("Verification reports a result that reads a padded position", "[paddin
   CHECK_FALSE(left.passed);
   CHECK(anyContains(left.notes, "'pooled' reads a padded position"));
 
-  const Verdict generated = verifyPasses(encoder, markingOptions());
+  const Verdict generated = verifyPasses(encoder, markingOptions({"eliminate-padding"}));
   CHECK(generated.passed);
   CHECK(anyContains(generated.notes, "'pooled' reads a padded position"));
 }

@@ -7,45 +7,12 @@
 #include "ir/invariants.h"
 #include "passes/registry.h"
 #include "passes/runtime/reference_session.h"
-#include "passes/verify/comparison.h"
 #include "tests/support/encoders.h"
 
 namespace onnxopt::testing {
 namespace {
 
-const Batch kRightPadded = {{3, 7, 1, 9, 4}, {5, 2, 0, 0, 0}, {8, 0, 0, 0, 0}};
-const Batch kScattered = {{0, 0, 6, 2}, {4, 0, 0, 11}};
-const Batch kDense = {{1, 2, 3}, {4, 5, 6}};
-const Batch kWithEmptyRow = {{0, 0, 0}, {7, 3, 0}};
-const Batch kEmpty = {{0, 0, 0}, {0, 0, 0}};
-
 using Names = std::vector<std::string>;
-
-/// An output called y is [batch, sequence, ...], and is expected to be zero at padding.
-TensorPtr expectedFrom(const std::string& name, const TensorPtr& original, const Tensor& ids) {
-  if (name != "y") return original;
-  std::string bytes(original->bytes()->view());
-  const Ints tokens = *ids.toInts();
-  const size_t size = bytes.size() / tokens.size();
-  for (size_t i = 0; i < tokens.size(); ++i) {
-    if (tokens[i] == 0) bytes.replace(i * size, size, size, '\0');
-  }
-  return Tensor::fromBytes(original->dtype(), original->dims(), bytes);
-}
-
-void requireSameResults(Model& original, Model& packed, const std::vector<Batch>& batches) {
-  ReferenceSession before(original);
-  ReferenceSession after(packed);
-  for (const Batch& batch : batches) {
-    const NamedTensors feed = feedFor(original, batch);
-    const NamedTensors actual = after.run(feed);
-    for (const auto& [name, tensor] : before.run(feed)) {
-      CAPTURE(name, batch);
-      const TensorPtr expected = expectedFrom(name, tensor, *feed.at("ids"));
-      CHECK(compareTensors(*expected, *actual.at(name), {1e-4, 1e-5}).mismatch == "");
-    }
-  }
-}
 
 /// Checks the pass alone, where nodes keep their names, and then among the default passes.
 void requirePacking(const Encoder& encoder, const Names& packed, const Names& padded = {},
@@ -56,7 +23,7 @@ void requirePacking(const Encoder& encoder, const Names& packed, const Names& pa
     const auto model = encoder.parse();
     CHECK(runPasses(*model, markingOptions({passes})).warnings == Names{});
     checkInvariants(*model);
-    CHECK(countNodes(*model, "NonZero") == 1);
+    CHECK(countNodes(*model, "NonZero") > 0);
     requireSameResults(*original, *model, batches);
     if (passes == "default") continue;
     for (const std::string& name : packed) CHECK((isPacked(*model, name) ? "" : name) == "");
@@ -68,15 +35,15 @@ const std::string kRealColumn = "flags = Cast<to = 9>(mask)  keep = Reshape(flag
 
 }  // namespace
 
-TEST_CASE("Only attention sees padding", "[padding]") {
+TEST_CASE("Nothing sees padding between the embedding and the output", "[padding]") {
   for (const int opset : {11, 13, 21}) {
     requirePacking({.body = attentionLayer(), .opset = opset},
-                   {"words", "project", "combine", "residual"}, {"score"},
-                   {kRightPadded, kScattered, kDense, kWithEmptyRow, kEmpty});
+                   {"words", "project", "combine", "residual", "score"}, {},
+                   {kRightPadded, kScattered, kDense, kWithEmptyRow, kAllPadding});
   }
 }
 
-TEST_CASE("Padded queries lose their mask, and real ones keep it", "[padding]") {
+TEST_CASE("Without a Loop, padded queries lose their mask, and real ones keep it", "[padding]") {
   for (const std::string masking :
        {"penalty = Where(visible, zero, low)  masked = Add(penalty, scores)",
         "masked = Where(visible, scores, low)",
@@ -86,7 +53,9 @@ TEST_CASE("Padded queries lose their mask, and real ones keep it", "[padding]") 
     requirePacking(encoder, {"combine"});
 
     const auto model = encoder.parse();
-    runPasses(*model, markingOptions({"eliminate-padding"}));
+    PassOptions options = markingOptions({"eliminate-padding"});
+    options.skip = {"attention-by-row"};
+    runPasses(*model, options);
     for (const Node& node : model->graph().nodes()) {
       if (node.is(op::Softmax))
         model->graph().addOutput(node.input(0), {"masked", {.type = {DType::Float}}});
@@ -195,7 +164,7 @@ TEST_CASE("The batch may be one row, or have no axis", "[padding]") {
   requirePacking({.body = attentionLayer(),
                   .outputs = "float[1, S, 4] y",
                   .inputs = "int64[1, S] ids, int64[1, S] mask"},
-                 {"project", "combine"}, {"score"}, batches);
+                 {"project", "combine", "score"}, {}, batches);
   requirePacking(
       {.body = "[product] y = MatMul(h, w)", .outputs = "float[S, 4] y", .inputs = "int32[S] ids"},
       {"product"}, {}, batches);
@@ -203,7 +172,7 @@ TEST_CASE("The batch may be one row, or have no axis", "[padding]") {
 
 TEST_CASE("The mask may name its dimensions differently", "[padding]") {
   requirePacking({.body = attentionLayer(), .inputs = "int64[B, S] ids, int64[rows, length] mask"},
-                 {"project", "combine", "residual"}, {"score"});
+                 {"project", "combine", "residual", "score"});
 }
 
 TEST_CASE("Outputs of every type and layout are zero at padding", "[padding]") {
@@ -242,13 +211,39 @@ TEST_CASE("Pooling over nothing but padding is finite", "[padding]") {
     const auto model = encoder.parse();
     runPasses(*model, markingOptions());
     ReferenceSession session(*model);
-    for (const Batch& batch : {kWithEmptyRow, kEmpty, kScattered}) {
+    for (const Batch& batch : {kWithEmptyRow, kAllPadding, kScattered}) {
       for (const auto& [name, tensor] : session.run(feedFor(*model, batch))) {
         CAPTURE(masking, name, batch);
         CHECK(std::ranges::all_of(*tensor->toDoubles(), [](double x) { return std::isfinite(x); }));
       }
     }
   }
+}
+
+TEST_CASE("Empty ids are accepted", "[padding]") {
+  const std::vector<Batch> batches = {{}, {{}, {}}, kScattered};
+  const std::string positions = R"(
+      length = Shape<start = 1, end = 2>(h)
+      used = Slice(places, axis0, length, axis0)
+      placed = Add(h, used)
+      t = Transpose<perm = [1, 0, 2]>(placed)
+      a = MatMul(t, w)
+      y = Transpose<perm = [1, 0, 2]>(a))";
+  requirePacking({.body = positions}, {"words"}, {}, batches);
+  std::string attention = attentionLayer();
+  attention.replace(attention.find("Reshape(real, keys)"), 19, "Unsqueeze<axes = [1, 2]>(real)");
+  requirePacking({.body = attention, .opset = 11}, {"score"}, {}, batches);
+  attention.replace(attention.find("visible ="), 40,
+                    "two = Constant<value_ints = [1, 2]>()  visible = Unsqueeze(real, two)");
+  requirePacking({.body = attention}, {"score"}, {}, batches);
+}
+
+TEST_CASE("Token types are looked up for real tokens only", "[padding]") {
+  const Encoder encoder{.body = "[types] e = Gather(places, mask)  y = Add(h, e)"};
+  requirePacking(encoder, {"words"});
+  const auto model = encoder.parse();
+  runPasses(*model, markingOptions());
+  for (const Node& node : model->graph().nodes()) CHECK(node.name != "types");
 }
 
 TEST_CASE("A subgraph reads padded values", "[padding]") {
@@ -267,8 +262,8 @@ TEST_CASE("The summary gives the share of packed FLOPs, and a second run finds n
   const auto model = Encoder{.body = attentionLayer()}.parse();
   const PassReport report = runPasses(*model, markingOptions());
   CHECK(anyContains(report.notes, "% of the FLOPs"));
-  CHECK(report.figures.at("packed_flops_share") > 0.01);
-  CHECK(report.figures.at("packed_flops_share") < 0.5);
+  CHECK(report.figures.at("packed_flops_share") > 0.8);
+  CHECK(report.figures.at("packed_flops_share") <= 1);
   for (const PassRecord& pass : runPasses(*model, {}).passes) CHECK(pass.changes == 0);
 }
 
