@@ -1,8 +1,11 @@
 #include "passes/early_exit/branches.h"
 
 #include <algorithm>
+#include <optional>
 
+#include "ir/ops/flops.h"
 #include "passes/early_exit/regions.h"
+#include "passes/early_exit/row_cutter.h"
 
 namespace onnxopt::early_exit {
 namespace {
@@ -10,6 +13,8 @@ namespace {
 constexpr std::string_view kRunName = "early_exit_run";
 constexpr std::string_view kSkipName = "early_exit_skip";
 constexpr int kMostPlans = 4;
+/// Gathering the rows takes about ten small nodes, which a batch of one should not notice.
+constexpr double kLeastFlopsPerRow = 2e5;
 
 struct Test {
   Value* verdict;
@@ -18,10 +23,12 @@ struct Test {
 
 Test buildTest(Builder& builder, const Condition& condition) {
   Value* flags = condition.root;
-  if (flags->dtype() != DType::Bool) flags = builder.cast(flags, DType::Bool);
-  if (flags->shape() != nullptr && product(*flags->shape()) == 1) return {flags, condition.truth};
+  if (flags->shape() != nullptr && product(*flags->shape()) == 1) {
+    return {flags->dtype() == DType::Bool ? flags : builder.cast(flags, DType::Bool),
+            condition.truth};
+  }
   // Unlike a minimum or a maximum, a sum is defined for an empty batch.
-  Value* exceptions = condition.truth ? builder.create(op::Not, {flags}) : flags;
+  Value* exceptions = buildExceptions(builder, condition);
   Value* count = builder.reduce(op::ReduceSum, builder.cast(exceptions, DType::Float), {}, false);
   return {builder.cast(count, DType::Bool), false};
 }
@@ -40,11 +47,17 @@ class Brancher {
     }
   }
 
-  Branching run() {
+  Branching run(bool dropsRows) {
     Branching made;
-    for (const Region& region : plan()) {
+    const std::vector<Region> regions = plan();
+    cuts_.resize(flow_.size());
+    if (dropsRows && !regions.empty()) made.whyRowsStay = planRowCuts(regions);
+    for (const Region& region : regions) {
       ++made.branches;
-      for (const Step step : region.steps) made.flops += flow_.flops(step);
+      for (const Step step : region.steps) {
+        made.flops += flow_.flops(step);
+        if (cuts_[step]) made.rowFlops += flow_.flops(step);
+      }
       outline(region);
     }
     return made;
@@ -63,6 +76,27 @@ class Brancher {
         return regions;
     }
     return {};
+  }
+
+  /// Returns Branching::whyRowsStay. The cuts rely on each other, so all are taken or none.
+  std::string planRowCuts(const std::vector<Region>& regions) {
+    LiveRows found = findLiveRows(analysis_, placeholders_, guards_);
+    double flopsPerRow = 0;
+    double cutRegions = 0;
+    for (const Region& region : regions) {
+      double flops = 0;
+      for (const Step step : region.steps) flops += found.cuts[step] ? flow_.flops(step) : 0;
+      if (flops == 0) continue;
+      const Dim rows = rowCountOf(analysis_.choices.condition(region.guard));
+      flopsPerRow += flops / std::max(rows.estimate(kAssumedDimension), 1.0);
+      ++cutRegions;
+    }
+    const bool pays = cutRegions > 0 && flopsPerRow >= kLeastFlopsPerRow * cutRegions;
+    if (pays) cuts_ = std::move(found.cuts);
+    if (found.obstacle != nullptr) {
+      return describe(*found.obstacle) + " is not known to treat each row alone";
+    }
+    return pays || cutRegions == 0 ? "" : "a row's work is too little to repay gathering it";
   }
 
   /// Unguards a region that is too small for an If of its own, unless it could meet a placeholder.
@@ -125,26 +159,38 @@ class Brancher {
                                   {"else_branch", test.skipsIfTrue ? &run : &skip}},
                                  0, place);
     for (const Step step : region.steps) run.moveNode(flow_.node(step));
+    std::optional<RowCutter> cutter = cutRows(region, run);
     for (const Node& node : run.nodes()) {
       for (Value* output : node.outputs()) {
-        if (output != nullptr) passOut(*output, branch, run, skip);
+        if (output == nullptr || !redirectToBranch(*output, branch, run)) continue;
+        run.addOutput(cutter ? cutter->withAllRows(*output) : output, {output->name});
+        Builder zeros(skip);
+        skip.addOutput(placeholders_.build(zeros, *output, guards_.exact.contains(output)), {});
       }
     }
   }
 
-  /// Makes `value` an output of `branch`, if anything outside reads it.
-  void passOut(Value& value, Node& branch, Graph& run, Graph& skip) const {
+  std::optional<RowCutter> cutRows(const Region& region, Graph& run) const {
+    const auto isCut = [&](Step step) { return cuts_[step].has_value(); };
+    if (std::ranges::none_of(region.steps, isCut)) return std::nullopt;
+    RowCutter cutter(run, analysis_.choices.condition(region.guard), placeholders_);
+    for (const Step step : region.steps) {
+      cutter.add(flow_.node(step), isCut(step) ? &*cuts_[step] : nullptr);
+    }
+    return cutter;
+  }
+
+  /// Gives the readers of `value` outside `run` a new output of `branch`. False if there are none.
+  static bool redirectToBranch(Value& value, Node& branch, const Graph& run) {
     std::vector<Use*> outside;
     for (Use& use : value.uses()) {
       if (!run.encloses(use.user().graph())) outside.push_back(&use);
     }
-    if (outside.empty()) return;
+    if (outside.empty()) return false;
     Value* result = branch.addOutput();
     result->type = value.type;
     for (Use* use : outside) use->set(result);
-    Builder builder(skip);
-    run.addOutput(&value, {value.name});
-    skip.addOutput(placeholders_.build(builder, value, guards_.exact.contains(&value)), {});
+    return true;
   }
 
   Analysis analysis_;
@@ -153,11 +199,14 @@ class Brancher {
   double leastFlops_;
   std::vector<bool> alwaysRuns_;
   Guards guards_;
+  std::vector<std::optional<RowCut>> cuts_;
 };
 
 }  // namespace
 
-Branching addBranches(Graph& graph, double leastFlops) { return Brancher(graph, leastFlops).run(); }
+Branching addBranches(Graph& graph, double leastFlops, bool dropsRows) {
+  return Brancher(graph, leastFlops).run(dropsRows);
+}
 
 bool isExitBranch(const Graph& graph) { return graph.name == kRunName || graph.name == kSkipName; }
 

@@ -9,14 +9,23 @@
 #include "ir/support/error.h"
 #include "passes/early_exit/data_flow.h"
 #include "passes/early_exit/threshold_search.h"
+#include "passes/padding/padding.h"
 #include "passes/runtime/reference_session.h"
 
 namespace onnxopt::early_exit {
 namespace {
 
-Scores scoreSamples(PassContext& context, const Ramps& ramps) {
-  ReferenceSession session(context.model);
-  Scores scores(ramps.names.size());
+struct Samples {
+  Scores scores;
+  /// For each sample, the row that follows its last.
+  std::vector<size_t> ends = {};
+};
+
+Samples scoreSamples(PassContext& context, const Ramps& ramps) {
+  const std::unique_ptr<Model> unmarked = padding::copyWithoutMarkers(context.model);
+  ReferenceSession session(unmarked != nullptr ? *unmarked : context.model);
+  Samples samples{Scores(ramps.names.size())};
+  Scores& scores = samples.scores;
   for (const std::filesystem::path& file : context.options.sampleFiles) {
     const NamedTensors feed = loadSample(file, context.model);
     try {
@@ -32,9 +41,10 @@ Scores scoreSamples(PassContext& context, const Ramps& ramps) {
     } catch (const Error& error) {
       throw Error(fmt::format("{}: {}", printable(file.string()), error.what()));
     }
+    samples.ends.push_back(scores[0].size());
   }
   if (scores[0].empty()) throw Error("the samples hold no rows");
-  return scores;
+  return samples;
 }
 
 /// The work of leaving at each ramp. The other outputs are computed in any case.
@@ -82,7 +92,24 @@ void reportExits(PassReport& report, const Ramps& ramps, const Scores& scores,
   report.notes.push_back(fmt::format("{:>8} {:>7} {:>10} {:>12}  all", rows, percent(rows, rows),
                                      percent(agreed, rows), percent(saved, rows * whole)));
   report.figures["exit_agreement"] = agreed / rows;
-  report.figures["exit_flops_saved"] = whole > 0 ? saved / (rows * whole) : 0;
+}
+
+SampleSavings savingsOf(const Samples& samples, const std::vector<double>& costs,
+                        const std::vector<double>& bars) {
+  SampleSavings savings;
+  const double whole = costs.back() * static_cast<double>(samples.ends.back());
+  if (whole <= 0) return savings;
+  for (size_t row = 0; const size_t end : samples.ends) {
+    const auto rows = static_cast<double>(end - row);
+    size_t deepest = 0;
+    for (; row < end; ++row) {
+      const size_t ramp = exitOf(samples.scores, row, bars);
+      deepest = std::max(deepest, ramp);
+      savings.byRow += (costs.back() - costs[ramp]) / whole;
+    }
+    savings.byBatch += rows * (costs.back() - costs[deepest]) / whole;
+  }
+  return savings;
 }
 
 /// Rounds to float, as the model does, and turns thresholds into bars or bars into thresholds.
@@ -116,31 +143,32 @@ void checkRampOptions(const PassOptions& options) {
   require(!options.sampleFiles.empty(), "--exit-agreement needs samples; give some with --inputs");
 }
 
-std::vector<double> chooseThresholds(PassContext& context, const Ramps& ramps) {
+Calibration calibrate(PassContext& context, const Ramps& ramps) {
   const EarlyExitOptions& options = context.options.earlyExit;
   std::vector<double> thresholds = options.thresholds;
   if (thresholds.size() == 1) thresholds.assign(ramps.names.size(), options.thresholds[0]);
-  if (context.options.sampleFiles.empty()) return thresholds;
+  if (context.options.sampleFiles.empty()) return {thresholds};
 
-  Scores scores;
+  Samples samples;
   try {
-    scores = scoreSamples(context, ramps);
+    samples = scoreSamples(context, ramps);
   } catch (const Error& error) {
     const std::string cause = fmt::format("cannot measure the ramps: {}", error.what());
     if (options.agreement) throw Error(cause);
     context.report.warnings.push_back(cause);
-    return thresholds;
+    return {thresholds};
   }
   const std::vector<double> costs = costsOf(context.model.graph(), ramps);
   if (options.agreement) {
-    thresholds = mirrorAll(*options.rule, searchBars(scores, costs, *options.agreement));
+    thresholds = mirrorAll(*options.rule, searchBars(samples.scores, costs, *options.agreement));
     thresholds.back() = 0;
     context.report.notes.push_back(
         fmt::format("early-exit: chose --exit-threshold={}",
                     fmt::join(std::vector<float>(thresholds.begin(), thresholds.end()), ",")));
   }
-  reportExits(context.report, ramps, scores, costs, mirrorAll(*options.rule, thresholds));
-  return thresholds;
+  const std::vector<double> bars = mirrorAll(*options.rule, thresholds);
+  reportExits(context.report, ramps, samples.scores, costs, bars);
+  return {thresholds, savingsOf(samples, costs, bars)};
 }
 
 }  // namespace onnxopt::early_exit

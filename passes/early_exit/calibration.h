@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "passes/early_exit/ramp_outputs.h"
@@ -10,8 +11,23 @@ namespace onnxopt::early_exit {
 /// Throws UsageError if the options for ramps are incomplete or contradict each other.
 void checkRampOptions(const PassOptions& options);
 
-/// One threshold per ramp: those that the user gave, or those that save most at the agreement asked
-/// for. With samples, it runs the model and reports where their rows leave.
-std::vector<double> chooseThresholds(PassContext& context, const Ramps& ramps);
+/// The shares of the FLOPs that the samples save, each of which is a batch.
+struct SampleSavings {
+  /// If a row costs nothing once it has left.
+  double byRow = 0;
+  /// If it stays until all rows of its batch have left.
+  double byBatch = 0;
+};
+
+struct Calibration {
+  /// One per ramp.
+  std::vector<double> thresholds;
+  /// Absent without samples.
+  std::optional<SampleSavings> savings = {};
+};
+
+/// The thresholds that the user gave, or those that save most at the agreement asked for. With
+/// samples, it runs the model and reports where their rows leave.
+Calibration calibrate(PassContext& context, const Ramps& ramps);
 
 }  // namespace onnxopt::early_exit

@@ -46,7 +46,7 @@ void Choices::addChoices(Step step) {
 
 void Choices::add(Step step, size_t selector, size_t ignored, bool truth) {
   const Flag flag = flags_.of(flow_.node(step).input(selector));
-  choices_[step].push_back({selector, ignored, idOf(flag.whenAll(truth))});
+  choices_[step].push_back({selector, ignored, idOf(flag.whenAll(truth)), flag.isRowForRow});
 }
 
 bool Choices::isDecision(const Node& node, size_t input) const {

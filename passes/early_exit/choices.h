@@ -15,6 +15,8 @@ struct Choice {
   size_t selector;
   size_t ignored;
   ConditionId condition;
+  /// See Flag::isRowForRow, of the selector.
+  bool isRowForRow;
 };
 
 /// The choices that the Where, And, Or and gating Mul nodes of a graph make.

@@ -1,9 +1,12 @@
 #include "passes/early_exit/early_exit.h"
 
+#include <absl/algorithm/container.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 
 #include "ir/ops/flops.h"
 #include "ir/structure.h"
@@ -14,10 +17,12 @@
 #include "passes/early_exit/exit_change.h"
 #include "passes/early_exit/nested_selects.h"
 #include "passes/early_exit/ramps.h"
+#include "passes/padding/padding.h"
 
 namespace onnxopt::early_exit {
 namespace {
 
+constexpr std::string_view kDropRows = "drop-finished-rows";
 /// The first in which the branches of an If may differ in shape.
 constexpr int64_t kLeastOpset = 11;
 /// Branches at every level would double the nesting, and protobuf reads 31 levels.
@@ -74,6 +79,7 @@ class EarlyExit {
   size_t run() {
     // A dead reader would pin all that it reads.
     changes_ += eraseDeadCode(model_);
+    padding::declareTypesBehindMarkers(model_);
     context_.simplify();
     const double flops = estimateFlops(model_.graph());
     leastFlops_ = leastSavingIn(flops);
@@ -103,7 +109,12 @@ class EarlyExit {
   }
 
   size_t branch(Graph& graph) {
-    const Branching made = addBranches(graph, leastFlops_);
+    const Builder builder(graph);
+    const bool dropsRows = !absl::c_contains(context_.options.skip, kDropRows) &&
+                           builder.has(op::NonZero) && builder.has(op::CumSum);
+    const Branching made = addBranches(graph, leastFlops_, dropsRows);
+    if (made_.whyRowsStay.empty()) made_.whyRowsStay = made.whyRowsStay;
+    made_.rowFlops += made.rowFlops;
     made_.branches += made.branches;
     made_.flops += made.flops;
     return made.branches;
@@ -118,7 +129,8 @@ class EarlyExit {
           "the logits instead",
           quote(ramps.names.back())));
     }
-    const std::vector<double> thresholds = chooseThresholds(context_, ramps);
+    const auto [thresholds, savings] = calibrate(context_, ramps);
+    sampleSavings_ = savings;
     selectAmongRamps(model_, ramps, *options_.rule, thresholds);
     context_.report.intendedChanges.push_back(exitChange(ramps.names, *options_.rule, thresholds));
     ++changes_;
@@ -135,6 +147,7 @@ class EarlyExit {
       report.notes.push_back(fmt::format(
           "early-exit: {} {} can skip up to {:.0f}% of the estimated FLOPs", made_.branches,
           made_.branches == 1 ? "branch" : "branches", 100 * std::min(made_.flops / flops, 1.0)));
+      reportRows(flops);
       if (!options_.ramps.empty() && made_.flops < kDisappointingShare * flops) {
         report.warnings.push_back("early-exit found little to skip: " + diagnosis());
       }
@@ -143,6 +156,33 @@ class EarlyExit {
     } else if (gates == 0) {
       report.warnings.push_back("early-exit found nothing to skip: " + diagnosis());
     }
+    if (sampleSavings_) reportSampleSavings(*sampleSavings_);
+  }
+
+  void reportRows(double flops) const {
+    PassReport& report = context_.report;
+    const double share = std::min(made_.rowFlops / flops, 1.0);
+    report.figures["exit_live_row_share"] = share;
+    if (share > 0) {
+      report.notes.push_back(fmt::format(
+          "early-exit: {:.0f}% of the FLOPs run only on the rows that have not left", 100 * share));
+    }
+    if (!made_.whyRowsStay.empty()) {
+      report.notes.push_back(
+          fmt::format("early-exit: {} skipped only once all rows have left, as {}",
+                      share > 0 ? "some layers are" : "a layer is", made_.whyRowsStay));
+    }
+  }
+
+  void reportSampleSavings(const SampleSavings& savings) const {
+    double saved = 0;
+    if (made_.flops > 0) {
+      saved = std::lerp(savings.byBatch, savings.byRow, made_.rowFlops / made_.flops);
+    }
+    context_.report.figures["exit_flops_saved"] = savings.byRow;
+    context_.report.figures["exit_batch_flops_saved"] = saved;
+    context_.report.notes.push_back(fmt::format(
+        "early-exit: in batches like the samples, {:.1f}% of the FLOPs are saved", 100 * saved));
   }
 
   std::string diagnosis() const {
@@ -163,6 +203,7 @@ class EarlyExit {
   double leastFlops_ = 0;
   size_t changes_ = 0;
   Branching made_;
+  std::optional<SampleSavings> sampleSavings_;
 };
 
 size_t runEarlyExit(PassContext& context) {
@@ -179,10 +220,11 @@ size_t runEarlyExit(PassContext& context) {
 
 Pass pass() {
   return {.name = "early-exit",
-          .summary = "Skip the later layers once every row has left at a ramp",
+          .summary = "Skip the later layers for the rows that have left at a ramp",
           .stage = Stage::Restructure,
           .trigger = Trigger::Name,
           .run = runEarlyExit,
+          .features = {{kDropRows, "Take the rows that have left out of the batch"}},
           .readsSamples = true};
 }
 

@@ -2,7 +2,7 @@
 
 #include "ir/model.h"
 #include "ir/ops/operands.h"
-#include "passes/framework/neighborhood.h"
+#include "passes/framework/match.h"
 
 namespace onnxopt::early_exit {
 namespace {
@@ -14,7 +14,24 @@ Flag negationOf(Flag flag) {
   return flag;
 }
 
+Flag asOwnRoot(Value* value, Flag::Kind kind) {
+  return {.kind = kind, .root = value, .isRowForRow = value != nullptr && vectorAxisOf(*value)};
+}
+
 }  // namespace
+
+Value* buildExceptions(Builder& builder, const Condition& condition) {
+  Value* flags = condition.root;
+  if (flags->dtype() != DType::Bool) flags = builder.cast(flags, DType::Bool);
+  return condition.truth ? builder.create(op::Not, {flags}) : flags;
+}
+
+std::optional<int64_t> vectorAxisOf(const Value& value) {
+  const Dims* shape = value.shape();
+  const auto isLong = [](Dim dim) { return dim != 1; };
+  if (shape == nullptr || std::ranges::count_if(*shape, isLong) != 1) return std::nullopt;
+  return std::ranges::find_if(*shape, isLong) - shape->begin();
+}
 
 bool Flag::isFixed() const {
   return root->isConstant() || root->producerIf(op::ConstantOfShape) != nullptr;
@@ -28,17 +45,19 @@ bool Flag::isAlwaysZero() const {
 Flags::Flags(const DataFlow& flow) {
   for (Step step = 0; step < flow.size(); ++step) {
     const Node& node = flow.node(step);
-    if (const std::optional<Flag> view = asView(node)) {
+    if (std::optional<Flag> view = asView(node)) {
+      view->isRowForRow = view->isRowForRow && vectorAxisOf(*node.output()) &&
+                          product(*node.output()->shape()) == product(*view->root->shape());
       flags_[node.output()] = *view;
     } else if (const Flag::Kind kind = kindOfResult(node); kind != Flag::Kind::Data) {
-      for (Value* output : node.outputs()) flags_[output] = {.kind = kind, .root = output};
+      for (Value* output : node.outputs()) flags_[output] = asOwnRoot(output, kind);
     }
   }
 }
 
 Flag Flags::of(Value* value) const {
   if (const auto found = flags_.find(value); found != flags_.end()) return found->second;
-  Flag flag{.root = value};
+  Flag flag = asOwnRoot(value, Flag::Kind::Data);
   const bool isFed = value->isInput() && value->graph()->owner() == nullptr;
   if (isNumber(value->dtype()) && (isFed || flag.isFixed())) flag.kind = Flag::Kind::Setting;
   if (value->dtype() == DType::Bool) flag.kind = Flag::Kind::Binary;

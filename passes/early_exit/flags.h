@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "passes/early_exit/data_flow.h"
+#include "passes/framework/builder.h"
 
 namespace onnxopt::early_exit {
 
@@ -14,7 +15,13 @@ struct Condition {
   bool truth = false;
 };
 
-/// What a value is worth as a gate. It has the truth of `root`, or the opposite, in another shape
+/// A bool tensor that is true where `condition` fails.
+Value* buildExceptions(Builder& builder, const Condition& condition);
+
+/// The only axis of `value` whose size is not 1, if there is just one.
+std::optional<int64_t> vectorAxisOf(const Value& value);
+
+/// A value seen as a truth value. It has the truth of `root`, or the opposite, in another shape
 /// or type: Unsqueeze(Cast(Not(done))) has the root `done`, negated.
 struct Flag {
   enum class Kind : uint8_t {
@@ -27,6 +34,8 @@ struct Flag {
   Kind kind = Kind::Data;
   Value* root = nullptr;
   bool negated = false;
+  /// Whether the value and the root are vectors whose elements correspond one to one, in order.
+  bool isRowForRow = false;
 
   bool isBinary() const { return kind == Kind::Binary; }
   /// A condition under which all of the value has this truth.

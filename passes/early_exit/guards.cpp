@@ -37,7 +37,7 @@ class GuardAssigner {
     const std::optional<Step> producer = flow_.producerOf(value);
     if (!producer) return;
     std::optional<ConditionId>& demand = demands_[*producer];
-    demand = demand ? choices_.tree().commonCause(*demand, unless) : unless;
+    demand = demand ? choices_.tree().commonAncestor(*demand, unless) : unless;
   }
 
   void visitRead(Step step, size_t input) {

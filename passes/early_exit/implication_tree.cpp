@@ -16,16 +16,16 @@ ConditionId ImplicationTree::add(ConditionId cause) {
   return id;
 }
 
-ConditionId ImplicationTree::commonCause(ConditionId a, ConditionId b) const {
+ConditionId ImplicationTree::commonAncestor(ConditionId a, ConditionId b) const {
   if (familyOf(a) != familyOf(b)) return kNever;
   if (depthOf(a) < depthOf(b)) std::swap(a, b);
   while (depthOf(a) > depthOf(b)) {
-    a = depthOf(entries_[a].jump) >= depthOf(b) ? entries_[a].jump : causeOf(a);
+    a = depthOf(entries_[a].jump) >= depthOf(b) ? entries_[a].jump : parentOf(a);
   }
   while (a != b) {
     const bool overshoots = entries_[a].jump == entries_[b].jump;
-    a = overshoots ? causeOf(a) : entries_[a].jump;
-    b = overshoots ? causeOf(b) : entries_[b].jump;
+    a = overshoots ? parentOf(a) : entries_[a].jump;
+    b = overshoots ? parentOf(b) : entries_[b].jump;
   }
   return a;
 }

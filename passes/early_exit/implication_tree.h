@@ -17,14 +17,14 @@ class ImplicationTree {
   ConditionId add(ConditionId cause);
   size_t size() const { return entries_.size(); }
 
-  ConditionId causeOf(ConditionId id) const { return entries_[id].cause; }
+  ConditionId parentOf(ConditionId id) const { return entries_[id].cause; }
   size_t depthOf(ConditionId id) const { return entries_[id].depth; }
   /// Its first cause other than kNever, which may be itself.
   ConditionId familyOf(ConditionId id) const { return entries_[id].family; }
 
   /// The weakest condition that implies both. O(log size).
-  ConditionId commonCause(ConditionId a, ConditionId b) const;
-  bool implies(ConditionId a, ConditionId b) const { return commonCause(a, b) == a; }
+  ConditionId commonAncestor(ConditionId a, ConditionId b) const;
+  bool implies(ConditionId a, ConditionId b) const { return commonAncestor(a, b) == a; }
 
  private:
   struct Entry {

@@ -90,7 +90,8 @@ void Placeholders::noteOrigins(Value* value) {
   if (value == nullptr || value->shape() == nullptr) return;
   for (int64_t axis = 0; axis < std::ssize(*value->shape()); ++axis) {
     const Dim dim = (*value->shape())[axis];
-    if (!dim.isConstant()) origins_.try_emplace(dim, Origin{value, axis, origins_.size()});
+    if (dim.isConstant()) continue;
+    origins_.try_emplace(dim, Origin{value, axis, origins_.size(), !flow_.producerOf(value)});
   }
 }
 
@@ -120,18 +121,38 @@ std::vector<Step> Placeholders::prerequisitesOf(Dim dim) const {
   return steps;
 }
 
-Value* Placeholders::build(Builder& builder, const Value& value, bool exact) const {
-  const auto read = [&](Dim dim) {
-    const Origin& origin = origins_.at(dim);
-    return builder.dimensions(origin.value, origin.axis, origin.axis + 1);
+Value* Placeholders::read(Builder& builder, Dim dim) const {
+  const Origin& origin = origins_.at(dim);
+  return builder.dimensions(origin.value, origin.axis, origin.axis + 1);
+}
+
+bool Placeholders::followFromInputs(std::span<const Dim> dims) const {
+  const auto isGiven = [&](Dim symbol) {
+    const auto found = origins_.find(symbol);
+    return found != origins_.end() && found->second.isGiven;
   };
+  return std::ranges::all_of(dims, [&](Dim dim) {
+    Dims symbols;
+    return dim.isKnown() && collectSymbols(dim, symbols) && std::ranges::all_of(symbols, isGiven);
+  });
+}
+
+Value* Placeholders::list(Builder& builder, std::span<const Dim> dims) const {
+  if (const std::optional<Ints> fixed = constantsOf(dims)) return builder.list(*fixed);
+  Arithmetic arithmetic(builder, [&](Dim symbol) { return read(builder, symbol); });
+  Values parts;
+  for (const Dim dim : dims) parts.push_back(arithmetic.build(dim));
+  return builder.concat(parts, 0);
+}
+
+Value* Placeholders::build(Builder& builder, const Value& value, bool exact) const {
+  Arithmetic arithmetic(builder, [&](Dim symbol) { return read(builder, symbol); });
   Dims shape = value.type.shape.value_or(Dims());
   if (!exact) std::ranges::replace_if(shape, [&](Dim d) { return !prerequisitesOf(d).empty(); }, 1);
   const std::optional<Ints> fixed = constantsOf(shape);
   Values parts;
   for (const Dim dim : fixed ? Dims() : shape) {
-    parts.push_back(ingredientsOf(dim) == Dims{dim} ? read(dim)
-                                                    : Arithmetic(builder, read).build(dim));
+    parts.push_back(ingredientsOf(dim) == Dims{dim} ? read(builder, dim) : arithmetic.build(dim));
   }
   return builder.create(op::ConstantOfShape,
                         {fixed ? builder.list(*fixed) : builder.concat(parts, 0)},

@@ -20,14 +20,22 @@ class Placeholders {
   /// A dimension that has prerequisites becomes 1, unless the shape must be `exact`.
   Value* build(Builder& builder, const Value& value, bool exact) const;
 
+  /// Whether each of `dims` can be computed from the shapes of the graph's inputs and captures.
+  bool followFromInputs(std::span<const Dim> dims) const;
+  /// A rank 1 tensor of such dimensions.
+  Value* list(Builder& builder, std::span<const Dim> dims) const;
+
  private:
   /// Where a dimension first appears.
   struct Origin {
     Value* value;
     int64_t axis;
     size_t order;
+    /// Whether no node of this graph produces `value`.
+    bool isGiven;
   };
   void noteOrigins(Value* value);
+  Value* read(Builder& builder, Dim dim) const;
   /// The dimensions to read from shapes for `dim`: its symbols if they come no later, else itself.
   Dims ingredientsOf(Dim dim) const;
 

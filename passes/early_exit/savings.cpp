@@ -35,7 +35,7 @@ Excuses withInnermost(ConditionId id, const Excuses& outer, const ImplicationTre
 Excuses intersect(const Excuses& a, const Excuses& b, const ImplicationTree& tree) {
   Excuses both;
   for (const ConditionId x : a) {
-    for (const ConditionId y : b) addExcuse(both, tree.commonCause(x, y), tree);
+    for (const ConditionId y : b) addExcuse(both, tree.commonAncestor(x, y), tree);
   }
   return both;
 }
@@ -106,10 +106,10 @@ bool Savings::dropUnprofitable(std::vector<double> flops) {
     if (tested_[id] == id && flops[id] >= std::max(leastFlops_, testing)) continue;
     dropped |= tested_[id] == id;
     tested_[id] = kNever;
-    flops[tree.causeOf(id)] += flops[id];
+    flops[tree.parentOf(id)] += flops[id];
   }
   for (ConditionId id = 1; id < tree.size(); ++id) {
-    if (tested_[id] != id) tested_[id] = tested_[tree.causeOf(id)];
+    if (tested_[id] != id) tested_[id] = tested_[tree.parentOf(id)];
   }
   return dropped;
 }

@@ -50,7 +50,11 @@ TensorPtr floats(const std::vector<double>& values) {
   return Tensor::fromDoubles(DType::Float, {std::ssize(values)}, values);
 }
 
-PassOptions earlyExitOptions() { return {.passes = {"default", "early-exit"}}; }
+PassOptions earlyExitOptions() {
+  PassOptions options{.passes = {"default", "early-exit"}};
+  options.checksNewNodes = true;
+  return options;
+}
 
 Conversion::Conversion(std::unique_ptr<Model> model, const PassOptions& options)
     : before(cloneModel(*model)), report(runPasses(*model, options)) {

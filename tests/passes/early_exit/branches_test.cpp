@@ -341,8 +341,8 @@ TEST_CASE("the common cause is the lowest common ancestor", "[exit]") {
   for (size_t a = 0; a < tree.size(); ++a) {
     for (size_t b = 0; b < tree.size(); ++b) {
       size_t x = a;
-      for (size_t y = b; x != y;) x > y ? x = tree.causeOf(x) : y = tree.causeOf(y);
-      wrong += tree.commonCause(a, b) != x ? 1 : 0;
+      for (size_t y = b; x != y;) x > y ? x = tree.parentOf(x) : y = tree.parentOf(y);
+      wrong += tree.commonAncestor(a, b) != x ? 1 : 0;
     }
   }
   CHECK(wrong == 0);

@@ -1,0 +1,117 @@
+#include "passes/early_exit/row_cutter.h"
+
+#include <algorithm>
+
+#include "ir/ops/operands.h"
+#include "ir/shape/contents.h"
+
+namespace onnxopt::early_exit {
+
+RowCutter::RowCutter(Graph& branch, const Condition& guard, const Placeholders& placeholders)
+    : builder_(branch, branch.firstNode()),
+      placeholders_(placeholders),
+      rows_(rowCountOf(guard)),
+      goesOn_(builder_.reshape(buildExceptions(builder_, guard), {-1})),
+      live_(builder_.squeeze(builder_.create(op::NonZero, {goesOn_}), {0})) {
+  Value* ones = builder_.cast(goesOn_, DType::Int64);
+  Value* counts = builder_.create(op::CumSum, {ones, builder_.scalar(DType::Int64, 0)});
+  places_ = builder_.create(op::Sub, {counts, builder_.scalar(DType::Int64, 1)});
+}
+
+void RowCutter::add(Node& node, const RowCut* cut) {
+  builder_.setInsertionPoint(builder_.graph(), &node);
+  if (node.is(op::Shape) && cuts_.contains(node.input(0)->producer())) answerShapeRead(node);
+  if (cut == nullptr) return;
+  cuts_[&node] = cut;
+  if (spellsSizes(node.op())) {
+    node.setInput(1, targetOf(node, *cut));
+    node.removeAttribute("allowzero");
+  }
+  for (const OperandPart& operand : cut->operands) {
+    node.setInput(operand.operand, liveRowsOf(node, operand, *cut));
+  }
+}
+
+Value* RowCutter::withAllRows(Value& value) {
+  const auto found = cuts_.find(value.producer());
+  if (found == cuts_.end()) return &value;
+  const RowCut& cut = *found->second;
+  builder_.setInsertionPoint(builder_.graph());
+  Value* indices = indicesAlong(places_, live_, (*value.shape())[cut.rows.axis], cut.rows.step);
+  Value* all = builder_.create(op::Gather, {&value, indices},
+                               {{"axis", static_cast<int64_t>(cut.rows.axis)}});
+  if (!cut.isGated || !isFloat(value.dtype())) return all;
+  // A closed gate would let a neighbour's NaN through.
+  Ints column(*value.rank(), 1);
+  column[cut.rows.axis] = -1;
+  Value* isLive = builder_.reshape(goesOn_, column);
+  return builder_.create(op::Where, {isLive, all, builder_.scalar(value.dtype(), 0)});
+}
+
+Value* RowCutter::liveRowsOf(const Node& node, const OperandPart& operand, const RowCut& cut) {
+  Value* value = node.input(operand.operand);
+  if (cuts_.contains(value->producer())) return value;
+  Value*& result = gathered_[{value, operand.part.axis, operand.part.step}];
+  if (result != nullptr) return result;
+  const auto axis = static_cast<int64_t>(operand.part.axis);
+  const Dim size =
+      operand.mayBroadcast ? (*node.output()->shape())[cut.rows.axis] : dimensionOf(value, axis);
+  Value* indices = indicesAlong(live_, goesOn_, size, operand.part.step);
+  if (operand.mayBroadcast) {
+    indices = builder_.create(op::Mod, {indices, builder_.dimensions(value, axis, axis + 1)});
+  }
+  result = builder_.create(op::Gather, {value, indices}, {{"axis", axis}});
+  return result;
+}
+
+// The indices that pick `rows`, from as many as the vector `count` is long, along an axis that may
+// count other things too. `size` is that of the axis while it has the whole batch.
+Value* RowCutter::indicesAlong(Value* rows, Value* count, Dim size, Dim step) {
+  if (size == rows_) return rows;
+  const auto range = [&](Dim end) {
+    Value* limit = builder_.squeeze(placeholders_.list(builder_, Dims{end}), {0});
+    return builder_.create(
+        op::Range, {builder_.scalar(DType::Int64, 0), limit, builder_.scalar(DType::Int64, 1)});
+  };
+  const auto nest = [&](Value* outer, Value* length, Value* inner) {
+    Value* starts = builder_.create(op::Mul, {builder_.unsqueeze(outer, {1}), length});
+    return builder_.reshape(builder_.create(op::Add, {starts, inner}), {-1});
+  };
+  Value* blocks = range(exactDiv(size, step * rows_));
+  Value* picked = nest(blocks, builder_.create(op::Shape, {count}), rows);
+  Value* within = range(step);
+  return nest(picked, builder_.create(op::Shape, {within}), within);
+}
+
+// Shapes that the model computed still count the whole batch, so the sizes are spelled anew.
+Value* RowCutter::targetOf(const Node& node, const RowCut& cut) {
+  Dims shape = *node.output()->shape();
+  const size_t axis = cut.rows.axis;
+  const Dim size = std::exchange(shape[axis], 1);
+  if (node.is(op::Reshape)) {
+    const size_t source = cut.operands.front().part.axis;
+    const bool isFilled = product(shape).isPositive();
+    const auto isKept = [&](size_t i, Dim dim) {
+      return (i == axis) == (i == source) && dimensionOf(node.input(0), i) == dim;
+    };
+    // In a Reshape, 0 copies the operand's dimension.
+    for (size_t i = 0; i < shape.size(); ++i) {
+      if (!shape[i].isConstant() && isKept(i, shape[i])) shape[i] = 0;
+    }
+    if (isKept(axis, size) || isFilled) {
+      shape[axis] = isKept(axis, size) ? 0 : -1;
+      return placeholders_.list(builder_, shape);
+    }
+  }
+  Values parts;
+  for (const Dim dim : shape) parts.push_back(placeholders_.list(builder_, Dims{dim}));
+  Value* perRow = placeholders_.list(builder_, Dims{exactDiv(size, rows_)});
+  parts[axis] = builder_.create(op::Mul, {builder_.create(op::Shape, {live_}), perRow});
+  return builder_.concat(parts, 0);
+}
+
+void RowCutter::answerShapeRead(Node& shape) {
+  shape.output()->replaceAllUsesWith(placeholders_.list(builder_, *dimensionsReadBy(shape)));
+}
+
+}  // namespace onnxopt::early_exit
