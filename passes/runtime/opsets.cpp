@@ -5,6 +5,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/ops/redefinitions.h"
+#include "ir/shape/inference.h"
+#include "ir/structure.h"
+
 namespace onnxopt {
 namespace {
 
@@ -26,11 +30,25 @@ int64_t oldestEquivalent(const Model& model, const OpsetImport& opset) {
   return oldest;
 }
 
+/// For the opsets of which libonnx has no schemas. Returns whether the one before means the same.
+bool stampPrevious(Model& model) {
+  const int64_t opset = model.opset();
+  if (opset <= kNewestSchemaOpset || opset > kNewestOpset) return false;
+  inferTypes(model);
+  const auto differs = [&](const Node& node) { return isRedefinedBetween(node, opset, opset - 1); };
+  if (anyNode(model.graph(), differs)) return false;
+  for (OpsetImport& imported : model.opsets) {
+    if (imported.domain.empty()) --imported.version;
+  }
+  return true;
+}
+
 /// Returns whether anything changed.
 bool stampOlder(Model& model) {
   bool changed = model.irVersion > kPlainIrVersion;
   model.irVersion = std::min(model.irVersion, kPlainIrVersion);
   if (!model.functions.empty()) return changed;
+  if (stampPrevious(model)) return true;
   for (OpsetImport& opset : model.opsets) {
     const int64_t oldest = oldestEquivalent(model, opset);
     if (std::exchange(opset.version, oldest) != oldest) changed = true;
@@ -42,12 +60,13 @@ bool stampOlder(Model& model) {
 
 std::unique_ptr<RuntimeSession> loadInRuntime(Model& model, RuntimeSession::Purpose purpose,
                                               const SessionOptions& options) {
-  try {
-    return std::make_unique<RuntimeSession>(model, purpose, options);
-  } catch (const RuntimeRefusal&) {
-    if (!stampOlder(model)) throw;
+  while (true) {
+    try {
+      return std::make_unique<RuntimeSession>(model, purpose, options);
+    } catch (const RuntimeRefusal&) {
+      if (!stampOlder(model)) throw;
+    }
   }
-  return std::make_unique<RuntimeSession>(model, purpose, options);
 }
 
 }  // namespace onnxopt
