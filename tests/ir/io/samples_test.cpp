@@ -40,7 +40,23 @@ TEST_CASE("arrays without an ONNX type are refused", "[io][samples]") {
   CHECK_THROWS_WITH(loadNpy(sample("structured.npy")), ContainsSubstring("structured array"));
   CHECK_THROWS_WITH(loadNpy(sample("dates.npy")), ContainsSubstring("'<M8[s]'"));
   CHECK_THROWS_WITH(loadNpy(sample("stored.npz")), ContainsSubstring("not a NumPy array"));
-  CHECK_THROWS_WITH(loadSample(sample("fortran.npy"), Model()), ContainsSubstring("numpy.savez"));
+}
+
+TEST_CASE("a lone array feeds the only input, in that input's type", "[io][samples]") {
+  const auto numbers = loadNpy(sample("fortran.npy"))->toDoubles();
+  const auto model = modelOf(protoOf("g (float16[] x, uint8[1] w = {0}) => (x) {}"));
+  const NamedTensors feed = loadSample(sample("fortran.npy"), *model);
+  CHECK(feed.at("x")->dtype() == DType::Float16);
+  CHECK(feed.at("x")->toDoubles() == numbers);
+  CHECK(unreadArrays(feed, *model).empty());
+
+  const auto flags = modelOf(protoOf("g (bool[] x) => (x) {}"));
+  CHECK_THROWS_WITH(checkSample(loadSample(sample("fortran.npy"), *flags), *flags),
+                    ContainsSubstring("its values do not fit"));
+  const auto two = modelOf(protoOf("g (float[] a, float[] b) => (a) {}"));
+  CHECK_THROWS_WITH(checkSample(loadSample(sample("fortran.npy"), *two), *two),
+                    ContainsSubstring("'arr_0'") && ContainsSubstring("'a', 'b'"));
+  CHECK(unreadArrays(feed, *two) == std::vector<std::string>{"x"});
 }
 
 TEST_CASE("truncated and damaged samples are refused", "[io][samples]") {
