@@ -1,8 +1,12 @@
 #include "passes/optimize.h"
 
+#include <absl/algorithm/container.h>
+#include <absl/strings/ascii.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "ir/clone.h"
 #include "ir/io/load.h"
@@ -13,6 +17,7 @@
 #include "passes/padding/padding.h"
 #include "passes/registry.h"
 #include "passes/runtime/ort_packed_weights.h"
+#include "passes/verified_run.h"
 
 namespace onnxopt {
 namespace {
@@ -52,7 +57,7 @@ void runAndRecordPasses(Model& model, const PassOptions& options, Report& report
 }
 
 /// Passes end by deriving the outputs' shapes. Fixed inputs must show there even if none ran.
-void deriveOutputs(Model& model, const InterfaceEdits& edits) {
+void deriveOutputs(Model& model, const surgery::InterfaceEdits& edits) {
   if (edits.dimensions.empty() && edits.inputShapes.empty() && edits.inputValues.empty()) return;
   if (!model.hasTrainingInfo) liftConstantNodes(model.graph());
   inferTypes(model);
@@ -74,10 +79,10 @@ void noteWeightsAmongInputs(const Graph& graph, PassReport& report) {
 /// Everything between loading and saving.
 void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Report& report) {
   noteMissingData(*model, options.requireData, report);
-  report.passes.notes = applyInterfaceEdits(*model, options.edits);
-  std::unique_ptr<Model> reference;
-  if (options.opset) reference = changeOpset(model, *options.opset, report);
-  if (options.verify && reference == nullptr) reference = cloneModel(*model);
+  std::vector<std::shared_ptr<const IntendedChange>> editChecks;
+  report.passes.notes = surgery::applyInterfaceEdits(*model, options.edits, editChecks);
+  const auto unconverted = options.opset ? changeOpset(model, *options.opset, report) : nullptr;
+  const auto start = options.verify ? cloneModel(*model) : nullptr;
   report.changed = !report.passes.notes.empty();
 
   runAndRecordPasses(*model, options.passes, report);
@@ -85,41 +90,81 @@ void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Re
   padding::warnOfUnusedOptions(options.passes.padding, report.passes);
   noteWeightsAmongInputs(model->graph(), report.passes);
   if (options.verify) {
-    report.verdict = compareModels(*reference, *model, options.passes.sampleFiles,
-                                   options.comparison, report.passes.intendedChanges);
+    report.verdict = verifyRun(unconverted != nullptr ? *unconverted : *start, *start, *model,
+                               options, report.passes, editChecks);
+    for (const std::string& line : report.verdict->warnings) report.passes.warnings.push_back(line);
   }
-  for (std::string& note : applyFinalEdits(*model, options.edits)) {
+  for (std::string& note : surgery::applyFinalEdits(*model, options.edits)) {
     report.passes.notes.push_back(std::move(note));
     report.changed = true;
   }
 }
 
-SaveResult saveWithPackedWeights(Model& model, const SaveOptions& options, Report& report) {
-  PackedSave packed = saveForOnnxRuntime(model, report.output, options);
-  report.passes.figures["bytes_packed_for_target"] = static_cast<double>(packed.bytes);
+void notePackedWeights(const PackedSave& packed, PassReport& report) {
+  report.figures["bytes_packed_for_target"] = static_cast<double>(packed.bytes);
   if (packed.weights == 0) {
-    report.passes.warnings.emplace_back(
-        "--target did nothing, as ONNX Runtime packs none of the weights");
+    report.warnings.emplace_back("--target did nothing, as ONNX Runtime packs none of the weights");
   } else {
-    report.passes.notes.push_back(fmt::format("Weights packed for ONNX Runtime: {}, in {} bytes",
-                                              packed.weights, fmt::group_digits(packed.bytes)));
+    report.notes.push_back(fmt::format("Weights packed for ONNX Runtime: {}, in {} bytes",
+                                       packed.weights, fmt::group_digits(packed.bytes)));
   }
-  return std::move(packed.saved);
 }
 
-void save(Model& model, const OptimizeOptions& options, Report& report) {
-  report.saved = options.target == Target::OnnxRuntimeCpu
-                     ? saveWithPackedWeights(model, options.save, report)
-                     : saveModel(model, report.output, options.save);
-  report.written = !options.save.dryRun;
-  for (const std::string& location : report.saved.occupiedLocations) {
-    report.passes.warnings.push_back(
-        quote(location) +
-        " beside the output may be an older output's data; make sure that it is the input's");
+/// ONNX Runtime, the onnx package and people all choose a reader by the extension.
+void warnOfMisleadingName(const fs::path& output, PassReport& report) {
+  constexpr auto kOtherFormats = std::to_array<std::string_view>(
+      {".ort",    ".json",   ".onnxjson", ".onnxtext", ".txt",  ".textproto",
+       ".txtpb",  ".pbtxt",  ".prototxt", ".gz",       ".bz2",  ".xz",
+       ".zst",    ".zip",    ".tar",      ".tgz",      ".pt",   ".pth",
+       ".tflite", ".engine", ".plan",     ".mlmodel",  ".gguf", ".safetensors"});
+  const std::string extension = absl::AsciiStrToLower(output.extension().string());
+  if (!absl::c_linear_search(kOtherFormats, extension)) return;
+  report.warnings.push_back(
+      fmt::format("{} is plain binary ONNX, though {} promises another format; name it .onnx, or "
+                  ".onnxtxt for text",
+                  quote(output.filename().string()), extension));
+}
+
+/// Finishes the report too, and hands it over before the output is in place.
+void save(Model& model, const OptimizeOptions& options, Report& report, Stopwatch& stopwatch) {
+  if (!options.save.dryRun) warnOfMisleadingName(report.output, report.passes);
+  SaveOptions saving = options.save;
+  saving.beforeCommit = [&](const SaveResult& saved) {
+    report.saved = saved;
+    report.written = !options.save.dryRun;
+    for (const std::string& location : saved.occupiedLocations) {
+      report.passes.warnings.push_back(
+          quote(location) +
+          " beside the output may be an older output's data; make sure that it is the input's");
+    }
+    report.operatorsAfter = countOperators(model);
+    report.seconds = stopwatch.lap();
+    if (options.beforeCommit) options.beforeCommit(report);
+  };
+  if (options.target == Target::OnnxRuntimeCpu) {
+    saveForOnnxRuntime(model, report.output, saving,
+                       [&](const PackedSave& packed) { notePackedWeights(packed, report.passes); });
+  } else {
+    saveModel(model, report.output, saving);
   }
 }
 
 }  // namespace
+
+std::string explanationOf(const Verdict& verdict) {
+  std::string text = verdict.failure;
+  if (const auto& first = verdict.firstDifference) {
+    text += fmt::format(
+        "; the first value that differs is '{}', from the {} node{}, by up to {:.3g}", first->value,
+        first->op, first->node.empty() ? "" : fmt::format(" '{}'", first->node),
+        first->largestError);
+  }
+  if (!verdict.skipPasses.empty()) {
+    text +=
+        printable(fmt::format("; --skip-passes={} avoids it", fmt::join(verdict.skipPasses, ",")));
+  }
+  return text;
+}
 
 fs::path nearestExistingParent(const fs::path& path) {
   fs::path folder = path.parent_path();
@@ -146,13 +191,13 @@ Report optimizeModel(std::unique_ptr<Model>& model, const fs::path& output,
     throw Error(prefix + error.what());
   }
   if (report.verdict && !report.verdict->passed) {
-    throw NotVerified(prefix + "not verified, so nothing was written: " + report.verdict->failure,
-                      *report.verdict);
+    report.operatorsAfter = countOperators(*model);
+    report.seconds = stopwatch.lap();
+    throw NotVerified(
+        prefix + "not verified, so no model was written: " + explanationOf(*report.verdict),
+        report);
   }
-
-  save(*model, options, report);
-  report.operatorsAfter = countOperators(*model);
-  report.seconds = stopwatch.lap();
+  save(*model, options, report, stopwatch);
   return report;
 }
 

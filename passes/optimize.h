@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,8 +22,10 @@ namespace onnxopt {
 /// The runtime that the saved weights are laid out for.
 enum class Target : uint8_t { Any, OnnxRuntimeCpu };
 
+struct Report;
+
 struct OptimizeOptions {
-  InterfaceEdits edits = {};
+  surgery::InterfaceEdits edits = {};
   /// The version of the default domain to convert to before the passes run.
   std::optional<int64_t> opset = {};
   PassOptions passes = {};
@@ -33,6 +36,9 @@ struct OptimizeOptions {
   /// Whether to compare the result with the original before writing it, and how.
   bool verify = false;
   VerifyOptions comparison = {};
+  /// Optional. Gets the finished report while the older output still stands, which it also does
+  /// afterwards if this throws.
+  std::function<void(const Report&)> beforeCommit = {};
 };
 
 struct Report {
@@ -40,7 +46,7 @@ struct Report {
   std::filesystem::path output;
   /// Whether an edit or a pass did anything.
   bool changed = false;
-  /// False for a dry run.
+  /// False for a dry run, and if verification fails.
   bool written = false;
   OperatorCounts operatorsBefore = {};
   OperatorCounts operatorsAfter = {};
@@ -57,14 +63,18 @@ struct Report {
 /// The result differs from the original, or the two could not be compared.
 class NotVerified : public Error {
  public:
-  NotVerified(const std::string& message, const Verdict& verdict)
-      : Error(message), verdict_(std::make_shared<const Verdict>(verdict)) {}
-  const Verdict& verdict() const { return *verdict_; }
+  /// `report` has a verdict. Where no model was optimized, it has nothing else.
+  NotVerified(const std::string& message, const Report& report)
+      : Error(message), report_(std::make_shared<const Report>(report)) {}
+  const Report& report() const { return *report_; }
 
  private:
   // Copying an exception must not throw.
-  std::shared_ptr<const Verdict> verdict_;
+  std::shared_ptr<const Report> report_;
 };
+
+/// Why `verdict` did not pass, where the models part and what avoids it, in one line.
+std::string explanationOf(const Verdict& verdict);
 
 /// Turns a freshly loaded model into the result and saves that. If it throws, nothing was written.
 Report optimizeModel(std::unique_ptr<Model>& model, const std::filesystem::path& output,

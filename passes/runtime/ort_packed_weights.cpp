@@ -94,7 +94,8 @@ std::string fingerprintOf(const Tensor& tensor) {
 
 }  // namespace
 
-PackedSave saveForOnnxRuntime(Model& model, const fs::path& path, SaveOptions options) {
+PackedSave saveForOnnxRuntime(Model& model, const fs::path& path, SaveOptions options,
+                              const std::function<void(const PackedSave&)>& onPacked) {
   if (options.externalData == ExternalData::Inline) {
     throw UsageError("--target writes a data file; leave out --external-data=inline");
   }
@@ -126,6 +127,7 @@ PackedSave saveForOnnxRuntime(Model& model, const fs::path& path, SaveOptions op
       for (const TensorPtr& buffer : copy.buffers) result.bytes += buffer->byteSize();
     }
   }
+  if (onPacked) onPacked(result);
   result.saved = saveModel(model, path, options);
   return result;
 }

@@ -13,8 +13,10 @@ struct PackedSave {
 
 /// saveModel, with the copies that ONNX Runtime's CPU kernels pack of the weights added to the data
 /// file. The graph is ours and not the runtime's. Throws Error if data is missing or the runtime
-/// refuses the model, and UsageError for ExternalData::Inline.
+/// refuses the model, and UsageError for ExternalData::Inline. `onPacked` hears the figures before
+/// saving begins.
 PackedSave saveForOnnxRuntime(Model& model, const std::filesystem::path& path,
-                              SaveOptions options = {});
+                              SaveOptions options = {},
+                              const std::function<void(const PackedSave&)>& onPacked = {});
 
 }  // namespace onnxopt

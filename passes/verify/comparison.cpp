@@ -60,6 +60,35 @@ Tolerance toleranceFor(DType dtype) {
   }
 }
 
+Tolerance scaledTo(const Tensor& expected, Tolerance tolerance) {
+  // An output near zero is more often what is left of larger numbers than a sum of tiny ones.
+  constexpr double kLeastMagnitude = 0.01;
+  if (!isFloat(expected.dtype())) return tolerance;
+  double sum = 0;
+  double count = 0;
+  const std::vector<double> numbers = expected.toDoubles().value();
+  for (const double number : numbers) {
+    if (!(std::abs(number) < kHugeMagnitude)) continue;
+    sum += std::abs(number);
+    ++count;
+  }
+  if (count > 0) tolerance.absolute *= std::max(sum / count, kLeastMagnitude);
+  return tolerance;
+}
+
+double epsilonOf(DType dtype) {
+  switch (dtype) {
+    case DType::Double:
+      return 0x1p-52;
+    case DType::Float16:
+      return 0x1p-10;
+    case DType::BFloat16:
+      return 0x1p-7;
+    default:
+      return 0x1p-23;
+  }
+}
+
 Difference compareTensors(const Tensor& expected, const Tensor& actual, Tolerance tolerance) {
   if (expected.dtype() != actual.dtype() || expected.dims() != actual.dims()) {
     return {kInfinity, fmt::format("it is {}, expected {}", typeOf(actual), typeOf(expected))};
@@ -87,6 +116,8 @@ void Deviation::add(const Tensor& expected, const Tensor& actual) {
     const double y = (*given)[i];
     const double error = errorBetween(x, y);
     errorSquares_ += error * error;
+    ++elements_;
+    if (error != 0) ++differing_;
     if (!std::isfinite(x) || !std::isfinite(y)) continue;
     expectedSquares_ += x * x;
     actualSquares_ += y * y;
@@ -106,6 +137,10 @@ void Deviation::add(const Tensor& expected, const Tensor& actual) {
 double Deviation::relativeError() const {
   if (errorSquares_ == 0) return 0;
   return expectedSquares_ > 0 ? std::sqrt(errorSquares_ / expectedSquares_) : kInfinity;
+}
+
+double Deviation::differingShare() const {
+  return static_cast<double>(differing_) / static_cast<double>(std::max<size_t>(elements_, 1));
 }
 
 double Deviation::cosine() const {

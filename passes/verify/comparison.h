@@ -16,6 +16,16 @@ struct Tolerance {
 /// What rounding may do to a deep network that computes in `dtype`.
 Tolerance toleranceFor(DType dtype);
 
+/// From here on a number is more likely a mask or a sentinel than a measure of the others.
+inline constexpr double kHugeMagnitude = 4096;
+
+/// `tolerance` with its absolute part times the mean magnitude of `expected`, as rounding errors go
+/// with the size of what was summed and not with that of the sum.
+Tolerance scaledTo(const Tensor& expected, Tolerance tolerance);
+
+/// The distance from 1 to the next number of a float type.
+double epsilonOf(DType dtype);
+
 struct Difference {
   /// Infinite where no number can say it: another shape, or NaN on one side.
   double largestError = 0;
@@ -35,6 +45,8 @@ class Deviation {
 
   /// |actual - expected| / |expected|, in the L2 norm.
   double relativeError() const;
+  /// The share of elements that are not equal.
+  double differingShare() const;
   /// The cosine of the angle between the two.
   double cosine() const;
   /// The share of rows, along the last axis, whose largest element is in the same place. Absent if
@@ -46,6 +58,8 @@ class Deviation {
   double actualSquares_ = 0;
   double errorSquares_ = 0;
   double products_ = 0;
+  size_t elements_ = 0;
+  size_t differing_ = 0;
   size_t rows_ = 0;
   size_t agreeingRows_ = 0;
 };

@@ -1,7 +1,9 @@
 #include "passes/verify/input_roles.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
+#include <cmath>
 
 #include "ir/node.h"
 #include "ir/ops/operands.h"
@@ -105,7 +107,33 @@ std::map<int64_t, int64_t> sizesRequiredOf(const Value& input) {
   return sizes;
 }
 
+std::optional<int64_t> constantTestedFor(const Value& input) {
+  std::optional<int64_t> found;
+  if (!isInteger(input.dtype())) return found;
+  followUses(input, [&](const Use& use) {
+    const Node& user = use.user();
+    if (!user.is(op::Equal) || use.index() > 1) return passesElementsOn(use);
+    const Value& other = *user.input(1 - use.index());
+    const Node* literal = other.producerIf(op::Constant);
+    const TensorPtr tensor = literal != nullptr ? tensorOfConstantNode(*literal) : other.constant();
+    const auto value = tensor != nullptr ? tensor->uniformValue() : std::nullopt;
+    if (value && std::abs(*value) <= INT32_MAX) found = static_cast<int64_t>(*value);
+    return false;
+  });
+  return found;
+}
+
+/// A few floats that stretch or sharpen something, and make no sense near or below zero.
+bool isFactor(const Value& input) {
+  constexpr int64_t kMostFactors = 4;
+  const auto isMentioned = [&](std::string_view word) { return mentions(input.name, word); };
+  return isFloat(input.dtype()) && input.shape() != nullptr &&
+         product(*input.shape()).constant().value_or(INT64_MAX) <= kMostFactors &&
+         std::ranges::any_of(std::array{"speed", "scale", "temperature"}, isMentioned);
+}
+
 InputRole::Kind kindOf(const Value& input) {
+  if (isFactor(input)) return InputRole::Kind::Factor;
   if (input.rank() == 0) return InputRole::Kind::Plain;
   if (mentions(input.name, "mask")) return InputRole::Kind::Mask;
   if (!isInteger(input.dtype())) return InputRole::Kind::Plain;
@@ -119,7 +147,7 @@ InputRole::Kind kindOf(const Value& input) {
 }  // namespace
 
 InputRole roleOf(const Value& input) {
-  return {kindOf(input), rowsIndexedBy(input), sizesRequiredOf(input)};
+  return {kindOf(input), rowsIndexedBy(input), sizesRequiredOf(input), constantTestedFor(input)};
 }
 
 bool mentions(std::string_view name, std::string_view word) {

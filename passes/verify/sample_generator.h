@@ -3,56 +3,78 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "ir/io/samples/samples.h"
-#include "passes/verify/input_roles.h"
+#include "passes/verify/input_parts.h"
+#include "passes/verify/sample_filler.h"
 
-namespace onnxopt {
+namespace onnxopt::verification {
+
+/// The size that each dynamic dimension has.
+using DimensionSizes = std::map<std::string, int64_t>;
 
 struct Sample {
   NamedTensors feed;
   /// Safe to print.
   std::string description;
-  /// The size that each dynamic dimension has.
-  std::map<std::string, int64_t> sizes = {};
+  DimensionSizes sizes = {};
+  /// The dimensions that are too small to exercise the model, each with the size that would do.
+  DimensionSizes shortfalls = {};
 };
 
 /// Makes inputs for a model from what it declares. That rarely says which sizes and values it
-/// accepts, so each sample comes in several attempts, the most revealing first.
+/// accepts, so each sample has several recipes.
 class SampleGenerator {
  public:
   /// Every dynamic dimension has another size in each, and every flag is tried both ways.
   static constexpr size_t kSamples = 2;
-  static size_t attempts();
+  static constexpr uint64_t kMostBytes = uint64_t{1} << 30U;
 
+  struct Recipe {
+    DimensionSizes sizes;
+    int64_t shortestAxis;
+    Daring daring;
+  };
+
+  /// `model` must be sorted.
   SampleGenerator(const Model& model, uint64_t seed);
 
-  /// Absent if it would be very large. Throws Error for an input whose type it cannot make.
-  std::optional<Sample> generate(size_t index, size_t attempt) const;
+  /// For sample `index`, the most revealing first. Those that would be too large are left out.
+  std::vector<Recipe> recipes(size_t index) const;
+  /// Throws Error for an input whose type it cannot make.
+  Sample generate(size_t index, const Recipe& recipe) const;
 
  private:
+  /// A fixed size, or the name of a dynamic dimension.
+  using Axis = std::variant<int64_t, std::string>;
   struct Input {
-    const Value* value;
+    InputPart part;
     InputRole role;
-    /// For each axis, a fixed size or the name of a dynamic dimension.
-    std::vector<std::variant<int64_t, std::string>> axes;
+    std::vector<Axis> axes;
   };
   struct Dimension {
-    std::string name;
     bool isBatch;
+    /// Its place among the dimensions, in the order of the inputs.
+    size_t position;
+    bool countsTokens = false;
     std::optional<int64_t> required = {};
+    /// Below this, an axis inside the graph collapses.
+    int64_t least = 0;
   };
 
-  void addInput(const Value& value);
-  std::map<std::string, int64_t> chooseSizes(size_t index, size_t attempt) const;
-  void extendMasksOverCache(std::map<std::string, int64_t>& sizes) const;
+  void addInput(const Value& value, InputPart part);
+  void raiseLeastSizes(const Model& model);
+  Recipe chooseSizes(size_t row, size_t column, int64_t batch, bool raised) const;
+  void extendMasksOverCache(DimensionSizes& sizes) const;
+  DimensionSizes shortfallsOf(const DimensionSizes& sizes) const;
+  bool fits(const DimensionSizes& sizes) const;
 
   uint64_t seed_;
   std::vector<Input> inputs_;
   std::vector<const Value*> defaults_;
-  std::vector<Dimension> dimensions_;
-  std::map<std::string, size_t> dimensionIndices_;
+  std::map<std::string, Dimension> dimensions_;
 };
 
-}  // namespace onnxopt
+}  // namespace onnxopt::verification

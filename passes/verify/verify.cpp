@@ -4,76 +4,29 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
+#include <utility>
 
 #include "ir/structure.h"
 #include "ir/support/error.h"
-#include "passes/runtime/reference_session.h"
-#include "passes/runtime/runtime_session.h"
-#include "passes/verify/comparison.h"
-#include "passes/verify/sample_generator.h"
+#include "passes/verify/deployment.h"
+#include "passes/verify/divergence.h"
+#include "passes/verify/interfaces.h"
 
-namespace onnxopt {
+namespace onnxopt::verification {
 namespace {
-
-using Changes = std::span<const std::shared_ptr<const IntendedChange>>;
-
-/// A sample, with what the reference gave for it.
-struct Trial {
-  Sample sample;
-  NamedTensors expected = {};
-};
 
 /// Calls `action`, and puts `context` in front of the message of any Error.
 template <typename Action>
 auto explaining(std::string_view context, Action action) {
   try {
     return action();
+  } catch (const RuntimeTimeout& error) {
+    throw Error(fmt::format("{}: {}; see --verify-timeout", context, error.what()));
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", context, error.what()));
   }
-}
-
-void requireSameNames(std::string_view kind, const std::vector<std::string>& expected,
-                      const std::vector<std::string>& actual) {
-  if (expected == actual) return;
-  const auto requireWithin = [&](const auto& names, const auto& others, std::string_view model) {
-    const std::set<std::string_view> known(others.begin(), others.end());
-    for (const std::string& name : names) {
-      if (known.contains(name)) continue;
-      throw Error(fmt::format("only the {} model has the {} {}", model, kind, quote(name)));
-    }
-  };
-  requireWithin(expected, actual, "original");
-  requireWithin(actual, expected, "new");
-  throw Error(fmt::format("the models list their {}s in different orders", kind));
-}
-
-void requireSameInputs(const Graph& reference, const Graph& candidate) {
-  std::vector<std::string> expected;
-  for (const Value* input : reference.inputs()) expected.push_back(input->name);
-  const std::set<std::string_view> originals(expected.begin(), expected.end());
-  std::vector<std::string> actual;
-  for (const Value* input : candidate.inputs()) {
-    if (input->defaultValue() == nullptr || originals.contains(input->name)) {
-      actual.push_back(input->name);
-    }
-  }
-  requireSameNames("input", expected, actual);
-}
-
-std::vector<std::string> outputNames(const Graph& graph) {
-  std::vector<std::string> names(graph.outputCount());
-  for (size_t i = 0; i < names.size(); ++i) names[i] = graph.outputInfo(i).name;
-  return names;
-}
-
-template <typename Predicate>
-bool anyNode(const Model& model, Predicate predicate) {
-  return anyNode(model.graph(), predicate) ||
-         std::ranges::any_of(model.functions, [&](const Function& function) {
-           return anyNode(*function.body, predicate);
-         });
 }
 
 bool drawsRandomNumbers(const Node& node) {
@@ -82,120 +35,155 @@ bool drawsRandomNumbers(const Node& node) {
   return training == nullptr || training->uniformValue() != 0;
 }
 
-/// Float16 or BFloat16 if the model computes in one, whatever it then casts its outputs to.
-DType halfPrecisionOf(const Model& model) {
-  for (const DType half : {DType::BFloat16, DType::Float16}) {
-    const auto computesInHalf = [&](const Node& node) {
-      return !node.is(op::Cast) && std::ranges::any_of(node.operands(), [&](const Use& operand) {
-        const Value* value = operand.value();
-        return value != nullptr && value->isConstant() && value->dtype() == half;
-      });
-    };
-    if (anyNode(model, computesInHalf)) return half;
-  }
-  return DType::Undefined;
+bool hasRandomNodes(const Model& model) {
+  return anyNode(model.graph(), drawsRandomNumbers) ||
+         std::ranges::any_of(model.functions, [](const Function& function) {
+           return anyNode(*function.body, drawsRandomNumbers);
+         });
 }
 
-bool isInformative(const NamedTensors& outputs) {
-  return std::ranges::none_of(outputs, [](const auto& entry) { return isAllNaN(*entry.second); });
-}
-
-/// The first attempt that the reference accepts and answers with numbers, or else accepts at all.
-Trial generateTrial(const SampleGenerator& generator, size_t index, ReferenceSession& reference,
-                    Changes changes) {
-  constexpr size_t kMostUninformative = 3;
-  std::set<std::string> tried;
-  std::vector<Trial> uninformative;
-  std::string refusal;
-  for (size_t attempt = 0; attempt < SampleGenerator::attempts(); ++attempt) {
-    auto sample = generator.generate(index, attempt);
-    if (!sample || !tried.insert(sample->description).second) continue;
-    for (const auto& change : changes) change->adjustSample(sample->feed, index);
-    try {
-      Trial trial{*sample, reference.run(sample->feed)};
-      if (isInformative(trial.expected)) return trial;
-      uninformative.push_back(std::move(trial));
-      if (uninformative.size() == kMostUninformative) break;
-    } catch (const RuntimeRefusal& error) {
-      if (refusal.empty()) refusal = error.what();
-    }
-  }
-  if (!uninformative.empty()) return uninformative.front();
-  throw Error(
-      fmt::format("it accepts none of the generated inputs, so give some with --inputs ({})",
-                  refusal.empty() ? "they would be too large" : refusal));
+/// "a=1, b=2"
+std::string listOf(const DimensionSizes& sizes) {
+  std::vector<std::string> items;
+  for (const auto& [name, size] : sizes)
+    items.push_back(fmt::format("{}={}", printable(name), size));
+  return fmt::format("{}", fmt::join(items, ", "));
 }
 
 /// One comparison of two models. What keeps it from being made is thrown as an Error.
 class Verification {
  public:
-  Verification(const VerifyOptions& options, Changes changes, Verdict& verdict)
-      : options_(options), changes_(changes), verdict_(verdict) {}
+  Verification(const ModelPair& models, std::vector<Trial> trials, Verdict& verdict)
+      : models_(models), trials_(std::move(trials)), verdict_(verdict) {}
 
-  // The models are loaded one after the other, so that only one takes memory.
-  void run(Model& reference, Model& candidate, std::vector<Trial> trials) {
-    requireSameInputs(reference.graph(), candidate.graph());
-    if (changes_.empty()) {
-      requireSameNames("output", outputNames(reference.graph()), outputNames(candidate.graph()));
+  void run() {
+    for (const std::string& name : outputNamesOf(models_.candidate.graph())) outputNamed(name);
+    for (const Trial& trial : trials_) checkGivenSample(trial.sample);
+    explaining("cannot run the original model", [&] { runReference(); });
+    explaining("cannot run the new model", [&] { runCandidate(); });
+    for (size_t i = 0; i < trials_.size(); ++i) {
+      outcomes_.push_back(models_.reconciled(trials_[i].sample.feed, trials_[i].expected, given_[i],
+                                             &verdict_.notes));
     }
-    for (const auto& change : changes_) change->prepareReference(reference);
-    half_ = halfPrecisionOf(reference);
-    for (const std::string& name : outputNames(candidate.graph())) outputNamed(name);
-    explaining("cannot run the original model", [&] { runReference(reference, trials); });
-
-    constexpr std::string_view kContext = "cannot run the new model";
-    const auto session = explaining(kContext, [&] { return loadCandidate(candidate); });
-    for (Trial& trial : trials) {
-      NamedTensors actual = explaining(kContext, [&] { return session->run(trial.sample.feed); });
-      for (const auto& change : changes_) {
-        change->reconcile(trial.sample.feed, trial.expected, actual, verdict_.notes);
-      }
-      compare(trial.expected, actual);
-    }
-    conclude();
+    Sensitivity sensitivity(models_, trials_);
+    std::vector<Finding> findings = models_.judge.findings(outcomes_);
+    if (std::ranges::any_of(findings, isMismatch)) findings = secondOpinion(sensitivity);
+    for (const Finding& finding : findings) record(finding);
+    recordDeviations();
+    noteTolerance();
+    if (!verdict_.failure.empty()) return;
+    requireNumbers();
+    if (models_.options.asDeployed) recordDeployment(sensitivity);
+    verdict_.passed = verdict_.failure.empty();
   }
 
  private:
-  std::unique_ptr<ReferenceSession> loadCandidate(Model& candidate) const {
-    std::unique_ptr<Model> runnable;
-    for (const auto& change : changes_) {
-      if (auto copy = change->runnableCopy(runnable != nullptr ? *runnable : candidate)) {
-        runnable = std::move(copy);
-      }
+  static bool isMismatch(const Finding& finding) { return !finding.difference.mismatch.empty(); }
+
+  void checkGivenSample(const Sample& sample) {
+    explaining(sample.description, [&] { checkSample(sample.feed, models_.reference); });
+    for (const std::string& name : unreadArrays(sample.feed, models_.candidate)) {
+      verdict_.warnings.push_back(
+          fmt::format("{}: no input reads the array {}", sample.description, quote(name)));
     }
-    return std::make_unique<ReferenceSession>(runnable != nullptr ? *runnable : candidate);
   }
 
-  void runReference(Model& reference, std::vector<Trial>& trials) {
-    const bool isRandom = anyNode(reference, drawsRandomNumbers);
-    if (isRandom) note("the model draws random numbers; both runs used the same seeds");
-    auto session = std::make_unique<ReferenceSession>(reference);
-    const bool generated = trials.empty();
-    if (generated) {
-      const SampleGenerator generator(reference, options_.seed);
-      for (size_t i = 0; i < SampleGenerator::kSamples; ++i) {
-        trials.push_back(generateTrial(generator, i, *session, changes_));
-      }
-      noteUnvariedDimensions(trials.front().sample, trials.back().sample);
+  void runReference() {
+    constexpr std::string_view kTask = "running the original";
+    const bool drawsNumbers = hasRandomNodes(models_.reference);
+    if (drawsNumbers) note("the model draws random numbers; both runs used the same seeds");
+    const bool generates = trials_.empty();
+    if (generates) {
+      IsolatedSession session = models_.load(kTask, models_.reference);
+      generateTrials(session);
     }
-    for (const Trial& trial : trials) verdict_.samples.push_back(trial.sample.description);
-    if (generated && !isRandom) return;
+    for (const Trial& trial : trials_) verdict_.samples.push_back(trial.sample.description);
     // Discarded attempts have drawn numbers that the other model will not.
-    if (generated) session = std::make_unique<ReferenceSession>(reference);
-    for (Trial& trial : trials) {
+    if (generates && !drawsNumbers) return;
+    IsolatedSession session = models_.load(kTask, models_.reference);
+    for (Trial& trial : trials_) {
       trial.expected =
-          explaining(trial.sample.description, [&] { return session->run(trial.sample.feed); });
+          explaining(trial.sample.description, [&] { return session.run(trial.sample.feed); });
     }
   }
 
-  void noteUnvariedDimensions(const Sample& first, const Sample& second) {
-    std::vector<std::string> unvaried;
-    for (const auto& [name, size] : first.sizes) {
-      if (second.sizes.at(name) != size) continue;
-      unvaried.push_back(fmt::format("{}={}", printable(name), size));
+  void generateTrials(IsolatedSession& session) {
+    const SampleGenerator generator(models_.reference, models_.options.seed);
+    for (size_t i = 0; i < SampleGenerator::kSamples; ++i) {
+      trials_.push_back(searchSample(generator, i, session, [&](NamedTensors& feed) {
+        for (const auto& change : models_.changes) change->adjustSample(feed, i);
+      }));
     }
-    if (!unvaried.empty())
-      note(fmt::format("tried at one size only: {}", fmt::join(unvaried, ", ")));
+    const Sample& first = trials_.front().sample;
+    const Sample& last = trials_.back().sample;
+    DimensionSizes unvaried = first.sizes;
+    std::erase_if(unvaried,
+                  [&](const auto& each) { return last.sizes.at(each.first) != each.second; });
+    if (!unvaried.empty()) note("tried at one size only: " + listOf(unvaried));
+    if (first.shortfalls.empty() || last.shortfalls.empty()) return;
+    note(fmt::format(
+        "the samples are weak: an axis inside the graph shrinks to 1 below {}, and no larger "
+        "sample ran",
+        listOf(first.shortfalls)));
+  }
+
+  void runCandidate() {
+    try {
+      IsolatedSession session = models_.load("running the new model", models_.candidate);
+      for (const Trial& trial : trials_) given_.push_back(session.run(trial.sample.feed));
+    } catch (const RuntimeTimeout&) {
+      throw;
+    } catch (const RuntimeRefusal&) {
+      verdict_.fault = Fault::Always;
+      throw;
+    }
+  }
+
+  /// The findings, once those are excused that the original's own sensitivity explains.
+  std::vector<Finding> secondOpinion(Sensitivity& sensitivity) {
+    const bool mayExcuse = models_.judge.usesDefaults();
+    if (mayExcuse) sensitivity.addVariants(outcomes_, given_);
+    std::vector<Finding> findings = models_.judge.findings(outcomes_);
+    if (std::ranges::none_of(findings, isMismatch)) {
+      note("the tolerance was widened by what rounding does to the original's own outputs");
+    }
+    // With reduced precision every value differs.
+    if (models_.options.maxRelativeError) return findings;
+    for (size_t sample = 0; sample < trials_.size(); ++sample) {
+      std::vector<std::string> wrong;
+      bool isChaotic = mayExcuse;
+      for (const Finding& finding : findings) {
+        if (finding.sample != sample || !isMismatch(finding)) continue;
+        wrong.push_back(finding.tensor);
+        isChaotic = isChaotic && std::isfinite(finding.difference.largestError) &&
+                    sensitivity.isChaotic(finding.tensor, outcomes_);
+      }
+      if (wrong.empty()) continue;
+      if (!isRounding(trials_[sample].sample.feed, wrong, isChaotic)) break;
+      for (Finding& finding : findings) {
+        if (finding.sample == sample) finding.difference.mismatch.clear();
+      }
+    }
+    return findings;
+  }
+
+  /// Records the first difference if it is not.
+  bool isRounding(const NamedTensors& feed, const std::vector<std::string>& wrong, bool isChaotic) {
+    if (!isChaotic && !models_.options.locates) return false;
+    try {
+      const Divergence divergence = traceDivergence(models_, feed, wrong, isChaotic);
+      verdict_.firstDifference = divergence.first;
+      if (!divergence.isRounding) return false;
+    } catch (const RuntimeRefusal& refusal) {
+      note(fmt::format("the inner values could not be compared: {}", refusal.what()));
+      return false;
+    }
+    chaotic_.insert(wrong.begin(), wrong.end());
+    note(fmt::format(
+        "output {} magnifies rounding in the original too, so the models were compared in "
+        "stretches, each fed the original's values",
+        quote(wrong.front())));
+    return true;
   }
 
   void note(std::string text) {
@@ -218,81 +206,118 @@ class Verification {
     return verdict_.outputs[outputNamed(name)];
   }
 
-  Tolerance tolerance(DType dtype) {
-    Tolerance fitting = toleranceFor(dtype);
-    if (isFloat(dtype) && toleranceFor(half_).relative > fitting.relative) {
-      fitting = toleranceFor(half_);
-      if (!options_.rtol || !options_.atol) {
-        note(fmt::format("the model computes in {}, so that type's tolerance applies",
-                         nameOf(half_)));
-      }
-    }
-    return {options_.rtol.value_or(fitting.relative), options_.atol.value_or(fitting.absolute)};
-  }
-
-  void record(const std::string& name, const Difference& difference) {
-    OutputComparison& output = outputOf(name);
-    output.largestError = std::max(output.largestError, difference.largestError);
-    if (difference.mismatch.empty()) return;
-    if (output.mismatch.empty()) output.mismatch = difference.mismatch;
+  void record(const Finding& finding) {
+    const auto& [largestError, mismatch] = finding.difference;
+    OutputComparison& output = outputOf(finding.tensor);
+    output.largestError = std::max(output.largestError, largestError);
+    if (mismatch.empty()) return;
+    if (output.mismatch.empty()) output.mismatch = mismatch;
     if (!verdict_.failure.empty()) return;
-    verdict_.failure = fmt::format("output {} differs: {}", quote(name), difference.mismatch);
+    const std::string name = quote(finding.tensor);
+    verdict_.failure = fmt::format("output {} differs: {}", name, mismatch);
+    verdict_.fault = Fault::Always;
     // A pass that changes results may have said why this output differs.
-    const auto reason = std::find_if(
-        verdict_.notes.rbegin(), verdict_.notes.rend(),
-        [&](const std::string& note) { return note.find(quote(name)) != std::string::npos; });
+    const auto reason =
+        std::find_if(verdict_.notes.rbegin(), verdict_.notes.rend(),
+                     [&](const std::string& note) { return note.find(name) != std::string::npos; });
     if (reason != verdict_.notes.rend()) verdict_.failure += "; " + *reason;
   }
 
-  void compare(const NamedTensors& expected, const NamedTensors& actual) {
-    constexpr double kInfinity = std::numeric_limits<double>::infinity();
-    for (const auto& [name, tensor] : expected) {
-      const auto other = actual.find(name);
-      record(name, other != actual.end()
-                       ? compareTensors(*tensor, *other->second, tolerance(tensor->dtype()))
-                       : Difference{kInfinity, "only the original model gives it"});
-      (isAllNaN(*tensor) ? sawOnlyNaN_ : sawNumbers_).insert(outputOf(name).name);
-    }
-    for (const auto& [name, tensor] : actual) {
-      if (!expected.contains(name)) record(name, {kInfinity, "only the new model gives it"});
+  void recordDeviations() {
+    if (!models_.options.maxRelativeError) return;
+    for (const auto& [name, deviation] : deviationsOf(outcomes_)) {
+      const auto tensor = outcomes_.front().expected.find(name);
+      if (tensor == outcomes_.front().expected.end() || !isFloat(tensor->second->dtype())) continue;
+      OutputComparison& output = outputOf(name);
+      output.relativeError = std::max(output.relativeError.value_or(0), deviation.relativeError());
+      output.cosine = std::min(output.cosine.value_or(1), deviation.cosine());
+      if (mentions(name, "logit")) output.top1Agreement = deviation.top1Agreement();
     }
   }
 
-  void conclude() {
-    if (!verdict_.failure.empty()) return;
+  void noteTolerance() {
+    const VerifyOptions& options = models_.options;
+    const DType half = models_.judge.halfPrecision();
+    if (options.maxRelativeError) {
+      note(fmt::format("each output may have a relative error of {:g}", *options.maxRelativeError));
+    } else if (half != DType::Undefined && (!options.rtol || !options.atol)) {
+      note(fmt::format("the model computes in {}, so that type's tolerance applies", nameOf(half)));
+    }
+  }
+
+  /// A match shows nothing where there is nothing but NaN.
+  void requireNumbers() {
     if (verdict_.outputs.empty()) throw Error("the models have no outputs to compare");
-    if (sawNumbers_.empty() && !sawOnlyNaN_.empty()) {
+    std::set<std::string> sawNumbers;
+    std::set<std::string> sawOnlyNaN;
+    for (const Outcome& outcome : outcomes_) {
+      for (const auto& [name, tensor] : outcome.expected) {
+        (isAllNaN(*tensor) ? sawOnlyNaN : sawNumbers).insert(outputOf(name).name);
+      }
+    }
+    if (sawNumbers.empty() && !sawOnlyNaN.empty()) {
       throw Error("both models give nothing but NaN, which shows nothing; try other --inputs");
     }
-    for (const std::string& name : sawOnlyNaN_) {
-      if (sawNumbers_.contains(name)) continue;
-      verdict_.notes.push_back(fmt::format("output '{}' was NaN throughout, in both models", name));
+    for (const std::string& name : sawOnlyNaN) {
+      if (sawNumbers.contains(name)) continue;
+      note(fmt::format("output '{}' was NaN throughout, in both models", name));
     }
-    verdict_.passed = true;
   }
 
-  const VerifyOptions& options_;
-  Changes changes_;
+  void recordDeployment(Sensitivity& sensitivity) {
+    const auto [failure, excuse] = checkAsDeployed(models_, trials_, sensitivity, chaotic_);
+    if (!excuse.empty()) note("not all was judged with ONNX Runtime's optimizations on: " + excuse);
+    if (failure.empty()) return;
+    verdict_.failure = "with ONNX Runtime's optimizations on, " + failure;
+    verdict_.fault = Fault::AsDeployed;
+  }
+
+  const ModelPair& models_;
+  std::vector<Trial> trials_;
   Verdict& verdict_;
-  DType half_ = DType::Undefined;
+  /// What the new model gave for each trial, as it was and as it is compared.
+  std::vector<NamedTensors> given_;
+  std::vector<Outcome> outcomes_;
+  /// The tensors that only a comparison in stretches could pass.
+  std::set<std::string> chaotic_;
   /// Where each output is in the verdict.
   std::map<std::string, size_t> positions_;
-  std::set<std::string> sawNumbers_;
-  std::set<std::string> sawOnlyNaN_;
 };
 
+/// What to run in place of `candidate`, or null.
+std::unique_ptr<Model> runnableCopyOf(const Model& candidate, IntendedChanges changes) {
+  std::unique_ptr<Model> runnable;
+  for (const auto& change : changes) {
+    if (auto copy = change->runnableCopy(runnable != nullptr ? *runnable : candidate)) {
+      runnable = std::move(copy);
+    }
+  }
+  return runnable;
+}
+
 }  // namespace
+}  // namespace onnxopt::verification
+
+namespace onnxopt {
 
 Verdict compareModels(Model& reference, Model& candidate,
                       std::span<const std::filesystem::path> sampleFiles,
-                      const VerifyOptions& options, Changes changes) {
+                      const VerifyOptions& options,
+                      std::span<const std::shared_ptr<const IntendedChange>> changes) {
+  using namespace verification;
   std::vector<Trial> trials;
   for (const std::filesystem::path& file : sampleFiles) {
     trials.push_back({{loadSample(file, reference), printable(file.string())}});
   }
   Verdict verdict;
   try {
-    Verification(options, changes, verdict).run(reference, candidate, std::move(trials));
+    requireSameInputs(reference.graph(), candidate.graph());
+    if (changes.empty()) requireSameOutputs(reference.graph(), candidate.graph());
+    for (const auto& change : changes) change->prepareReference(reference);
+    const std::unique_ptr<Model> runnable = runnableCopyOf(candidate, changes);
+    const ModelPair models{reference, runnable != nullptr ? *runnable : candidate, options, changes,
+                           Judge(options, reference)};
+    Verification(models, std::move(trials), verdict).run();
   } catch (const Error& error) {
     verdict.failure = error.what();
     verdict.outputs.clear();

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/io/samples/samples.h"
@@ -29,10 +31,24 @@ class IntendedChange {
 };
 
 struct VerifyOptions {
-  /// Absent for a default that suits each output's element type.
+  /// If both are absent, the tolerance suits each output's type, magnitude and sensitivity.
   std::optional<double> rtol = {};
   std::optional<double> atol = {};
   uint64_t seed = 0;
+  /// For reduced precision: in place of a tolerance, each output's largest relative L2 error.
+  std::optional<double> maxRelativeError = {};
+  /// Whether to compare with the runtime's optimizations on as well.
+  bool asDeployed = true;
+  /// Whether to look for the first value that differs.
+  bool locates = true;
+  /// Another libonnxruntime, or empty for ours.
+  std::filesystem::path runtime = {};
+  /// For each loading and each run of a model.
+  double timeoutSeconds = 600;
+  /// 0 for all cores.
+  unsigned threads = 0;
+  /// Optional. Hears of each step as it begins.
+  std::function<void(std::string_view)> progress = {};
 };
 
 struct OutputComparison {
@@ -40,21 +56,44 @@ struct OutputComparison {
   double largestError = 0;
   /// Empty if the output matched on every sample.
   std::string mismatch = {};
+  /// For a float output, with VerifyOptions::maxRelativeError. See Deviation.
+  std::optional<double> relativeError = {};
+  std::optional<double> cosine = {};
+  /// Only if its name says that it holds logits.
+  std::optional<double> top1Agreement = {};
 };
+
+/// The first value that both models have and compute differently, on the way to a mismatch.
+struct FirstDifference {
+  std::string value;
+  /// The name, which may be empty, and the operator of the new model's node.
+  std::string node;
+  std::string op;
+  double largestError = 0;
+};
+
+/// When the new model goes wrong.
+enum class Fault : uint8_t { NoneFound, Always, AsDeployed };
 
 /// All text is safe to print.
 struct Verdict {
   bool passed = false;
   /// Why it did not pass: a mismatch, or a comparison that could not be made.
   std::string failure = {};
+  Fault fault = Fault::NoneFound;
+  std::optional<FirstDifference> firstDifference = {};
+  /// The rules and passes without which the result of a run is verified.
+  std::vector<std::string> skipPasses = {};
   /// A line per sample: its file, or what was generated.
   std::vector<std::string> samples = {};
   std::vector<OutputComparison> outputs = {};
   std::vector<std::string> notes = {};
+  std::vector<std::string> warnings = {};
 };
 
 /// Runs both models on `sampleFiles`, or on generated inputs if there are none, and compares their
-/// outputs. It may edit `reference`, and leaves `candidate` as it found it.
+/// outputs. Each runs in a child process, one at a time. It may edit `reference`, and leaves
+/// `candidate` as it found it.
 Verdict compareModels(Model& reference, Model& candidate,
                       std::span<const std::filesystem::path> sampleFiles,
                       const VerifyOptions& options,

@@ -3,6 +3,7 @@
 
 #include "ir/io/save.h"
 #include "passes/runtime/reference_session.h"
+#include "tests/passes/verify/graphs.h"
 #include "tests/support/scratch.h"
 #include "tests/support/text_models.h"
 
@@ -10,11 +11,6 @@ namespace onnxopt::testing {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
-
-Verdict compareGraphs(const std::string& a, const std::string& b,
-                      const VerifyOptions& options = {}) {
-  return compareModels(*modelWithGraph(a), *modelWithGraph(b), {}, options);
-}
 
 Verdict compareWithItself(const std::string& graph) {
   Verdict verdict = compareGraphs(graph, graph);
@@ -109,6 +105,43 @@ TEST_CASE("generated sizes follow what the model accepts", "[verify]") {
       {"(int64[40] x) => (y) { y = Div(x, x) }", "all 1"},
   }));
   CHECK_THAT(compareWithItself(graph).samples.at(0), ContainsSubstring(expected));
+}
+
+TEST_CASE("no axis inside the graph collapses, and every pad fits", "[verify]") {
+  const auto [graph, expected] = GENERATE(table<std::string, std::string>({
+      {"(float[B,1,H,W] x) => (y) { y = MaxPool<kernel_shape = [1, 1], strides = [32, 1]>(x) }",
+       "float[2,1,33,6]"},
+      {R"((float[B,T] x) => (y) <int64[4] p = {0, 0, 0, 64}> { y = Pad<mode = "reflect">(x, p) })",
+       "float[2,65]"},
+      {"(float[T] x) => (y) <int64[1] a = {100}, int64[1] b = {999}> { y = Slice(x, a, b) }",
+       "float[102]"},
+  }));
+  CHECK_THAT(compareWithItself(graph).samples.at(0), ContainsSubstring(expected));
+}
+
+TEST_CASE("a sample that cannot be large enough is called weak", "[verify]") {
+  const Verdict verdict = compareWithItself(R"((float[1,1,T] x) => (y, z) <int64[1] s = {4}> {
+    y = MaxPool<kernel_shape = [1], strides = [32]>(x)  z = Reshape(x, s) })");
+  CHECK_THAT(verdict.notes.back(), ContainsSubstring("weak") && ContainsSubstring("T=33"));
+}
+
+TEST_CASE("sequences, maps, rates and factors are generated", "[verify]") {
+  const auto [graph, expected] = GENERATE(table<std::string, std::string>({
+      {"(seq(float[N,2]) s) => (y) { y = ConcatFromSequence<axis = 1>(s) }", "s[2] float[2,2]"},
+      {R"((map(string, float) m) => (y) {
+          y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["cat", "dog"]>(m) })",
+       "m.keys string[2]"},
+      {"(int64 sr) => (y) <int64 k = {16000}> { y = Equal(sr, k) }", "all 16000"},
+      {"(float[1] speed) => (y) { y = Neg(speed) }", "from 0.75 to 1.25"},
+  }));
+  CHECK_THAT(compareWithItself(graph).samples.at(0), ContainsSubstring(expected));
+}
+
+TEST_CASE("generated inputs have a limit in all", "[verify]") {
+  std::string inputs = "float[33554432] x";
+  for (int i = 0; i < 8; ++i) inputs += ", float[33554432] x" + std::to_string(i);
+  const std::string graph = "(" + inputs + ") => (y) { y = Neg(x) }";
+  CHECK_THAT(compareGraphs(graph, graph).failure, ContainsSubstring("too large"));
 }
 
 TEST_CASE("random operators are seeded, and reported", "[verify]") {

@@ -70,6 +70,8 @@ TEST_CASE("Bad usage is named, and writes nothing", "[cli]") {
       {"--set-dim N=1,N=2", "twice"},
       {"--verify --rtol=nan", "a number"},
       {"--rtol=0.1", "without --verify"},
+      {"--verify --verify-timeout=0", "more than 0"},
+      {"--verify --runtime absent.so", "libonnxruntime"},
       {"--inputs a.npz", "without --verify"},
       {"--exit-rule entropy", "--passes=default,early-exit"},
       {"--passes=early-exit --skip-passes=early-exit --exit-rule entropy", "does nothing"},
@@ -102,6 +104,39 @@ TEST_CASE("A failed run leaves nothing new, and the older files whole", "[cli]")
              ContainsSubstring("too large"));
   CHECK(shell.list() == before);
   CHECK(shell.read("r.json") == "old\n");
+}
+
+TEST_CASE("A report that cannot be written leaves the older model", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kSmall);
+  shell.write("out.onnx", "old");
+  shell.fails(1, "prlimit --fsize=400 onnxopt in.onnx out.onnx -q --report r.json");
+  shell.fails(1, "onnxopt in.onnx out.onnx -q --depfile d --report /dev/full");
+  CHECK(shell.read("out.onnx") == "old");
+  CHECK(shell.list() == "in.onnx out.onnx");
+}
+
+TEST_CASE("A failed verification writes its reports, and nothing else", "[cli]") {
+  const Shell shell;
+  shell.endlessModel("in.onnx");
+  CHECK_THAT(shell.fails(3,
+                         "onnxopt in.onnx out.onnx --verify --verify-timeout 0.2 --depfile d "
+                         "--report r.json --report r.md"),
+             ContainsSubstring("--verify-timeout"));
+  CHECK(shell.list() == "in.onnx r.json r.md");
+  CHECK(jsonAt(shell.read("r.json"), "/written") == "false");
+  CHECK(jsonAt(shell.read("r.json"), "/verification/passed") == "false");
+  CHECK_THAT(shell.read("r.md"), ContainsSubstring("Not verified"));
+}
+
+TEST_CASE("A name that Make would misread, or that promises another format, is named", "[cli]") {
+  const Shell shell;
+  shell.model("m[1].onnx", kSmall);
+  CHECK_THAT(shell.fails(1, "onnxopt 'm[1].onnx' out.onnx --depfile d"), ContainsSubstring("Make"));
+  for (const std::string name : {"o.ort", "o.JSON", "o.onnx.gz"}) {
+    CHECK_THAT(shell.fails(0, "onnxopt m*.onnx " + name), ContainsSubstring("another format"));
+  }
+  CHECK(shell.fails(0, "onnxopt m*.onnx o.v2").empty());
 }
 
 TEST_CASE("Missing data is one warning, unless it is needed", "[cli]") {
@@ -297,6 +332,8 @@ TEST_CASE("verify tells equal models from different ones", "[cli]") {
   CHECK_THAT(shell.fails(3, "onnxopt verify a.onnx b.onnx"),
              ContainsSubstring("b.onnx: not verified"));
   shell.ok("onnxopt verify a.onnx b.onnx --rtol 0.6");
+  CHECK(jsonAt(shell.run("onnxopt verify a.onnx b.onnx --json").out, "/first_difference/value") ==
+        "y");
 }
 
 }  // namespace

@@ -5,14 +5,13 @@
 #include "tools/onnxopt/flags/request.h"
 #include "tools/onnxopt/flags/result_flags.h"
 #include "tools/onnxopt/flags/values.h"
+#include "tools/onnxopt/flags/verify_flags.h"
 
 // Every command, and the flags that say how it runs. In the functions below, `r` is the request and
 // `v` one value of the flag.
 
 namespace onnxopt::cli {
 namespace {
-
-constexpr int64_t kMostThreads = 4096;
 
 Shard parseShard(Text text) {
   const size_t slash = text.find('/');
@@ -25,6 +24,7 @@ Shard parseShard(Text text) {
 Flag reportFlag() {
   return {.name = "report",
           .value = "FILE",
+          .form = Form::Path,
           .help = "Write a report: Markdown if FILE ends in .md, and otherwise JSON. Repeatable.",
           .apply = [](Request& r, Text v) { r.reports.emplace_back(v); },
           .repeat = Repeat::Allowed};
@@ -44,39 +44,38 @@ Flag quietFlag() {
 Flag helpFlag() { return {.name = "help", .help = "Print this help.", .letter = "h"}; }
 
 FlagGroup runFlags() {
-  return {
-      "Running",
-      {
-          {.name = "config",
-           .value = "FILE",
-           .help = "Read options from a TOML file. The command line overrides it."},
-          {.name = "dry-run",
-           .help = "Say what would happen, and write no model. The output may be left out.",
-           .apply = [](Request& r, Text) { r.options.save.dryRun = true; }},
-          {.name = "check",
-           .help = "Like --dry-run, with exit status 4 if the model would change.",
-           .apply = [](Request& r, Text) { r.check = r.options.save.dryRun = true; }},
-          reportFlag(),
-          {.name = "depfile",
-           .value = "FILE",
-           .help = "List the files that were read, for Make or Ninja.",
-           .apply = [](Request& r, Text v) { r.depfile = v; }},
-          {.name = "threads",
-           .value = "N",
-           .help = "Threads per model. The default, 0, uses all cores.",
-           .apply = [](Request& r,
-                       Text v) { r.options.passes.threads = parseInteger(v, 0, kMostThreads); }},
-          quietFlag(),
-          {.name = "verbose",
-           .help = "Also print the changes and time of each pass and rule.",
-           .apply = [](Request& r, Text) { r.verbose = true; },
-           .letter = "v"},
-          {.name = "debug",
-           .help = "Check the IR after each pass, and print it to standard error.",
-           .apply = [](Request& r, Text) { r.options.passes.debug = true; }},
-          helpFlag(),
-      },
-      false};
+  return {"Running",
+          {
+              {.name = "config",
+               .value = "FILE",
+               .help = "Read options from a TOML file. The command line overrides it."},
+              {.name = "dry-run",
+               .help = "Say what would happen, and write no model. The output may be left out.",
+               .apply = [](Request& r, Text) { r.options.save.dryRun = true; }},
+              {.name = "check",
+               .help = "Like --dry-run, with exit status 4 if the model would change.",
+               .apply = [](Request& r, Text) { r.check = r.options.save.dryRun = true; }},
+              reportFlag(),
+              {.name = "depfile",
+               .value = "FILE",
+               .form = Form::Path,
+               .help = "List the files that were read, for Make or Ninja.",
+               .apply = [](Request& r, Text v) { r.depfile = v; }},
+              {.name = "threads",
+               .value = "N",
+               .help = "Threads per model. The default, 0, uses all cores.",
+               .apply = [](Request& r, Text v) { r.options.passes.threads = parseThreads(v); }},
+              quietFlag(),
+              {.name = "verbose",
+               .help = "Also print the changes and time of each pass and rule.",
+               .apply = [](Request& r, Text) { r.verbose = true; },
+               .letter = "v"},
+              {.name = "debug",
+               .help = "Check the IR after each pass, and print it to standard error.",
+               .apply = [](Request& r, Text) { r.options.passes.debug = true; }},
+              helpFlag(),
+          },
+          false};
 }
 
 FlagGroup informationFlags() {
@@ -96,7 +95,7 @@ FlagGroup batchFlags() {
               {.name = "jobs",
                .value = "N",
                .help = "Models at a time. The default, 0, is one per core.",
-               .apply = [](Request& r, Text v) { r.jobs = parseInteger(v, 0, kMostThreads); },
+               .apply = [](Request& r, Text v) { r.jobs = parseThreads(v); },
                .letter = "j"},
               {.name = "shard",
                .value = "I/N",
@@ -154,6 +153,11 @@ const std::vector<Command>& commands() {
        "Run two models and compare their outputs.",
        {comparisonFlags(), {"Output", {jsonFlag(), quietFlag(), helpFlag()}}},
        runVerify},
+      {"bench",
+       {"A.onnx", "[B.onnx ...]"},
+       "Time models on ONNX Runtime, as they are deployed.",
+       {benchFlags(), {"Output", {jsonFlag(), helpFlag()}}},
+       runBench},
       {"inspect",
        {"MODEL.onnx"},
        "Describe a model, with or without its weights.",

@@ -22,6 +22,7 @@ const Command* findCommand(std::string_view name);
 int runOptimize(const Request& request);
 int runBatch(const Request& request);
 int runVerify(const Request& request);
+int runBench(const Request& request);
 int runInspect(const Request& request);
 int runDiff(const Request& request);
 

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "ir/io/load.h"
 #include "tools/onnxopt/commands/commands.h"
@@ -23,9 +24,16 @@ void removeEmptyFolders(fs::path folder, const fs::path& limit) {
   while (folder != limit && rmdir(folder.c_str()) == 0) folder = folder.parent_path();
 }
 
-Report optimizeWithProgress(std::unique_ptr<Model>& model, const Request& request) {
+Report optimizeWithProgress(std::unique_ptr<Model>& model, const Request& request,
+                            const std::function<void(const Report&)>& beforeCommit) {
   ProgressBar bar(!request.quiet);
   OptimizeOptions options = request.options;
+  options.beforeCommit = beforeCommit;
+  options.comparison.progress = [&](std::string_view step) { bar.show(step); };
+  options.passes.progress = [&](std::string_view task, uint64_t done, uint64_t total) {
+    bar.update(done, total, task);
+    if (done == total) bar.clear();
+  };
   options.save.progress = [&](uint64_t done, uint64_t total) {
     bar.update(done, total, formatBytes(done) + " of " + formatBytes(total));
   };
@@ -33,9 +41,6 @@ Report optimizeWithProgress(std::unique_ptr<Model>& model, const Request& reques
   const fs::path existing = nearestExistingParent(output);
   try {
     return optimizeModel(model, output, options);
-  } catch (const NotVerified& error) {
-    if (!request.quiet) print(summaryOf(error.verdict()));
-    throw;
   } catch (...) {
     removeEmptyFolders(output.parent_path(), existing);
     throw;
@@ -43,15 +48,25 @@ Report optimizeWithProgress(std::unique_ptr<Model>& model, const Request& reques
 }
 
 std::string markdownReport(const ModelDescription& before, Model& result, const Report& report) {
-  ModelDescription after = describeModel(result);
-  after.path = report.output;
-  after.bytes = report.saved.totalBytes;
   Table remarks{{"Notes"}, "l"};
   for (const std::string& line : report.passes.warnings) remarks.rows.push_back({line});
   for (const std::string& line : remarksOn(report)) remarks.rows.push_back({line});
+  if (report.verdict && !report.verdict->passed) {
+    remarks.rows.push_back({"Not verified: " + explanationOf(*report.verdict)});
+    return toMarkdown({outputsOf(*report.verdict), remarks});
+  }
   if (report.verdict) remarks.rows.push_back({"Verified"});
+  ModelDescription after = describeModel(result);
+  after.path = report.output;
+  after.bytes = report.saved.totalBytes;
   return comparisonAsMarkdown(before, after) + (remarks.rows.empty() ? "" : "\n") +
          toMarkdown({remarks});
+}
+
+void printWarnings(const Report& report) {
+  for (const std::string& warning : report.passes.warnings) {
+    printWarning(fmt::format("{}: {}", printable(report.input.string()), warning));
+  }
 }
 
 }  // namespace
@@ -71,18 +86,29 @@ int runOptimize(const Request& request) {
   if (std::ranges::any_of(request.reports, isMarkdown)) {
     before = describeModel(*loadModel(request.operands[0]));
   }
-  const Report report = optimizeWithProgress(model, request);
-
-  for (const std::string& warning : report.passes.warnings) {
-    printWarning(fmt::format("{}: {}", printable(report.input.string()), warning));
+  PendingFiles pending;
+  const auto addReports = [&](const Report& report) {
+    const std::string markdown = before ? markdownReport(*before, *model, report) : "";
+    for (const fs::path& path : request.reports) {
+      pending.add(path, isMarkdown(path) ? markdown : toJson(report));
+    }
+  };
+  try {
+    const Report report = optimizeWithProgress(model, request, [&](const Report& finished) {
+      addReports(finished);
+      if (!request.depfile.empty()) pending.add(request.depfile, rule);
+    });
+    printWarnings(report);
+    if (!request.quiet) print(summaryOf(report, request.verbose));
+    pending.commit();
+    return request.check && report.changed ? kWouldChange : kDone;
+  } catch (const NotVerified& error) {
+    printWarnings(error.report());
+    if (!request.quiet) print(summaryOf(error.report().verdict.value()));
+    addReports(error.report());
+    pending.commit();
+    throw;
   }
-  if (!request.quiet) print(summaryOf(report, request.verbose));
-  const std::string markdown = before ? markdownReport(*before, *model, report) : "";
-  for (const fs::path& path : request.reports) {
-    writeSmallFile(path, isMarkdown(path) ? markdown : toJson(report));
-  }
-  if (!request.depfile.empty()) writeSmallFile(request.depfile, rule);
-  return request.check && report.changed ? kWouldChange : kDone;
 }
 
 }  // namespace onnxopt::cli

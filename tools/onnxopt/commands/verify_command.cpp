@@ -16,8 +16,13 @@ int runVerify(const Request& request) {
   // No runtime runs a marker, and it changes no value.
   padding::removePaddingMarkers(reference);
   padding::removePaddingMarkers(candidate);
-  const Verdict verdict = compareModels(reference, candidate, request.options.passes.sampleFiles,
-                                        request.options.comparison);
+  ProgressBar bar(!request.quiet);
+  VerifyOptions options = request.options.comparison;
+  options.progress = [&](std::string_view step) { bar.show(step); };
+  const Verdict verdict =
+      compareModels(reference, candidate, request.options.passes.sampleFiles, options);
+  bar.clear();
+  for (const std::string& warning : verdict.warnings) printWarning(warning);
   if (request.json) {
     print(toJson(verdict));
   } else if (!request.quiet) {
@@ -25,8 +30,9 @@ int runVerify(const Request& request) {
   }
   if (verdict.passed) return kDone;
   throw NotVerified(
-      fmt::format("{}: not verified: {}", printable(request.operands[1].string()), verdict.failure),
-      verdict);
+      fmt::format("{}: not verified: {}", printable(request.operands[1].string()),
+                  explanationOf(verdict)),
+      {.input = request.operands[0], .output = request.operands[1], .verdict = verdict});
 }
 
 }  // namespace onnxopt::cli

@@ -105,7 +105,11 @@ void takeOperands(const Command& command, const std::vector<std::string>& words,
   request.operands.assign(words.begin(), words.end());
   if (request.options.save.dryRun && words.size() == 1)
     request.operands.emplace_back(words.front());
-  if (request.operands.size() == command.operands.size()) return;
+  const bool takesAnyMore = command.operands.back().starts_with('[');
+  if (takesAnyMore ? request.operands.size() + 1 >= command.operands.size()
+                   : request.operands.size() == command.operands.size()) {
+    return;
+  }
   const bool manyModels = command.name.empty() && words.size() > 2;
   throw UsageError(fmt::format(
       "expected {}, but got {} path{}; {}", fmt::join(command.operands, " and "), words.size(),

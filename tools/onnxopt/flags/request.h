@@ -37,6 +37,10 @@ struct Request {
   bool force = false;
   bool copyOtherFiles = false;
 
+  /// For each model.
+  double benchSeconds = 3;
+  bool profile = false;
+
   bool json = false;
   std::optional<std::string> tensor;
   bool listNodes = false;

@@ -3,6 +3,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,7 +11,6 @@
 #include <cstring>
 #include <fstream>
 
-#include "ir/io/staged_file.h"
 #include "ir/support/error.h"
 #include "passes/optimize.h"
 
@@ -30,6 +30,13 @@ bool isWrittenDirectly(const fs::path& path) {
   return fs::exists(status) && !fs::is_regular_file(status);
 }
 
+bool isOpenAs(const fs::path& path, int descriptor) {
+  struct stat named{};
+  struct stat open{};
+  return ::stat(path.c_str(), &named) == 0 && ::fstat(descriptor, &open) == 0 &&
+         named.st_dev == open.st_dev && named.st_ino == open.st_ino;
+}
+
 fs::path resolved(const fs::path& path) {
   std::error_code error;
   const fs::path result = fs::weakly_canonical(fs::absolute(path), error);
@@ -39,7 +46,7 @@ fs::path resolved(const fs::path& path) {
 /// Make and Ninja agree on how to escape only a few characters, and the rest would run as syntax.
 std::string escapedForMake(const fs::path& path) {
   const std::string text = path.string();
-  if (printable(text) != text || text.find_first_of("\\;|=%*?<>&'\"`^") != std::string::npos ||
+  if (printable(text) != text || text.find_first_of("\\;|=%*?[<>&'\"`^") != std::string::npos ||
       text.starts_with('~') || text.ends_with(')')) {
     throw Error("--depfile cannot name " + quote(text) + " to both Make and Ninja; rename it");
   }
@@ -96,6 +103,23 @@ void writeSmallFile(const fs::path& path, std::string_view contents) {
   io::StagedFile file(path);
   file.write(contents);
   file.commit();
+}
+
+void PendingFiles::add(const fs::path& path, std::string contents) {
+  if (!isWrittenDirectly(path)) {
+    io::StagedFile& file = staged_.emplace_back(path);
+    file.write(contents);
+    file.flush();
+  } else if (isOpenAs(path, STDOUT_FILENO) || isOpenAs(path, STDERR_FILENO)) {
+    streams_.emplace_back(path, std::move(contents));
+  } else {
+    writeSmallFile(path, contents);
+  }
+}
+
+void PendingFiles::commit() {
+  for (io::StagedFile& file : staged_) file.commit();
+  for (const auto& [path, contents] : streams_) writeSmallFile(path, contents);
 }
 
 bool isMarkdown(const fs::path& path) { return absl::EndsWithIgnoreCase(path.string(), ".md"); }

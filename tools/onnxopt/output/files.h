@@ -1,10 +1,14 @@
 #pragma once
 
+#include <deque>
 #include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
+
+#include "ir/io/staged_file.h"
 
 // The small files around a model: reports, dependency lists, configuration. All throw Error.
 
@@ -21,6 +25,19 @@ void checkTargets(std::span<const std::filesystem::path> targets,
 
 /// Writes aside and renames, creating missing folders. A device or a pipe is written directly.
 void writeSmallFile(const std::filesystem::path& path, std::string_view contents);
+
+/// Small files that must not fail after something else has been done, nor appear if that fails.
+class PendingFiles {
+ public:
+  /// Writes it aside. What cannot be, as a pipe, is written now, and our own standard output or
+  /// error last, where it follows what was printed.
+  void add(const std::filesystem::path& path, std::string contents);
+  void commit();
+
+ private:
+  std::deque<io::StagedFile> staged_;
+  std::vector<std::pair<std::filesystem::path, std::string>> streams_;
+};
 
 bool isMarkdown(const std::filesystem::path& path);
 

@@ -1,21 +1,38 @@
 #include "tools/onnxopt/output/report_json.h"
 
+#include <optional>
+
 #include "tools/onnxopt/output/json_values.h"
 
 namespace onnxopt::cli {
 namespace {
 
+Json numberOrNull(std::optional<double> number) { return number ? Json(*number) : Json(); }
+
+Json jsonOf(const FirstDifference& first) {
+  return {{"value", first.value},
+          {"node", first.node},
+          {"operator", first.op},
+          {"largest_error", first.largestError}};
+}
+
 Json jsonOf(const Verdict& verdict) {
   const auto output = [](const OutputComparison& each) -> Json {
     return {{"name", each.name},
             {"largest_error", each.largestError},
-            {"mismatch", textOrNull(each.mismatch)}};
+            {"mismatch", textOrNull(each.mismatch)},
+            {"relative_error", numberOrNull(each.relativeError)},
+            {"cosine", numberOrNull(each.cosine)},
+            {"top1_agreement", numberOrNull(each.top1Agreement)}};
   };
   return {{"passed", verdict.passed},
           {"failure", textOrNull(verdict.failure)},
+          {"first_difference", verdict.firstDifference ? jsonOf(*verdict.firstDifference) : Json()},
+          {"skip_passes", verdict.skipPasses},
           {"samples", verdict.samples},
           {"outputs", arrayOf(verdict.outputs, output)},
-          {"notes", verdict.notes}};
+          {"notes", verdict.notes},
+          {"warnings", verdict.warnings}};
 }
 
 }  // namespace

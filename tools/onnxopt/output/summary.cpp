@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "passes/user_rules/user_rules.h"
 #include "tools/onnxopt/output/terminal.h"
 
 namespace onnxopt::cli {
@@ -34,6 +37,11 @@ Table passesOf(const Report& report) {
       table.rows.push_back({"  " + rule, formatCount(count)});
   }
   return table;
+}
+
+bool hasRelativeErrors(const Verdict& verdict) {
+  return std::ranges::any_of(verdict.outputs,
+                             [](const auto& output) { return output.relativeError.has_value(); });
 }
 
 std::string linesOf(const std::vector<std::string>& lines) {
@@ -70,6 +78,12 @@ std::vector<std::string> remarksOn(const Report& report) {
   for (const auto& [reason, count] : report.passes.skipped) {
     lines.push_back(fmt::format("Nodes left alone because {}: {}", reason, formatCount(count)));
   }
+  for (const PassRecord& pass : report.passes.passes) {
+    if (pass.name != user_rules::pass().name) continue;
+    for (const auto& [rule, count] : pass.rules) {
+      lines.push_back(fmt::format("Matches of rule {}: {}", quote(rule), formatCount(count)));
+    }
+  }
   if (!report.written) return lines;
   if (!report.saved.dataFile.empty()) {
     lines.push_back("Wrote weights to " + printable(report.saved.dataFile.string()));
@@ -92,16 +106,33 @@ std::string summaryOf(const Report& report, bool verbose) {
   return text;
 }
 
+Table outputsOf(const Verdict& verdict) {
+  const bool isApproximate = hasRelativeErrors(verdict);
+  Table table{{"Output", "Largest error", ""}, "lrl"};
+  if (isApproximate) {
+    table = {{"Output", "Largest error", "Relative error", "Cosine", "Top-1", ""}, "lrrrrl"};
+  }
+  for (const OutputComparison& output : verdict.outputs) {
+    Row row = {output.name, fmt::format("{:.3g}", output.largestError)};
+    if (isApproximate) {
+      row.push_back(output.relativeError ? fmt::format("{:.3g}", *output.relativeError) : "");
+      row.push_back(output.cosine ? fmt::format("{:.6f}", *output.cosine) : "");
+      row.push_back(output.top1Agreement ? fmt::format("{:.1f}%", 100 * *output.top1Agreement)
+                                         : "");
+    }
+    row.push_back(output.mismatch);
+    table.rows.push_back(std::move(row));
+  }
+  return table;
+}
+
 std::string summaryOf(const Verdict& verdict) {
   Table samples{{"Samples"}, "l"};
   for (const std::string& sample : verdict.samples) samples.rows.push_back({sample});
-  Table outputs{{"Output", "Largest error", ""}, "lrl"};
-  for (const OutputComparison& output : verdict.outputs) {
-    outputs.rows.push_back(
-        {output.name, fmt::format("{:.3g}", output.largestError), output.mismatch});
-  }
-  return toText({samples, outputs}) + linesOf(verdict.notes) +
-         (verdict.passed ? emphasized("Verified") + ": the outputs match\n" : "");
+  const std::string text = toText({samples, outputsOf(verdict)}) + linesOf(verdict.notes);
+  if (!verdict.passed) return text;
+  return fmt::format("{}{}: the outputs {}\n", text, emphasized("Verified"),
+                     hasRelativeErrors(verdict) ? "are close enough" : "match");
 }
 
 }  // namespace onnxopt::cli

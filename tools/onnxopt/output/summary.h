@@ -19,6 +19,9 @@ std::string summaryOf(const Verdict& verdict);
 /// What there is to say besides the figures, a line each.
 std::vector<std::string> remarksOn(const Report& report);
 
+/// The errors of each output.
+Table outputsOf(const Verdict& verdict);
+
 Row countRow(const std::string& label, uint64_t before, uint64_t after);
 Row sizeRow(uint64_t before, uint64_t after);
 

@@ -70,6 +70,12 @@ void ProgressBar::update(uint64_t done, uint64_t total, std::string_view label) 
   write(stderr, fmt::format("\r[{:<{}}] {}\x1b[K", filled, kWidth, label));
 }
 
+void ProgressBar::show(std::string_view label) {
+  if (!enabled_) return;
+  visible_ = true;
+  write(stderr, fmt::format("\r{} ...\x1b[K", label));
+}
+
 void ProgressBar::clear() {
   if (!visible_) return;
   write(stderr, "\r\x1b[K");

@@ -29,6 +29,8 @@ class ProgressBar {
   ~ProgressBar() { clear(); }
 
   void update(uint64_t done, uint64_t total, std::string_view label);
+  /// For work of unknown length: shows `label` alone, at once.
+  void show(std::string_view label);
   /// Makes room for a message. The next update brings the bar back.
   void clear();
 

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+
+#include "passes/runtime/isolated_session.h"
+#include "passes/verify/sample_generator.h"
+
+namespace onnxopt::verification {
+
+/// A sample, with what the original model gave for it.
+struct Trial {
+  Sample sample;
+  NamedTensors expected = {};
+};
+
+/// Sample `index` by the first recipe that `session` accepts and answers with numbers, or else
+/// accepts at all. `adjust`, which is optional, may edit each. Throws Error if there is none.
+Trial searchSample(const SampleGenerator& generator, size_t index, IsolatedSession& session,
+                   const std::function<void(NamedTensors&)>& adjust = {});
+
+}  // namespace onnxopt::verification

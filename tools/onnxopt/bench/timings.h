@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace onnxopt::cli {
+
+/// The time per run of one node, or of all that have one operator.
+struct Cost {
+  std::string name;
+  std::string op;
+  double seconds = 0;
+  size_t nodes = 1;
+};
+
+/// What `bench` learns of one model.
+struct Timings {
+  std::filesystem::path path;
+  /// Why it cannot run, or empty. Safe to print.
+  std::string error = {};
+  double loadSeconds = 0;
+  /// A latency for each round, in which every model had a turn.
+  std::vector<double> seconds = {};
+  /// With --profile, the costliest first.
+  std::vector<Cost> nodes = {};
+  std::vector<Cost> operators = {};
+};
+
+/// Of a list that is not empty.
+double medianOf(std::span<const double> numbers);
+/// The range of the middle half.
+double spreadOf(std::span<const double> numbers);
+
+/// Whether the rounds fail to show that one of two models is the faster.
+bool isWithinNoise(std::span<const double> first, std::span<const double> second);
+
+/// Fills in the costs from a profile of ONNX Runtime's, leaving out its first run.
+void addCosts(const std::filesystem::path& profile, Timings& timings);
+
+}  // namespace onnxopt::cli
