@@ -14,6 +14,8 @@
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "ir/support/stopwatch.h"
+#include "passes/attention/attention.h"
+#include "passes/narrow/slice_outputs.h"
 #include "passes/padding/padding.h"
 #include "passes/registry.h"
 #include "passes/runtime/ort_packed_weights.h"
@@ -76,6 +78,12 @@ void noteWeightsAmongInputs(const Graph& graph, PassReport& report) {
                   count));
 }
 
+/// Points out options that would make the model faster. It needs inferred types.
+void noteFasterOptions(const Model& model, PassReport& report) {
+  for (std::string& hint : narrow::sliceOutputHints(model)) report.notes.push_back(std::move(hint));
+  if (auto hint = attention::opsetHint(model)) report.notes.push_back(std::move(*hint));
+}
+
 /// Everything between loading and saving.
 void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Report& report) {
   noteMissingData(*model, options.requireData, report);
@@ -86,7 +94,11 @@ void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Re
   report.changed = !report.passes.notes.empty();
 
   runAndRecordPasses(*model, options.passes, report);
-  if (report.passes.passes.empty()) deriveOutputs(*model, options.edits);
+  if (report.passes.passes.empty()) {
+    deriveOutputs(*model, options.edits);
+  } else {
+    noteFasterOptions(*model, report.passes);
+  }
   padding::warnOfUnusedOptions(options.passes.padding, report.passes);
   noteWeightsAmongInputs(model->graph(), report.passes);
   if (options.verify) {

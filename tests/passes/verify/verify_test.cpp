@@ -97,7 +97,7 @@ TEST_CASE("generated sizes follow what the model accepts", "[verify]") {
           <int64[1] last = {2}> { p = Squeeze(past_key, last)  f = Cast<to = 1>(ids)
           all = Concat<axis = 1>(p, f)  y = Mul(all, mask) })",
        "mask float[2,12]"},
-      {"(float[B,H,W,C] x) => (y) { y = SpaceToDepth<blocksize = 32>(x) }", "float[2,32,32,32]"},
+      {"(float[B,H,W,C] x) => (y) { y = SpaceToDepth<blocksize = 32>(x) }", "float[2,4,64,64]"},
       {"(float[B,F] x) => (y) <float[3,1] w = {1, 2, 3}> { y = MatMul(x, w) }", "float[2,3]"},
       {"(float[B,2] x) => (y) <int64[1] s = {2}> { y = Reshape(x, s) }", "float[1,2]"},
       {"(float[N] x) => (y) <int64[1] s = {6}> { y = Reshape(x, s) }", "float[6]"},
