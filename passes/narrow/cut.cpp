@@ -70,7 +70,11 @@ std::vector<Cut> Cut::madeByGather(const Node& gather, const Value* wide) {
   // Indices may repeat, so an unknown number of them could be more than the axis has.
   const auto indices = staticShapeOf(gather.input(1));
   if (!axis || !indices || indices->size() > 1) return {};
-  return {Cut(gather, *axis, (*wide->shape())[*axis], indices->empty() ? 1 : indices->front())};
+  const Dim count = indices->empty() ? 1 : indices->front();
+  const Dim extent = (*wide->shape())[*axis];
+  // So could a fixed number, where the data decides the size of the axis.
+  if (count != 1 && !extent.isConstant() && !extent.isNamed()) return {};
+  return {Cut(gather, *axis, extent, count)};
 }
 
 double Cut::keptShare() const {
