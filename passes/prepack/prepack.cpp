@@ -8,6 +8,7 @@
 #include "ir/ops/operands.h"
 #include "ir/tensor/chunks.h"
 #include "passes/fold/constant_folder.h"
+#include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 #include "passes/prepack/preferred_layouts.h"
 #include "passes/prepack/stored_weight.h"
@@ -72,13 +73,26 @@ TensorPtr rearranged(const Node& node, const TensorPtr& elements, Rewriter& rewr
   return results ? results->front() : nullptr;
 }
 
+/// Whether `use` is the second factor of a product whose first is not quantized. If a
+/// DequantizeLinear of a constant lands there, ONNX Runtime rounds the first factor to 8 bits too.
+bool multipliesFloats(const Use& use) {
+  const Node& reader = use.user();
+  return (reader.is(op::MatMul) || reader.is(op::Gemm)) && use.index() == 1 &&
+         !isDequantized(reader.input(0));
+}
+
+/// Whether `readers` of `weight` would lose precision once it needs no rearranging.
+bool wouldRoundActivations(const Value* weight, Use::Range readers) {
+  return isDequantized(weight) && std::ranges::any_of(readers, multipliesFloats);
+}
+
 // Transpose(DequantizeLinear(w)) -> DequantizeLinear(w')
 //
 // Exact, because a conversion works element by element, and its scales move with the axes.
 bool packBehindConversion(Node& node, Rewriter& rewriter) {
   const auto weight =
       node.input(0)->hasOneUse() ? StoredWeight::behind(node.input(0)) : std::nullopt;
-  if (!weight || !weight->isConverted() || !isAvailable(*weight, node, rewriter)) return false;
+  if (!weight || !weight->isConverted() || wouldRoundActivations(node.input(0), node.output()->uses()) || !isAvailable(*weight, node, rewriter)) return false;
   Value* packed = nullptr;
   if (node.is(op::Transpose)) {
     const auto permutation = permutationOf(node);
@@ -145,7 +159,7 @@ bool storeAsPreferred(const PreferredLayout& preferred, Node& node, Rewriter& re
   if (!node.is(preferred.op) || operand == nullptr || !isFirstReader(node, *operand)) return false;
   const auto layout = preferred.layoutFor(node);
   const auto weight = layout ? StoredWeight::behind(operand) : std::nullopt;
-  if (!weight) return false;
+  if (!weight || wouldRoundActivations(operand, operand->uses())) return false;
   const std::vector<Node*> readers = unanimousReaders(*operand, preferred, *layout);
   if (readers.empty() || !isAvailable(*weight, node, rewriter)) return false;
   // Readers may lie in several subgraphs, all of which see the place of the old conversion.
