@@ -92,7 +92,10 @@ bool wouldRoundActivations(const Value* weight, Use::Range readers) {
 bool packBehindConversion(Node& node, Rewriter& rewriter) {
   const auto weight =
       node.input(0)->hasOneUse() ? StoredWeight::behind(node.input(0)) : std::nullopt;
-  if (!weight || !weight->isConverted() || wouldRoundActivations(node.input(0), node.output()->uses()) || !isAvailable(*weight, node, rewriter)) return false;
+  if (!weight || !weight->isConverted() ||
+      wouldRoundActivations(node.input(0), node.output()->uses()) ||
+      !isAvailable(*weight, node, rewriter))
+    return false;
   Value* packed = nullptr;
   if (node.is(op::Transpose)) {
     const auto permutation = permutationOf(node);
