@@ -29,12 +29,15 @@ struct Progress {
   uint64_t seed = 0;
   uint64_t attempt = 0;
   Phase phase = Phase::Filtering;
+  /// Set after a crash, to learn whether the original crashes too.
+  bool isolated = false;
   uint64_t faults = 0;
   std::array<uint64_t, kMostRules> firings{};
 
   void nextSeed() {
     ++seed;
     attempt = 0;
+    isolated = false;
   }
 };
 
@@ -58,6 +61,9 @@ class Campaign {
         ++progress_.attempt;
         continue;
       }
+      if (progress_.phase == Progress::Phase::Optimizing &&
+          !std::exchange(progress_.isolated, true))
+        continue;
       if (progress_.phase == Progress::Phase::Optimizing) ++progress_.faults;
       fmt::print("# seed {}: crashed or hung {}\n{}\n", progress_.seed,
                  progress_.phase == Progress::Phase::Optimizing ? "after the original ran"
@@ -84,7 +90,7 @@ class Campaign {
       ::alarm(kSecondsToFilter);
       progress_.phase = Progress::Phase::Filtering;
       const std::string model = candidate();
-      const auto outcome = runTrial(model, progress_.seed, [&] {
+      const auto outcome = runTrial(model, progress_.seed, progress_.isolated, [&] {
         ::alarm(kSecondsToJudge);
         progress_.phase = Progress::Phase::Optimizing;
       });

@@ -109,6 +109,12 @@ bool hasQuirk(const Node& node) {
     case Op::GatherND:
       // It does not check indices into an empty tensor.
       return mayBeEmpty(x);
+    case Op::Reshape: {
+      // With allowzero, a 0 beside a -1 is invalid, which it notices only in a constant target.
+      const Ints target = intsOf(node.input(1)).value_or(Ints());
+      return node.intAttribute("allowzero", 0) != 0 && std::ranges::count(target, 0) > 0 &&
+             std::ranges::count(target, -1) > 0;
+    }
     case Op::Slice:
       return goesBackwardsOddly(node);
     case Op::Split:

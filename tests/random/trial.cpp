@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/clone.h"
 #include "ir/dump.h"
 #include "ir/invariants.h"
 #include "ir/io/load.h"
@@ -75,17 +76,23 @@ NamedTensors makeFeed(const Model& model, uint64_t seed, int sample) {
   return feed;
 }
 
+/// On one thread, as starting more takes longer than these models do.
+std::unique_ptr<RuntimeSession> load(Model& model, RuntimeSession::Purpose purpose) {
+  sortTopologically(model.graph());
+  return loadRepeatably(*cloneModel(model), purpose, {.threads = 1});
+}
+
 std::vector<Run> runOriginal(const std::string& bytes, uint64_t seed) {
   std::vector<Run> runs;
   try {
     checkWithOnnx(bytes);
     const std::unique_ptr<Model> model = parseModel(bytes);
-    ReferenceSession session(*model);
+    const auto session = load(*model, RuntimeSession::Purpose::Inference);
     for (int sample = 0; sample < 4; ++sample) {
       NamedTensors feed = makeFeed(*model, seed, sample);
       if (departsFromSpecification(bytes, feed)) continue;
       try {
-        runs.push_back({feed, session.run(feed)});
+        runs.push_back({feed, session->run(feed)});
       } catch (const Error&) {
         continue;  // Nothing is promised for inputs that the original refuses.
       }
@@ -130,21 +137,21 @@ class WithheldWeights {
 };
 
 /// Rounding errors follow the largest number in a tensor and the narrowest float in the model.
-Tolerance toleranceOf(const Tensor& expected, bool hasHalves) {
+Tolerance toleranceOf(const Tensor& expected, bool isCoarse) {
   double largest = 1;
   for (const double value : expected.toDoubles().value_or(std::vector<double>())) {
     if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
   }
-  const double relative = hasHalves ? 2e-2 : 1e-3;
-  return {.relative = relative, .absolute = relative * largest / (hasHalves ? 1 : 10)};
+  const double relative = isCoarse ? 2e-2 : 1e-3;
+  return {.relative = relative, .absolute = relative * largest / (isCoarse ? 1 : 10)};
 }
 
-void compareResults(auto& session, const std::vector<Run>& runs, bool hasHalves) {
+void compareResults(auto& session, const std::vector<Run>& runs, bool isCoarse) {
   for (const Run& run : runs) {
     const NamedTensors outputs = session.run(run.feed);
     for (const auto& [name, expected] : run.outputs) {
       const std::string mismatch =
-          compareTensors(*expected, *outputs.at(name), toleranceOf(*expected, hasHalves)).mismatch;
+          compareTensors(*expected, *outputs.at(name), toleranceOf(*expected, isCoarse)).mismatch;
       if (!mismatch.empty())
         throw Error(fmt::format("{} on run {}: {}", name, &run - runs.data(), mismatch));
     }
@@ -152,11 +159,21 @@ void compareResults(auto& session, const std::vector<Run>& runs, bool hasHalves)
 }
 
 /// With the runtime's optimizations on. Returns what is wrong, or nothing.
-std::string faultAsDeployed(Model& model, const std::vector<Run>& runs, bool hasHalves) {
+std::string faultAsDeployed(Model& model, const std::vector<Run>& runs, bool isCoarse,
+                            bool isolated) {
   constexpr double kTimeoutSeconds = 20;
+  // The runtime multiplies by a dequantized weight in 8 bits, on purpose.
+  isCoarse |=
+      anyNode(model.graph(), [](const Node& node) { return node.is(Op::DequantizeLinear); });
   try {
-    IsolatedSession session(model, {.asDeployed = true, .timeoutSeconds = kTimeoutSeconds});
-    compareResults(session, runs, hasHalves);
+    if (isolated) {
+      IsolatedSession session(
+          model,
+          {.asDeployed = true, .timeoutSeconds = kTimeoutSeconds, .session = {.threads = 1}});
+      compareResults(session, runs, isCoarse);
+    } else {
+      compareResults(*load(model, RuntimeSession::Purpose::Deployment), runs, isCoarse);
+    }
   } catch (const Error& error) {
     return error.what();
   }
@@ -208,7 +225,7 @@ std::string serializeBare(Model& model) {
   return serializeModel(model);
 }
 
-std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed,
+std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed, bool isolated,
                                     const std::function<void()>& accepted) {
   std::vector<Run> runs = runOriginal(model, seed);
   if (runs.empty()) return std::nullopt;
@@ -232,7 +249,7 @@ std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed,
       convertToSomeOpset(result, random);
     }
     inferTypes(*result);
-    const bool hasHalves = dump(*result).find("float16") != std::string::npos;
+    const bool isCoarse = dump(*result).find("float16") != std::string::npos;
     const PassOptions options = chooseOptions(*result, random);
     const bool hides = random.oneIn(6);
     WithheldWeights withheld;
@@ -246,11 +263,12 @@ std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed,
     const std::string bytes = serializeModel(*result);
     isLoading = true;
     checkWithOnnx(bytes);
-    ReferenceSession session(*result);
+    const auto session = load(*result, RuntimeSession::Purpose::Inference);
     isLoading = false;
-    compareResults(session, runs, hasHalves);
-    if (const std::string fault = faultAsDeployed(*result, runs, hasHalves);
-        !fault.empty() && faultAsDeployed(*parseModel(model), runs, hasHalves).empty()) {
+    compareResults(*session, runs, isCoarse);
+    if (const std::string fault = faultAsDeployed(*result, runs, isCoarse, isolated);
+        !fault.empty() &&
+        faultAsDeployed(*parseModel(model), runs, isCoarse, /*isolated=*/true).empty()) {
       throw Error("as deployed: " + fault);
     }
     if (!hides && !pins && !marksPadding(options) &&
