@@ -28,6 +28,7 @@ dependencies:
   - auditwheel=6.6.0
   - make=4.4.1
   - parallel=20260922
+  - strace=7.2
   - actionlint=1.7.12
   # Linters
   - clang-22=22.1.0 # for the headers that clang-tidy needs

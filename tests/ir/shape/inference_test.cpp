@@ -34,6 +34,29 @@ TEST_CASE("products survive Reshape with -1", "[inference]") {
         "float[B, 4*S, 2]");
 }
 
+TEST_CASE("an annotation that may be stale gives no sizes", "[inference]") {
+  const auto believed = [](const std::string& input, const std::string& annotation) {
+    const auto model = parseModelText(
+        R"(<ir_version: 8, opset_import: ["" : 17, "vendor" : 1]> g (float)" + input +
+        " x) => (z) <float" + annotation + " y> { y = vendor.Op(x)  z = Neg(y) }");
+    inferTypes(*model);
+    return std::ranges::count_if(*model->graph().output(0)->shape(), &Dim::isConstant);
+  };
+  CHECK(believed("[N,8]", "[N,8,2]") == 2);
+  CHECK(believed("[N,8]", "[1,8]") == 0);
+  CHECK(believed("[4,8]", "[1,8]") == 0);
+  CHECK(believed("[8,8]", "[1,8]") == 0);
+}
+
+TEST_CASE("the name of a dimension does not hold for a default", "[inference]") {
+  const auto model = parseModelText(R"(<ir_version: 8, opset_import: ["" : 17]>
+    g (float[N,2] x, float[N,2] state) => (y) <float[1,2] state = {1, 2}> { y = Neg(state) })");
+  inferTypes(*model);
+  const Dims& shape = *model->graph().output(0)->shape();
+  CHECK(shape[0] != model->dims().symbol("N"));
+  CHECK(shape[1] == 2);
+}
+
 TEST_CASE("a computed Reshape target counts only if its zeros are harmless", "[inference]") {
   const std::string body = "t = Shape(v)  y = Reshape(x, t)";
   CHECK(derive("float[R,8] x, float[B,S,8] v", body) == "float[?, ?, 8]");
