@@ -10,9 +10,6 @@
 #include "ir/tensor/half.h"
 #include "ir/tensor/strided_copy.h"
 
-// The inner loops are written for the compiler to vectorize: they have no branches, and compare
-// magnitudes by their bits.
-
 namespace onnxopt {
 namespace {
 
@@ -29,6 +26,73 @@ float scaleFor(int32_t peak) {
 
 /// Rounds to nearest: beside this addend, the last bit of a float is worth 1.
 char toStep(float value) { return static_cast<char>(std::bit_cast<int32_t>(value + 0x1.8p23F)); }
+
+/// Magnitudes by their bits, and in `top` the largest of all elements, finite or not.
+struct MagnitudeBits {
+  int32_t smallest = kInfinityBits;
+  int32_t largest = 0;
+  int32_t top = 0;
+
+  void add(int32_t otherSmallest, int32_t otherLargest, int32_t otherTop) {
+    smallest = std::min(smallest, otherSmallest);
+    largest = std::max(largest, otherLargest);
+    top = std::max(top, otherTop);
+  }
+};
+
+// The inner loops, over `count` elements, are written for the compiler to vectorize. AVX2 has no
+// fused multiply-add, so both versions give the same bytes. They take pointers, because clang 22
+// fails to emit the constructors that such a function calls.
+#ifdef __x86_64__
+#define ONNXOPT_VECTORIZED [[gnu::target_clones("avx2", "default")]]
+#else
+#define ONNXOPT_VECTORIZED
+#endif
+
+ONNXOPT_VECTORIZED void addMagnitudes(const float* values, int64_t count, MagnitudeBits& all) {
+  int32_t smallest = kInfinityBits;
+  int32_t largest = 0;
+  int32_t top = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int32_t bits = magnitudeBits(values[i]);
+    smallest = std::min(smallest, bits + (bits == 0 ? kInfinityBits : 0));
+    largest = std::max(largest, bits & -int32_t{bits < kInfinityBits});
+    top = std::max(top, bits);
+  }
+  all.add(smallest, largest, top);
+}
+
+ONNXOPT_VECTORIZED void toSumsAndDifferences(float* upper, float* lower, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const float sum = upper[i] + lower[i];
+    lower[i] = upper[i] - lower[i];
+    upper[i] = sum;
+  }
+}
+
+ONNXOPT_VECTORIZED void raisePeaks(const float* even, const float* odd, int64_t count,
+                                   int32_t* peaks) {
+  for (int64_t i = 0; i < count; ++i) {
+    const int32_t single = std::max(magnitudeBits(even[i]), magnitudeBits(odd[i]));
+    peaks[i] = std::max(peaks[i], std::max(single, magnitudeBits(even[i] + odd[i])));
+  }
+}
+
+ONNXOPT_VECTORIZED void scaleToSteps(const float* row, const float* factors, int64_t count,
+                                     char* out) {
+  for (int64_t i = 0; i < count; ++i) out[i] = toStep(row[i] * factors[i]);
+}
+
+/// Returns the row's peak.
+ONNXOPT_VECTORIZED int32_t quantizeRow(const float* row, int64_t count, char* out) {
+  int32_t peak = 0;
+  for (int64_t i = 0; i < count; ++i) peak = std::max(peak, magnitudeBits(row[i]));
+  const float inverse = 1 / scaleFor(peak);
+  for (int64_t i = 0; i < count; ++i) out[i] = toStep(row[i] * inverse);
+  return peak;
+}
+
+#undef ONNXOPT_VECTORIZED
 
 /// Absent if a peak is not finite.
 std::optional<Quantized> withScales(TensorPtr elements, const std::vector<int32_t>& peaks,
@@ -80,13 +144,8 @@ void rotateBlocks(const Tile& tile, int64_t block) {
     for (int64_t distance = 1; distance < block; distance *= 2) {
       for (int64_t i = 0; i < block; ++i) {
         if ((i & distance) != 0) continue;
-        const std::span<float> upper = tile.row(top + i);
-        const std::span<float> lower = tile.row(top + i + distance);
-        for (size_t j = 0; j < upper.size(); ++j) {
-          const float sum = upper[j] + lower[j];
-          lower[j] = upper[j] - lower[j];
-          upper[j] = sum;
-        }
+        toSumsAndDifferences(tile.row(top + i).data(), tile.row(top + i + distance).data(),
+                             tile.width());
       }
     }
   }
@@ -97,13 +156,8 @@ std::vector<int32_t> columnPeaks(const Tile& tile) {
   std::vector<int32_t> peaks(tile.width());
   const std::vector<float> zeros(tile.height() % 2 * tile.width());
   for (int64_t i = 0; i < tile.height(); i += 2) {
-    const float* even = tile.row(i).data();
     const float* odd = i + 1 < tile.height() ? tile.row(i + 1).data() : zeros.data();
-    for (size_t j = 0; j < peaks.size(); ++j) {
-      const int32_t single = std::max(magnitudeBits(even[j]), magnitudeBits(odd[j]));
-      const int32_t pair = magnitudeBits(even[j] + odd[j]);
-      peaks[j] = std::max(peaks[j], std::max(single, pair));
-    }
+    raisePeaks(tile.row(i).data(), odd, tile.width(), peaks.data());
   }
   return peaks;
 }
@@ -112,11 +166,8 @@ std::vector<int32_t> columnPeaks(const Tile& tile) {
 void writeSteps(const Tile& tile, const int32_t* peaks, char* out, int64_t stride) {
   std::vector<float> inverses(tile.width());
   for (size_t j = 0; j < inverses.size(); ++j) inverses[j] = 1 / scaleFor(peaks[j]);
-  const float* factors = inverses.data();
-  for (int64_t i = 0; i < tile.height(); ++i, out += stride) {
-    const std::span<const float> row = tile.row(i);
-    for (size_t j = 0; j < row.size(); ++j) out[j] = toStep(row[j] * factors[j]);
-  }
+  for (int64_t i = 0; i < tile.height(); ++i)
+    scaleToSteps(tile.row(i).data(), inverses.data(), tile.width(), out + (i * stride));
 }
 
 /// How many rows of `width` elements make a chunk: a multiple of `unit`.
@@ -200,28 +251,13 @@ std::optional<Quantized> quantizeTransposed(const Tensor& matrix, int64_t block,
 }  // namespace
 
 Magnitudes magnitudesOf(const Tensor& tensor, unsigned threads) {
-  struct Bits {
-    int32_t smallest = kInfinityBits;
-    int32_t largest = 0;
-    int32_t top = 0;
-
-    void add(Bits other) {
-      smallest = std::min(smallest, other.smallest);
-      largest = std::max(largest, other.largest);
-      top = std::max(top, other.top);
-    }
-  };
-  Bits all;
+  MagnitudeBits all;
   std::mutex mutex;
   forEachChunk(tensor.elementCount(), kElementsPerChunk, threads, [&](Chunk chunk) {
-    const Tile tile(tensor, chunk, chunk.count);
-    Bits found;
-    for (const float value : tile.all()) {
-      const int32_t bits = magnitudeBits(value);
-      found.add({bits != 0 ? bits : kInfinityBits, bits < kInfinityBits ? bits : 0, bits});
-    }
+    MagnitudeBits found;
+    addMagnitudes(Tile(tensor, chunk, chunk.count).all().data(), chunk.count, found);
     const std::scoped_lock lock(mutex);
-    all.add(found);
+    all.add(found.smallest, found.largest, found.top);
   });
   return {.smallest = std::bit_cast<float>(std::min(all.smallest, all.largest)),
           .largest = std::bit_cast<float>(all.largest),
@@ -243,20 +279,13 @@ std::optional<Quantized> quantizedByRows(const Tensor& tensor, size_t leadingAxe
   std::fill(scaleDims.begin() + leadingAxes, scaleDims.end(), 1);
   std::vector<int32_t> peaks(*elementCountOf(scaleDims));
   const int64_t width = tensor.elementCount() / std::ssize(peaks);
-  TensorPtr elements = writer.generate(DType::Int8, tensor.dims(), width * rowsPerChunk(width, 1),
-                                       [&](Chunk chunk, char* out) {
-                                         const Tile tile(tensor, chunk, width);
-                                         for (int64_t i = 0; i < tile.height(); ++i, out += width) {
-                                           const std::span<const float> row = tile.row(i);
-                                           int32_t peak = 0;
-                                           for (const float value : row)
-                                             peak = std::max(peak, magnitudeBits(value));
-                                           peaks[(chunk.first / width) + i] = peak;
-                                           const float inverse = 1 / scaleFor(peak);
-                                           for (size_t j = 0; j < row.size(); ++j)
-                                             out[j] = toStep(row[j] * inverse);
-                                         }
-                                       });
+  TensorPtr elements = writer.generate(
+      DType::Int8, tensor.dims(), width * rowsPerChunk(width, 1), [&](Chunk chunk, char* out) {
+        const Tile tile(tensor, chunk, width);
+        for (int64_t i = 0; i < tile.height(); ++i)
+          peaks[(chunk.first / width) + i] =
+              quantizeRow(tile.row(i).data(), width, out + (i * width));
+      });
   return withScales(std::move(elements), peaks, std::move(scaleDims));
 }
 
