@@ -129,6 +129,9 @@ bool absorbs(Dim whole, Dim part) {
            (atomIf(both->left, Kind::Broadcast) != nullptr && absorbs(both->left, part)) ||
            (atomIf(both->right, Kind::Broadcast) != nullptr && absorbs(both->right, part));
   }
+  // The first or the last element of an axis is missing only if the whole axis is empty.
+  if (!part.isConstant() && (part == min(whole, 1) || part == max(whole - max(whole - 1, 0), 0)))
+    return true;
   // A table cut to the sequence's length is either that long, or too short to broadcast.
   const Atom* cut = atomIf(part, Kind::Min);
   return cut != nullptr && ((cut->left == whole && cut->right.lowerBound() > 1) ||

@@ -108,7 +108,9 @@ std::optional<Dims> shapeOfPool(const Node& pool) {
     if (window.samePadding)
       return window.dilated || roundsUp ? Dim() : ceilDiv(size, window.stride);
     const Dim slack = size + window.padding - window.extent;
-    if (!slack.isNonNegative() && window.stride != 1) return Dim();
+    // They round a negative slack differently, but the runtime refuses an empty axis anyway.
+    const Dim leastSlack = std::max<int64_t>(size.lowerBound(), 1) + window.padding - window.extent;
+    if (!leastSlack.isNonNegative() && window.stride != 1) return Dim();
     if (!roundsUp) return floorDiv(slack, window.stride) + 1;
     const Dim steps = ceilDiv(slack, window.stride);
     const bool lastStartsInside = provablyLessEqual((steps * window.stride) + 1, size);

@@ -44,7 +44,8 @@ bool dropUnreadLoopOutputs(Node& loop, Rewriter& rewriter) {
     if (!isUnread(loop.output(i))) continue;
     if (i + 2 < inputs.size()) {
       Value* carried = body.inputs()[i + 2];
-      if (!carried->isUnused()) continue;
+      // Before opset 11, a Loop has to carry something.
+      if (!carried->isUnused() || (inputs.size() == 3 && rewriter.opset() < 11)) continue;
       body.eraseInputs({&carried, 1});
       inputs.erase(inputs.begin() + i + 2);
     }
@@ -57,7 +58,8 @@ bool dropUnreadLoopOutputs(Node& loop, Rewriter& rewriter) {
 }
 
 // Optional outputs at the end that nothing reads go, where their presence changes nothing else.
-// BatchNormalization is not among these operators: its extra outputs mean training.
+// BatchNormalization is not among these operators: its extra outputs mean training. Nor are
+// recurrences: see the consumer fault recurrence-without-final-state.
 bool dropUnreadOptionalOutputs(Node& node, Rewriter& rewriter) {
   const size_t countBefore = node.outputCount();
   if (node.isUnused()) return false;
@@ -85,8 +87,8 @@ void addDeadCodeRules(RuleSet& rules) {
              .roots = {op::Loop},
              .apply = dropUnreadLoopOutputs});
   rules.add({.name = "drop-unread-optional-outputs",
-             .summary = "Remove unread masks, statistics and final states",
-             .roots = {op::Dropout, op::GRU, op::LayerNormalization, op::LSTM, op::RNN, op::Unique},
+             .summary = "Remove unread masks and statistics",
+             .roots = {op::Dropout, op::LayerNormalization, op::Unique},
              .apply = dropUnreadOptionalOutputs});
 }
 

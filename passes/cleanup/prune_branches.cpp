@@ -5,20 +5,15 @@
 #include "ir/ops/operands.h"
 #include "ir/shape/failures.h"
 #include "ir/structure.h"
+#include "passes/cleanup/loops.h"
 #include "passes/cleanup/value_ranges.h"
+#include "passes/framework/consumer_faults.h"
 #include "passes/framework/input_dimensions.h"
 #include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::cleanup {
 namespace {
-
-/// Control flow may turn a tensor or a sequence into an optional on the way out.
-bool hasSameKindOfType(const Value& a, const Value* b) {
-  if (b == nullptr || b->isUnused()) return true;
-  const auto& [x, y] = std::tie(a.type.composite, b->type.composite);
-  return x == nullptr || y == nullptr ? x == y : *x == *y;
-}
 
 // If(true) { A } else { B } -> A
 bool inlineTakenBranch(Node& node, Rewriter& rewriter) {
@@ -53,12 +48,6 @@ bool avoidFailingBranch(Node& node, Rewriter& rewriter) {
   return true;
 }
 
-/// What a branch returns, looking through the Identity that an outer value needs.
-Value* returnedBy(const Graph& branch, size_t index) {
-  const Node* identity = branch.output(index)->producerIf(op::Identity);
-  return identity != nullptr ? identity->input(0) : branch.output(index);
-}
-
 // An output that both branches take from the same outer value is that value.
 bool forwardCommonOutputs(Node& node, Rewriter& rewriter) {
   bool forwarded = false;
@@ -84,36 +73,6 @@ bool swapNegatedBranches(Node& node, Rewriter& rewriter) {
   rewriter.setAttribute(node, "then_branch", node.subgraph("else_branch"));
   rewriter.setAttribute(node, "else_branch", yes);
   rewriter.setInput(node, 0, negation->input(0));
-  return true;
-}
-
-/// What a Loop stacks in no trips, where the declared and the derived shape agree on it.
-TensorPtr emptyStack(const Graph& body, size_t index) {
-  const Type& declared = body.outputInfo(index).declared.type;
-  std::optional<Ints> dims = staticShapeOf(body.output(index));
-  if (!dims || !declared.shape || constantsOf(*declared.shape) != dims) return nullptr;
-  dims->insert(dims->begin(), 0);
-  return byteSizeOf(declared.dtype, *dims) ? Tensor::fromBytes(declared.dtype, *dims, {}) : nullptr;
-}
-
-// A Loop that makes no trip gives back its initial values.
-bool dropIdleLoop(Node& loop, Rewriter& rewriter) {
-  const bool idle = intOf(loop.input(0)).value_or(1) <= 0 || intOf(loop.input(1)) == 0;
-  if (!idle || loop.isUnused()) return false;
-  Values results(loop.outputCount());
-  std::vector<TensorPtr> stacks(loop.outputCount());
-  for (size_t i = 0; i < loop.outputCount(); ++i) {
-    if (loop.output(i) == nullptr || loop.output(i)->isUnused()) continue;
-    results[i] = loop.input(i + 2);
-    if (results[i] == nullptr) stacks[i] = emptyStack(*loop.subgraph("body"), i + 1);
-    if (results[i] != nullptr ? !hasSameKindOfType(*results[i], loop.output(i))
-                              : stacks[i] == nullptr)
-      return false;
-  }
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (stacks[i] != nullptr) results[i] = rewriter.constant(stacks[i]);
-  }
-  rewriter.replaceNode(loop, results);
   return true;
 }
 
@@ -146,7 +105,10 @@ class WherePruner {
       rewriter.replaceNode(where, {kept});
       return true;
     }
-    if (where.output()->shape() == nullptr) return false;
+    if (where.output()->shape() == nullptr || !rewriter.has(op::Expand) ||
+        !hasKernel(op::Expand, kept->dtype(), rewriter.opset())) {
+      return false;
+    }
     const Dims target = expansionOf(kept, *where.output()->shape());
     if (!constantsOf(target) && (dropped->producer() == nullptr || !dropped->hasOneUse()))
       return false;
@@ -180,14 +142,11 @@ void addPruningRules(RuleSet& rules) {
              .summary = "Swap the branches of If(Not(c))",
              .roots = {op::If},
              .apply = swapNegatedBranches});
-  rules.add({.name = "drop-idle-loop",
-             .summary = "Remove a Loop that makes no trip",
-             .roots = {op::Loop},
-             .apply = dropIdleLoop});
   rules.add({.name = "prune-where",
              .summary = "Replace a Where whose condition is uniform by one side",
              .roots = {op::Where},
              .apply = WherePruner()});
+  addLoopRules(rules);
   addValueRangeRules(rules);
 }
 

@@ -7,6 +7,7 @@
 
 #include "passes/framework/dequantized_weights.h"
 #include "passes/framework/fault_patterns.h"
+#include "passes/framework/faulty_pairs.h"
 
 namespace onnxopt {
 namespace {
@@ -29,6 +30,11 @@ bool lacksActivation(Op op, DType dtype, int64_t /*opset*/) {
          !isOneOf(dtype, {DType::Float, DType::Float16});
 }
 
+bool lacksAttention(Op op, DType dtype, int64_t /*opset*/) {
+  return isOneOf(op, {Op::Attention, Op::RotaryEmbedding}) &&
+         !isOneOf(dtype, {DType::Float, DType::Float16});
+}
+
 bool lacksClamp(Op op, DType dtype, int64_t opset) {
   using enum DType;
   return isOneOf(op, {Op::Clip, Op::Max, Op::Min}) && dtype != Float &&
@@ -43,6 +49,8 @@ bool lacksArithmetic(Op op, DType dtype, int64_t /*opset*/) {
 }
 
 constexpr std::string_view kOrt = "ONNX Runtime 1.26, 1.32";
+constexpr std::string_view kOldOrt = "ONNX Runtime 1.26";
+constexpr std::string_view kSeparated = "Kept apart.";
 constexpr std::string_view kNotAdded = "No rule adds such a node.";
 
 constexpr auto kFaults = std::to_array<ConsumerFault>({
@@ -56,6 +64,8 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
     {"activation-types", kOrt,
      "Gelu, HardSigmoid, HardSwish, LeakyRelu, Mish or Swish on other types than float and float16",
      "No kernel.", kNotAdded, lacksActivation},
+    {"attention-types", kOrt, "Attention or RotaryEmbedding on other types than float and float16",
+     "No kernel.", kNotAdded, lacksAttention},
     {"clamp-types", kOrt,
      "Clip, Min or Max on other types than float and, from opset 12, double, float16, int32 and "
      "int64",
@@ -91,11 +101,91 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      "An outer weight or scale is refused, and an outer zero point is ignored.",
      "The subgraph gets copies of its own, which `--fold-limit` does not count.",
      dequantizesInnerWeight},
+    {"channel-gather", "OpenVINO 2026.5, ncnn 20261020",
+     "A Gather that permutes channels, then Conv",
+     "OpenVINO silently takes another order. ncnn has no such layer.",
+     "`gather-blocks` and `gather-windows` leave the channels of a Conv.",
+     faults::feedsConvolution},
+    {"recurrence-without-final-state", "MNN 3.6",
+     "LSTM, GRU or RNN without the outputs for its final state", "The converter crashes.",
+     "`drop-unread-optional-outputs` keeps them."},
+    {"gru-without-state", "OpenCV 5.1", "GRU without an initial state, on a dynamic batch",
+     "An error for more than one row.", "`drop-zero-inputs` keeps a state of zeros.",
+     faults::hasDynamicBatch},
+    {"half-rms-norm", "ONNX Runtime 1.26's float16 converter",
+     "An RMS normalization that is spelled out with Div", "The converted model does not load.",
+     "`divide-by-root` keeps a Reciprocal there.", faults::completesRmsNormByDivision},
+    {"row-scale-before-bias", "ONNX Runtime 1.32",
+     "MatMulInteger, Cast, Mul by the product of row and column scales, then a constant bias",
+     "The bias is added before the scales are applied.",
+     "`--precision int8` applies the row scales in a Mul of their own."},
+    {"attention-mask-shape", kOrt, "Attention whose mask broadcasts along the queries or the keys",
+     "An error.", "`fuse-attention` expands the mask."},
+    {"attention-lowest-mask", "ONNX Runtime 1.32",
+     "Attention whose mask holds the lowest finite number in a whole row",
+     "The row is zeros, not the mean of the values.",
+     "`fuse-attention` moves the mask one step towards zero."},
+    {"attention-hidden-row", kOldOrt, "Attention whose mask hides a whole row",
+     "The row is NaN, or with a bool mask the mean of the values, and not zeros.",
+     "`fuse-attention` gives a float mask, and zeroes such rows itself."},
+    {"attention-one-query", kOldOrt,
+     "Attention with `is_causal`, one query, several keys and no past", "Nothing is hidden.",
+     "`fuse-attention` sets `is_causal` only where each query brings its own key."},
+    {"attention-empty", kOrt, "Attention on an empty batch or sequence", "An error.",
+     "None where sizes are dynamic: use `--skip-passes=fuse-attention`."},
+    {"rotary-table-shape", kOrt, "RotaryEmbedding whose tables broadcast", "An error.",
+     "`fuse-rotary-embedding` expands them."},
+
+    // Pairs that any pass may bring together, by removing what stood between them.
+    {"negative-range", kOrt, "Range with a bound that may be negative, then Gather",
+     "They become a Slice, which counts that bound from the end.", kSeparated,
+     faults::gathersByNegativeRange},
+    {"half-batch-transpose", kOrt,
+     "A float16 Transpose that moves the first axis among the last two, then MatMul with a "
+     "constant",
+     "A crash.", kSeparated, faults::multipliesHalfBatchTranspose},
+    {"transpose-times-vector", kOrt, "Transpose of the last two axes, then MatMul by a vector",
+     "Wrong numbers.", kSeparated, faults::multipliesTransposeByVector},
+    {"repeated-quantization", kOrt,
+     "DequantizeLinear of int32, of signed numbers without a zero point, or from opset 21 of int8; "
+     "then a reshape, Transpose, Slice or MaxPool that no QuantizeLinear follows",
+     "Negative values become 0, or the model is refused.", kSeparated,
+     faults::movesOddlyDequantized},
+    {"dequantized-clip-bound", kOrt, "Clip with a bound from DequantizeLinear, then QuantizeLinear",
+     "The bound is quantized in place of the data.", kSeparated,
+     faults::quantizesClipWithDequantizedBound},
+    {"two-quantizers", kOrt, "Two pairs of QuantizeLinear and DequantizeLinear on different grids",
+     "They become one pair on a third grid.", kSeparated, faults::joinsTwoQuantizers},
+    {"reciprocal-product", kOrt, "`(1 / a) * b` on integers, or where the 1 adds axes",
+     "It becomes `b / a`.", kSeparated, faults::multipliesByOddReciprocal},
+    {"relu-clip", kOrt, "Relu, then Clip, on other types than float and float16",
+     "The model is refused.", kSeparated, faults::clipsReluOfOtherType},
+    {"false-normalization", kOrt,
+     "The formula of a normalization with another exponent than 2, or a computed epsilon",
+     "It becomes the normalization all the same.", kSeparated, faults::dividesLikeNormalization},
+    {"batch-norm-of-rows", kOldOrt,
+     "MatMul, Reshape or Transpose, then BatchNormalization with as many channels as there were "
+     "columns",
+     "It is folded into the columns, though they are another axis.", kSeparated,
+     faults::normalizesRowsOfMatMul},
+    {"zero-pad-into-pool", kOldOrt,
+     "Pad with zeros, then MaxPool, a pool with `ceil_mode`, or one whose window is no wider",
+     "The Pad becomes the pool's own padding: wrong numbers, or the model is refused.", kSeparated,
+     faults::poolsZeroPadding},
 
     // Patterns that a consumer runs faster, as long as it recognizes them.
     {"spelled-out-fusion", kOrt, "A spelled-out Gelu or normalization that lacks its last steps",
      "It no longer becomes one kernel.", "`fold-input-scale` leaves those steps.",
      faults::completesSpelledOutFusion},
+    {"normalized-axis", kOrt, "A spelled-out normalization along another axis than the last",
+     "It does not become one kernel.", "`hoist-transpose` does not cross it.",
+     faults::averagesRowsToNormalize},
+    {"rotary-table-rank", "OpenVINO 2026.5",
+     "A rotary embedding whose cosines and sines have fewer than four axes",
+     "It does not become one kernel.", "`bypass-expansion` keeps their Unsqueeze.",
+     faults::raisesRankOfRotaryTable},
+    {"rotary-sign", "OpenVINO 2026.5", "A rotary embedding whose Neg has moved into the sines",
+     "It does not become one kernel.", "`share-rotary-sign` is off by default."},
     {"gelu-order", kOrt, "Gelu spelled as `x * (0.5 * gate)`", "It does not become one kernel.",
      "`reorder-gelu` halves `x` instead."},
     {"quantized-group", kOrt, "DequantizeLinear, an operator and QuantizeLinear, rearranged",
@@ -129,7 +219,9 @@ bool risksFault(std::string_view name, const Node& node) {
 }
 
 bool mustStayApart(const Value& value, const Use& use) {
-  return value.producer() != nullptr && anyFault<ConsumerFault::Joins>(value, use);
+  // A runtime optimizes each graph by itself.
+  return value.producer() != nullptr && value.graph() == &use.user().graph() &&
+         anyFault<ConsumerFault::Joins>(value, use);
 }
 
 }  // namespace onnxopt

@@ -1,8 +1,8 @@
 #include "passes/framework/fault_patterns.h"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "ir/ops/operands.h"
 #include "passes/framework/match.h"
 
@@ -36,6 +36,18 @@ bool halvesGelu(const Node& mul) {
   };
   return hasOperand(mul, op::Mul,
                     [&](const Node& gated) { return hasOperand(gated, op::Add, isGate); });
+}
+
+bool reachesConvolution(const Value* value, int steps) {
+  return mayBeReadBy(value, [&](const Node& reader) {
+    if (reader.opName().op == op::Conv) return true;
+    const bool keepsChannels =
+        isRelayout(reader.op()) || isReshaping(reader.op()) || isElementwise(reader.op());
+    return steps > 0 && keepsChannels && reader.outputCount() <= kMostSiblings &&
+           std::ranges::any_of(reader.outputs(), [&](const Value* output) {
+             return reachesConvolution(output, steps - 1);
+           });
+  });
 }
 
 }  // namespace
@@ -73,6 +85,41 @@ bool poolsAxisThatPadFills(const Node& pool) {
     if (!size.isPositive() && size != dimensionOf(pad->output(), axis)) return true;
   }
   return false;
+}
+
+bool hasDynamicBatch(const Node& recurrence) {
+  const int64_t batchAxis = recurrence.intAttribute("layout", 0) == 0 ? 1 : 0;
+  return !dimensionOf(recurrence.input(0), batchAxis).isConstant();
+}
+
+bool feedsConvolution(const Node& node) { return reachesConvolution(node.output(), 2); }
+
+bool completesRmsNormByDivision(const Node& mul) {
+  // ONNX Runtime makes a division of Div(1, root) and Mul by itself, but not of Reciprocal.
+  return hasOperand(mul, op::Reciprocal, [](const Node& reciprocal) {
+    const auto root = rootOfMeanPowerOf(reciprocal.input(0));
+    return root && !(root->isRootMeanSquare() && isProducedBy(root->base, op::Sub));
+  });
+}
+
+bool raisesRankOfRotaryTable(const Node& reshape) {
+  constexpr int kMostSteps = 3;
+  if (!isReshaping(reshape.op()) || reshape.output()->rank() != 4) return false;
+  const Node* node = reshape.input(0)->producer();
+  for (int step = 0; step < kMostSteps && node != nullptr; ++step) {
+    if (node->is(op::Cos) || node->is(op::Sin)) return true;
+    const bool scales = node->is(op::Cast) || node->is(op::Mul);
+    node = scales ? node->input(0)->producer() : nullptr;
+  }
+  return false;
+}
+
+bool averagesRowsToNormalize(const Node& node) {
+  if (!node.is(op::ReduceMean) || node.intAttribute("keepdims", 1) == 0) return false;
+  const auto axes = axesOf(node);
+  return axes && *axes == Ints{std::ssize(*node.input(0)->shape()) - 1} &&
+         (isProducedBy(node.input(0), op::Pow) ||
+          mayBeReadBy(node.output(), [](const Node& reader) { return reader.is(op::Sub); }));
 }
 
 bool updatesStatistics(const Node& node) {

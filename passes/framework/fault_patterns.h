@@ -12,6 +12,11 @@ bool mayMultiplyEmptyBatch(const Node& matMul);
 bool dividesIntegers(const Node& node);
 bool givesDimensionToTopK(const Node& reshape);
 bool poolsAxisThatPadFills(const Node& pool);
+bool hasDynamicBatch(const Node& recurrence);
+bool feedsConvolution(const Node& node);
+bool completesRmsNormByDivision(const Node& mul);
+bool raisesRankOfRotaryTable(const Node& reshape);
+bool averagesRowsToNormalize(const Node& node);
 bool updatesStatistics(const Node& node);
 bool completesSpelledOutFusion(const Node& node);
 

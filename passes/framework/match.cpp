@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <tuple>
 
+#include "ir/graph.h"
 #include "ir/ops/operands.h"
 #include "passes/framework/builder.h"
 
@@ -137,6 +140,37 @@ Product productOf(const Node& root) {
   return product;
 }
 
+std::optional<ConstantPadding> constantPaddingOf(const Node* pad) {
+  if (pad == nullptr || pad->opName().op != op::Pad ||
+      pad->stringAttribute("mode", "constant") != "constant") {
+    return std::nullopt;
+  }
+  const auto dims = padsOf(*pad);
+  auto amounts = dims ? constantsOf(*dims) : std::nullopt;
+  const auto fill = pad->input(2) != nullptr
+                        ? scalarOf(pad->input(2))
+                        : std::optional<double>(pad->floatAttribute("value", 0));
+  const auto isPlain = [](int64_t amount) {
+    return amount >= 0 && amount <= std::numeric_limits<int32_t>::max();
+  };
+  if (!amounts || amounts->empty() || !fill || !std::ranges::all_of(*amounts, isPlain))
+    return std::nullopt;
+  return ConstantPadding{pad->input(0), std::move(*amounts), *fill};
+}
+
+std::optional<RootOfMeanPower> rootOfMeanPowerOf(const Value* value) {
+  const Node* root = value != nullptr ? value->producerIf(op::Sqrt) : nullptr;
+  const Node* sum = root != nullptr ? root->input(0)->producerIf(op::Add) : nullptr;
+  for (size_t side = 0; sum != nullptr && side < 2; ++side) {
+    const Node* mean = sum->input(side)->producerIf(op::ReduceMean);
+    const Node* power = mean != nullptr ? mean->input(0)->producerIf(op::Pow) : nullptr;
+    if (power == nullptr) continue;
+    return RootOfMeanPower{power->input(0), scalarOf(power->input(1)),
+                           scalarOf(sum->input(1 - side))};
+  }
+  return std::nullopt;
+}
+
 bool isRoundingOf(double number, double exact, DType dtype) {
   const double tolerance = dtype == DType::Float16 ? 0x1p-10 : 0x1p-22;
   return std::abs(number - exact) <= tolerance * std::abs(exact);
@@ -172,6 +206,26 @@ bool feedsDiscontinuity(const Value* value) {
     }
   }
   return false;
+}
+
+bool holdsOneElement(const Value* value) {
+  return value->shape() != nullptr &&
+         std::ranges::count(*value->shape(), Dim(1)) == std::ssize(*value->shape());
+}
+
+bool dependsOnOrder(const Node& node) {
+  return (node.is(op::ReduceMax) || node.is(op::ReduceMin)) && !isInteger(node.input(0)->dtype());
+}
+
+bool hasSameKindOfType(const Value& a, const Value* b) {
+  if (b == nullptr || b->isUnused()) return true;
+  const auto& [x, y] = std::tie(a.type.composite, b->type.composite);
+  return x == nullptr || y == nullptr ? x == y : *x == *y;
+}
+
+Value* returnedBy(const Graph& subgraph, size_t index) {
+  const Node* identity = subgraph.output(index)->producerIf(op::Identity);
+  return identity != nullptr ? identity->input(0) : subgraph.output(index);
 }
 
 bool isAbsentOrAll(const Node& node, std::string_view attribute, int64_t expected) {

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <optional>
 
-#include <absl/functional/function_ref.h>
 #include "ir/node.h"
 
 // What rules ask about the nodes around their root. Each answer takes bounded time, and the
@@ -48,6 +49,25 @@ struct Product {
 };
 Product productOf(const Node& root);
 
+/// A Pad that adds a constant number and crops nothing.
+struct ConstantPadding {
+  Value* x;
+  /// All beginnings, then all ends.
+  Ints amounts;
+  double fill;
+};
+std::optional<ConstantPadding> constantPaddingOf(const Node* pad);
+
+/// Sqrt(ReduceMean(Pow(base, exponent)) + epsilon). A number is absent if it is not constant.
+struct RootOfMeanPower {
+  const Value* base;
+  std::optional<double> exponent;
+  std::optional<double> epsilon;
+
+  bool isRootMeanSquare() const { return exponent == 2 && epsilon; }
+};
+std::optional<RootOfMeanPower> rootOfMeanPowerOf(const Value* value);
+
 /// Whether `number` is `exact` as far as `dtype` can tell, give or take the last few bits.
 bool isRoundingOf(double number, double exact, DType dtype);
 
@@ -60,6 +80,19 @@ bool isPowerOfTwo(double number);
 /// Whether `value` soon reaches a quantizer, a comparison or a conversion to integers, which can
 /// turn a change of rounding into a whole step.
 bool feedsDiscontinuity(const Value* value);
+
+/// Whether every dimension of `value` is 1.
+bool holdsOneElement(const Value* value);
+
+/// Whether a NaN may or may not reach the result of a reduction, by the order in which it compares.
+bool dependsOnOrder(const Node& node);
+
+/// Whether `a` may stand in for `b`, which is a result of control flow. That may turn a tensor or a
+/// sequence into an optional on the way out.
+bool hasSameKindOfType(const Value& a, const Value* b);
+
+/// What a subgraph returns, looking through the Identity that an outer value needs.
+Value* returnedBy(const Graph& subgraph, size_t index);
 
 /// Whether a list attribute holds nothing but `expected`.
 bool isAbsentOrAll(const Node& node, std::string_view attribute, int64_t expected);

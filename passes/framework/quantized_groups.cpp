@@ -8,15 +8,6 @@
 namespace onnxopt {
 namespace {
 
-// These two see pinned nodes too, as a runtime does.
-bool quantizes(const Node& node) {
-  return node.opName().op == op::QuantizeLinear || node.opName().op == op::ContribQuantizeLinear;
-}
-bool dequantizes(const Node& node) {
-  return node.opName().op == op::DequantizeLinear ||
-         node.opName().op == op::ContribDequantizeLinear;
-}
-
 /// Some quantizers write a Cast and a Mul in place of DequantizeLinear. Zero points are not
 /// weights.
 bool widensQuantizedWeight(const Node& cast) {
@@ -30,21 +21,39 @@ bool widensQuantizedWeight(const Node& cast) {
 
 }  // namespace
 
+bool isQuantizeLinear(const Node& node) {
+  return node.opName().op == op::QuantizeLinear || node.opName().op == op::ContribQuantizeLinear;
+}
+bool isDequantizeLinear(const Node& node) {
+  return node.opName().op == op::DequantizeLinear ||
+         node.opName().op == op::ContribDequantizeLinear;
+}
+
+bool haveSameGrid(const Node& a, const Node& b) {
+  const auto zeroPointOf = [](const Node& node) {
+    return node.input(2) != nullptr ? scalarOf(node.input(2)) : 0.0;
+  };
+  const auto scale = scalarOf(a.input(1));
+  return scale && scale == scalarOf(b.input(1)) && zeroPointOf(a) &&
+         zeroPointOf(a) == zeroPointOf(b);
+}
+
 bool isDequantized(const Value* value) {
-  return value != nullptr && value->producer() != nullptr && dequantizes(*value->producer());
+  return value != nullptr && value->producer() != nullptr && isDequantizeLinear(*value->producer());
 }
 
 bool isInQuantizedGroup(const Node& node) {
   const auto operands = node.operands().first(std::min<size_t>(node.inputCount(), 3));
   if (std::ranges::none_of(operands, isDequantized, &Use::value)) return false;
-  return isLayer(node.op()) || mayBeReadBy(node.output(), quantizes);
+  return isLayer(node.op()) || mayBeReadBy(node.output(), isQuantizeLinear);
 }
 
 bool marksQuantization(const Node& node) {
   if (node.output() == nullptr) return false;
-  if (quantizes(node)) return std::ranges::any_of(node.output()->uses(), dequantizes, &Use::user);
+  if (isQuantizeLinear(node))
+    return std::ranges::any_of(node.output()->uses(), isDequantizeLinear, &Use::user);
   if (node.is(op::Cast) || node.is(op::CastLike)) return widensQuantizedWeight(node);
-  return dequantizes(node);
+  return isDequantizeLinear(node);
 }
 
 }  // namespace onnxopt

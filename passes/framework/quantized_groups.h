@@ -7,6 +7,13 @@
 
 namespace onnxopt {
 
+// QuantizeLinear and DequantizeLinear of either domain, pinned or not, as a runtime sees them.
+bool isQuantizeLinear(const Node& node);
+bool isDequantizeLinear(const Node& node);
+
+/// Whether two such nodes have the same constant scale and zero point, for the whole tensor.
+bool haveSameGrid(const Node& a, const Node& b);
+
 /// Whether `value` is the result of a DequantizeLinear. It may be null.
 bool isDequantized(const Value* value);
 

@@ -50,14 +50,43 @@ Value* Reshaping::apply(Builder& builder, Value* x) const {
 
 std::optional<Reshaping> planReshape(const Builder& builder, const Dims& from, const Dims& to) {
   if (from == to) return Reshaping{};
-  if (auto axes = unitAxesBetween(to, from)) return Reshaping{Op::Unsqueeze, std::move(*axes)};
-  if (auto axes = unitAxesBetween(from, to)) return Reshaping{Op::Squeeze, std::move(*axes)};
-  if (auto target = constantReshapeTarget(&from, to)) {
+  if (auto axes = unitAxesBetween(to, from); axes && builder.has(op::Unsqueeze))
+    return Reshaping{Op::Unsqueeze, std::move(*axes)};
+  if (auto axes = unitAxesBetween(from, to); axes && builder.has(op::Squeeze))
+    return Reshaping{Op::Squeeze, std::move(*axes)};
+  if (auto target = constantReshapeTarget(&from, to); target && builder.has(op::Reshape)) {
     return Reshaping{Op::Reshape, std::move(*target)};
   }
   // Before opset 9, Flatten takes only floats.
-  const auto axis = builder.opset() >= 9 ? flattenAxisBetween(from, to) : std::nullopt;
+  const auto axis = builder.opset() >= 9 && builder.has(op::Flatten) ? flattenAxisBetween(from, to)
+                                                                     : std::nullopt;
   return axis ? std::optional(Reshaping{Op::Flatten, {*axis}}) : std::nullopt;
+}
+
+Value* sourceOfReshape(Value* value) {
+  const Node* producer = value->producer();
+  const bool reshaped =
+      producer != nullptr && isReshaping(producer->op()) && producer->input(0)->rank();
+  return reshaped ? producer->input(0) : value;
+}
+
+std::span<const Use> dataOperandsOf(const Node& node) {
+  const Flow flow = flowOf(node.op());
+  const bool all = flow == Flow::Elementwise || flow == Flow::Concat;
+  return all ? node.operands() : node.operands().first(1);
+}
+
+bool canRebuild(const Node& node, const AxisRenaming& renaming) {
+  if (!respelled(node, renaming)) return false;
+  const std::span<const Use> data = dataOperandsOf(node);
+  if (std::ranges::count(data, nullptr, &Use::value) > 0) return false;
+  // The scale of a normalization broadcasts, and may do so along axes that move.
+  return flowOf(node.op()) != Flow::FromAxis ||
+         std::ranges::all_of(node.operands().subspan(data.size()), [&](const Use& use) {
+           if (use.value() == nullptr) return true;
+           const auto axes = independentAxes(node, use.index());
+           return axes && std::ranges::count(*axes, kNoAxis) == std::ssize(*axes);
+         });
 }
 
 Ints identityOf(size_t rank) {

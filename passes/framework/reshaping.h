@@ -21,6 +21,16 @@ struct Reshaping {
 /// The two shapes must have equally many elements on every run.
 std::optional<Reshaping> planReshape(const Builder& builder, const Dims& from, const Dims& to);
 
+/// What `value` is a reshape of, if the rank of that is known, or else `value` itself.
+Value* sourceOfReshape(Value* value);
+
+/// The operands that have the axes of the result, without bounds, indices, scales and the like.
+std::span<const Use> dataOperandsOf(const Node& node);
+
+/// Whether Builder::rebuild can spell `node` for data operands whose axes are renamed, while its
+/// other operands stay as they are.
+bool canRebuild(const Node& node, const AxisRenaming& renaming);
+
 /// The permutation that moves nothing.
 Ints identityOf(size_t rank);
 

@@ -10,29 +10,29 @@ namespace onnxopt::fuse {
 namespace {
 
 constexpr int kMostSteps = 64;
-constexpr size_t kMostDemandingReaders = 4;
+constexpr size_t kMostReadersOfMapped = 4;
 constexpr size_t kMostSplitParts = 8;
 
-/// A value that `readers` of its readers want mapped. It can be, once all of them do.
-struct Demand {
+/// An Affine that some readers of `value` want applied to it. That is possible once all of them do.
+struct WantedMap {
   Value* value;
   Affine affine;
   size_t readers = 1;
 
-  bool isUnanimous() const { return readers == value->useCount(); }
+  bool isWantedByAll() const { return readers == value->useCount(); }
 };
 
 /// The nodes to rebuild, readers before producers, and the values that are still to be seen to.
 struct Plan {
-  std::vector<Passage> passages;
-  std::vector<Demand> demands;
+  std::vector<Pushdown> pushdowns;
+  std::vector<WantedMap> demands;
 };
 
-/// A depth-first search over the passages that each node offers.
+/// A depth-first search over the pushdowns that each node offers.
 class Search {
  public:
   std::optional<Plan> from(Value* x, const Affine& affine) {
-    return complete({.passages = {}, .demands = {{x, affine}}});
+    return complete({.pushdowns = {}, .demands = {{x, affine}}});
   }
   bool sawMissingData() const { return sawMissingData_; }
 
@@ -40,51 +40,53 @@ class Search {
   std::optional<Plan> complete(Plan plan) {
     if (plan.demands.empty()) return plan;
     if (++steps_ > kMostSteps) return std::nullopt;
-    for (Passage& passage : takeNext(plan)) {
+    for (Pushdown& pushdown : takeNext(plan)) {
       Plan extended = plan;
-      if (!extend(extended, std::move(passage))) continue;
+      if (!extend(extended, std::move(pushdown))) continue;
       if (auto completed = complete(std::move(extended))) return completed;
     }
     return std::nullopt;
   }
 
   /// Removes the demands on one node from `plan`, and gives the ways to meet them.
-  static std::vector<Passage> takeNext(Plan& plan) {
+  static std::vector<Pushdown> takeNext(Plan& plan) {
     // A Split comes last, when it is known which of its outputs are wanted.
-    auto next = std::ranges::find_if(plan.demands, [](const Demand& demand) {
-      return demand.isUnanimous() && !demand.value->producer()->is(op::Split);
+    auto next = std::ranges::find_if(plan.demands, [](const WantedMap& demand) {
+      return demand.isWantedByAll() && !demand.value->producer()->is(op::Split);
     });
     if (next != plan.demands.end()) {
-      auto passages = passagesThrough(*next->value->producer(), next->affine);
+      auto pushdowns = pushdownsThrough(*next->value->producer(), next->affine);
       plan.demands.erase(next);
-      return passages;
+      return pushdowns;
     }
-    next = std::ranges::find_if(plan.demands, &Demand::isUnanimous);
+    next = std::ranges::find_if(plan.demands, &WantedMap::isWantedByAll);
     return next != plan.demands.end() ? takeSplit(plan, *next->value->producer())
-                                      : std::vector<Passage>{};
+                                      : std::vector<Pushdown>{};
   }
 
-  static std::vector<Passage> takeSplit(Plan& plan, Node& split) {
+  static std::vector<Pushdown> takeSplit(Plan& plan, Node& split) {
     if (split.outputCount() > kMostSplitParts) return {};
-    const auto isOnSplit = [&](const Demand& demand) { return demand.value->producer() == &split; };
+    const auto isOnSplit = [&](const WantedMap& demand) {
+      return demand.value->producer() == &split;
+    };
     std::vector<const Affine*> affines(split.outputCount());
-    for (const Demand& demand : plan.demands) {
+    for (const WantedMap& demand : plan.demands) {
       if (!isOnSplit(demand)) continue;
-      if (!demand.isUnanimous()) return {};
+      if (!demand.isWantedByAll()) return {};
       affines[demand.value->index()] = &demand.affine;
     }
-    auto passages = passagesThroughSplit(split, affines);
+    auto pushdowns = pushdownsThroughSplit(split, affines);
     std::erase_if(plan.demands, isOnSplit);
-    return passages;
+    return pushdowns;
   }
 
-  bool extend(Plan& plan, Passage passage) {
-    if (std::ranges::count(plan.passages, passage.node, &Passage::node) > 0) return false;
-    for (const OperandMap& map : passage.operands) {
-      Value* operand = passage.node->input(map.index);
+  bool extend(Plan& plan, Pushdown pushdown) {
+    if (std::ranges::count(plan.pushdowns, pushdown.node, &Pushdown::node) > 0) return false;
+    for (const OperandMap& map : pushdown.operands) {
+      Value* operand = pushdown.node->input(map.index);
       if (operand != nullptr && !demand(plan, operand, map.affine)) return false;
     }
-    plan.passages.push_back(std::move(passage));
+    plan.pushdowns.push_back(std::move(pushdown));
     return true;
   }
 
@@ -93,8 +95,8 @@ class Search {
       sawMissingData_ |= tensor->isMissing();
       return !tensor->isMissing();
     }
-    if (value->producer() == nullptr || value->useCount() > kMostDemandingReaders) return false;
-    const auto known = std::ranges::find(plan.demands, value, &Demand::value);
+    if (value->producer() == nullptr || value->useCount() > kMostReadersOfMapped) return false;
+    const auto known = std::ranges::find(plan.demands, value, &WantedMap::value);
     if (known == plan.demands.end()) {
       plan.demands.push_back({value, affine});
       return true;
@@ -107,8 +109,8 @@ class Search {
   bool sawMissingData_ = false;
 };
 
-bool changesConstant(const Passage& passage, const OperandMap& map) {
-  const Value* operand = passage.node->input(map.index);
+bool changesConstant(const Pushdown& pushdown, const OperandMap& map) {
+  const Value* operand = pushdown.node->input(map.index);
   return operand == nullptr || operand->isConstant();
 }
 
@@ -116,17 +118,17 @@ bool changesConstant(const Passage& passage, const OperandMap& map) {
 /// weights may take a factor, with no value in between.
 bool keepsRanges(const Plan& plan, DType dtype) {
   if (bitWidth(dtype) > 16) return true;
-  const Node& node = *plan.passages.front().node;
-  return plan.passages.size() == 1 && (isLayer(node) || node.is(op::MatMul));
+  const Node& node = *plan.pushdowns.front().node;
+  return plan.pushdowns.size() == 1 && (hasWeightsAndBias(node) || node.is(op::MatMul));
 }
 
 /// The bytes that the new constants take beyond those that they replace.
 uint64_t growthOf(const Plan& plan, DType dtype) {
   uint64_t growth = 0;
-  for (const Passage& passage : plan.passages) {
-    for (const OperandMap& map : passage.operands) {
-      if (!changesConstant(passage, map)) continue;
-      const Value* old = passage.node->input(map.index);
+  for (const Pushdown& pushdown : plan.pushdowns) {
+    for (const OperandMap& map : pushdown.operands) {
+      if (!changesConstant(pushdown, map)) continue;
+      const Value* old = pushdown.node->input(map.index);
       if (old == nullptr || old->constant()->elementCount() == 1) {
         growth += map.affine.channels() * bitWidth(dtype) / 8;
       } else if (!old->hasOneUse()) {
@@ -137,16 +139,16 @@ uint64_t growthOf(const Plan& plan, DType dtype) {
   return growth;
 }
 
-/// The constants that take in `step`, in the order of the plan's passages and their operands.
+/// The constants that take in `step`, in the order of the plan's pushdowns and their operands.
 std::optional<std::vector<TensorPtr>> newConstantsOf(const Plan& plan, const Node& step) {
   std::vector<TensorPtr> constants;
-  for (const Passage& passage : plan.passages) {
-    for (const OperandMap& map : passage.operands) {
-      if (!changesConstant(passage, map)) continue;
-      const Value* old = passage.node->input(map.index);
+  for (const Pushdown& pushdown : plan.pushdowns) {
+    for (const OperandMap& map : pushdown.operands) {
+      if (!changesConstant(pushdown, map)) continue;
+      const Value* old = pushdown.node->input(map.index);
       const TensorPtr tensor =
           old != nullptr ? old->constant()
-                         : Tensor::scalar(passage.node->output()->dtype(), 0)->reshaped({1});
+                         : Tensor::scalar(pushdown.node->output()->dtype(), 0)->reshaped({1});
       if (!mayRewriteFor(step, *tensor)) return std::nullopt;
       constants.push_back(mapped(*tensor, map.affine));
       if (constants.back() == nullptr) return std::nullopt;
@@ -156,20 +158,21 @@ std::optional<std::vector<TensorPtr>> newConstantsOf(const Plan& plan, const Nod
 }
 
 /// Rebuilds the plan's nodes where they stand, and gives the counterpart of `x`.
-Value* carryOut(const Plan& plan, std::vector<TensorPtr> constants, Value* x, Rewriter& rewriter) {
-  std::vector<Node*> rebuilt(plan.passages.size());
+Value* rebuildAll(const Plan& plan, std::vector<TensorPtr> constants, Value* x,
+                  Rewriter& rewriter) {
+  std::vector<Node*> rebuilt(plan.pushdowns.size());
   const auto counterpartOf = [&](const Value* value) {
-    const auto passage = std::ranges::find(plan.passages, value->producer(), &Passage::node);
-    return rebuilt[passage - plan.passages.begin()]->output(value->index());
+    const auto pushdown = std::ranges::find(plan.pushdowns, value->producer(), &Pushdown::node);
+    return rebuilt[pushdown - plan.pushdowns.begin()]->output(value->index());
   };
   Values mappedValues{x};
-  for (size_t i = plan.passages.size(); i-- > 0;) {
-    const Passage& passage = plan.passages[i];
-    Values inputs = passage.node->inputs();
-    for (auto map = passage.operands.rbegin(); map != passage.operands.rend(); ++map) {
+  for (size_t i = plan.pushdowns.size(); i-- > 0;) {
+    const Pushdown& pushdown = plan.pushdowns[i];
+    Values inputs = pushdown.node->inputs();
+    for (auto map = pushdown.operands.rbegin(); map != pushdown.operands.rend(); ++map) {
       inputs.resize(std::max(inputs.size(), map->index + 1));
       Value*& input = inputs[map->index];
-      if (changesConstant(passage, *map)) {
+      if (changesConstant(pushdown, *map)) {
         input = successorOf(input, std::move(constants.back()), rewriter);
         constants.pop_back();
       } else {
@@ -177,12 +180,12 @@ Value* carryOut(const Plan& plan, std::vector<TensorPtr> constants, Value* x, Re
         input = counterpartOf(input);
       }
     }
-    rewriter.setInsertionPoint(passage.node->graph(), passage.node);
-    rebuilt[i] = &rewriter.createLike(*passage.node, inputs, passage.overrides);
+    rewriter.setInsertionPoint(pushdown.node->graph(), pushdown.node);
+    rebuilt[i] = &rewriter.createLike(*pushdown.node, inputs, pushdown.overrides);
   }
   // The other parts of a Split hold what they held.
-  for (const Passage& passage : plan.passages) {
-    for (Value* output : passage.node->outputs()) {
+  for (const Pushdown& pushdown : plan.pushdowns) {
+    for (Value* output : pushdown.node->outputs()) {
       if (output != nullptr && std::ranges::count(mappedValues, output) == 0) {
         rewriter.replace(output, counterpartOf(output));
       }
@@ -206,13 +209,13 @@ Value* absorbAffine(Value* x, const Affine& affine, Node& reader, Rewriter& rewr
     return nullptr;
   }
   // The last bits of a layer's result already depend on the runtime's order of summing.
-  const bool intoLayer = plan->passages.size() == 1 && isLayer(*x->producer());
+  const bool intoLayer = plan->pushdowns.size() == 1 && hasWeightsAndBias(*x->producer());
   // Zero weights still make NaN of an infinite input. Farther up, a Relu might have hidden one.
   if (!intoLayer && affine.erasesChannel()) return nullptr;
   if (!intoLayer && !affine.isExact() && feedsDiscontinuity(reader.output())) return nullptr;
   auto constants = newConstantsOf(*plan, reader);
   if (!constants) return nullptr;
-  Value* result = carryOut(*plan, std::move(*constants), x, rewriter);
+  Value* result = rebuildAll(*plan, std::move(*constants), x, rewriter);
   rewriter.setInsertionPoint(reader.graph(), &reader);
   return result;
 }

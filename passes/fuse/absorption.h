@@ -8,11 +8,12 @@ class Rewriter;
 
 namespace onnxopt::fuse {
 
-/// Gives `affine` of `x` without adding a node, by changing constants that `x` is computed from.
-/// The caller then removes `reader`, which must be the only reader of `x`.
+/// Folds `affine` into the constants that `x` is computed from: for Relu(Conv(a, w)) * 2 it builds
+/// Relu(Conv(a, w * 2)) and returns that. `reader` must be the only reader of `x`, and the caller
+/// replaces it with the result.
 ///
-/// It searches a few dozen nodes upstream for constants to which `x` is proportional, passing only
-/// values that nothing else reads. Null if there are none, and then nothing has been created.
+/// The search goes a few dozen nodes upstream, through values that nothing else reads. Null if it
+/// finds no such constants, and then nothing has been created.
 Value* absorbAffine(Value* x, const Affine& affine, Node& reader, Rewriter& rewriter);
 
 }  // namespace onnxopt::fuse

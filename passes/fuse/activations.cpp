@@ -36,17 +36,21 @@ std::optional<Cubic> multiplied(const Cubic& a, const Cubic& b) {
   return result;
 }
 
-/// `value` as a polynomial in `x`. Its constants are positive, so no terms cancel.
+/// `value` as a polynomial in `x`. Absent if terms could cancel.
 std::optional<Cubic> cubicOf(const Value* value, const Value* x, int depth = 0) {
   if (value == x) return Cubic{0, 1};
   if (const auto number = scalarOf(value)) {
-    const bool plain = *number > 0 && value->constant()->rank() <= x->rank().value_or(0);
+    const bool plain = *number != 0 && value->constant()->rank() <= x->rank().value_or(0);
     return plain ? std::optional(Cubic{*number}) : std::nullopt;
   }
   const Node* node = depth < kMostPolynomialDepth ? soleProducer(value) : nullptr;
   if (const auto power = scalarOperationOf(node, op::Pow)) {
     if (power->x != x || (power->number != 2 && power->number != 3)) return std::nullopt;
     return power->number == 2 ? Cubic{0, 0, 1} : Cubic{0, 0, 0, 1};
+  }
+  if (node != nullptr && node->is(op::Neg)) {
+    const auto negated = cubicOf(node->input(0), x, depth + 1);
+    return negated ? multiplied(*negated, {-1}) : std::nullopt;
   }
   if (node == nullptr || !(node->is(op::Add) || node->is(op::Mul) || node->is(op::Div))) {
     return std::nullopt;
@@ -58,6 +62,8 @@ std::optional<Cubic> cubicOf(const Value* value, const Value* x, int depth = 0) 
   if (node->is(op::Div)) {
     return node->input(1)->isConstant() ? multiplied(*a, {1 / (*b)[0]}) : std::nullopt;
   }
+  if (!std::ranges::equal(*a, *b, [](double p, double q) { return p * q >= 0; }))
+    return std::nullopt;
   std::ranges::transform(*a, *b, a->begin(), std::plus());
   return a;
 }
@@ -103,12 +109,26 @@ std::optional<Gated> geluOf(const Node& root) {
   return matches ? gelu : std::nullopt;
 }
 
-// This is the operator's definition.
+/// 0.5 * x * (1 - Erf(-x / sqrt(2))), the same by way of the complementary error function.
+std::optional<Gated> complementaryGeluOf(const Node& root) {
+  const auto gelu = gatedBy(root, op::Sub);
+  if (!gelu || gelu->coefficient != 0.5 || cubicOf(gelu->gate->input(0), gelu->x) != Cubic{1}) {
+    return std::nullopt;
+  }
+  const Node* erf = soleProducer(gelu->gate->input(1), op::Erf);
+  const bool matches =
+      erf != nullptr && isPolynomial(erf->input(0), gelu->x, {0, -1 / std::numbers::sqrt2});
+  return matches ? gelu : std::nullopt;
+}
+
+// This is the operator's definition, and Erf is odd.
 bool fuseGelu(Node& root, Rewriter& rewriter) {
-  const auto gelu = geluOf(root);
-  if (!gelu) return false;
+  auto gelu = geluOf(root);
+  if (!gelu) gelu = complementaryGeluOf(root);
+  if (!gelu || !rewriter.has(op::Gelu)) return false;
   Attributes attributes;
-  if (scalarOperationOf(gelu->gate, op::Add)->x->producerIf(op::Tanh) != nullptr) {
+  const auto sum = scalarOperationOf(gelu->gate, op::Add);
+  if (sum && sum->x->producerIf(op::Tanh) != nullptr) {
     attributes.push_back({"approximate", std::string("tanh")});
   }
   rewriter.replaceNode(root, {rewriter.create(op::Gelu, {gelu->x}, std::move(attributes))});
@@ -117,9 +137,21 @@ bool fuseGelu(Node& root, Rewriter& rewriter) {
 
 // x * (0.5 * gate) -> (x * 0.5) * gate, in a Gelu that the opset has no operator for.
 //
-// Halving is exact. See the consumer fault gelu-order.
+// Halving is exact, and Erf is odd. See the consumer fault gelu-order.
 bool reorderGelu(Node& root, Rewriter& rewriter) {
-  const auto gelu = rewriter.has(op::Gelu) ? std::nullopt : geluOf(root);
+  if (rewriter.has(op::Gelu)) return false;
+  if (const auto gelu = complementaryGeluOf(root); gelu && rewriter.has(op::Div)) {
+    const auto apply = [&](Op op, Value* x, double number) {
+      return rewriter.create(op, {x, rewriter.scalar(gelu->x->dtype(), number)});
+    };
+    const Node& erf = *gelu->gate->input(1)->producer();
+    Value* curve =
+        rewriter.createLike(erf, {apply(op::Div, gelu->x, std::numbers::sqrt2)}).output();
+    Value* gate = apply(op::Add, curve, 1);
+    rewriter.replaceNode(root, {rewriter.create(op::Mul, {apply(op::Mul, gelu->x, 0.5), gate})});
+    return true;
+  }
+  const auto gelu = geluOf(root);
   if (!gelu) return false;
   const Node* halving = gelu->gate->output()->soleUser();
   if (!scalarOperationOf(halving, op::Mul) || halving->output()->soleUser() != &root) return false;
@@ -140,12 +172,9 @@ struct Ramp {
   }
 };
 
-/// `factor` times the result of `clip`, if that ranges from 0 to 1.
-std::optional<Ramp> rampOf(const Node& clip, double factor) {
-  const auto clamp = clampOf(clip);
-  if (!clamp || clamp->low != 0 || !isRoundingOf(clamp->high * factor, 1, clamp->x->dtype())) {
-    return std::nullopt;
-  }
+/// The result of `clamp` over its upper bound, if that ranges from 0 to 1.
+std::optional<Ramp> rampOf(const std::optional<Clamp>& clamp) {
+  if (!clamp || clamp->low != 0 || !std::isnormal(clamp->high)) return std::nullopt;
   Ramp ramp{clamp->x, 1 / clamp->high, 0};
   if (const auto sum = scalarOperationOf(soleProducer(ramp.x), op::Add)) {
     ramp = {sum->x, ramp.alpha, sum->number * ramp.alpha};
@@ -179,11 +208,21 @@ bool fuseHardSigmoid(Node& root, Rewriter& rewriter) {
     clip = (*gate)->producer();
     product.factors.erase(gate);
   }
-  const auto ramp = rampOf(*clip, product.coefficient);
-  const bool savesNodes = ramp && (product.coefficient != 1 || ramp->x != clip->input(0));
+  const auto clamp = clampOf(*clip);
+  const auto ramp = rampOf(clamp);
+  if (!ramp || !rewriter.has(op::HardSigmoid)) return false;
+  // A hard swish may be scaled, and that factor may have been merged with its own.
+  const double rest = product.coefficient * clamp->high;
+  const bool isScaled = !isRoundingOf(rest, 1, ramp->x->dtype());
+  const bool isHardSwish = ramp->isHardSwishGate() && product.factors == Values{ramp->x};
+  const bool savesNodes = isScaled ? isHardSwish && product.coefficient != 1 &&
+                                         root.output()->dtype() == DType::Float &&
+                                         std::isnormal(static_cast<float>(rest))
+                                   : product.coefficient != 1 || ramp->x != clip->input(0);
   if (!savesNodes || feedsDiscontinuity(root.output())) return false;
   Value* result = createHardSigmoid(*ramp, rewriter);
   if (!product.factors.empty()) result = rewriter.create(op::Mul, {product.factors[0], result});
+  if (isScaled) result = rewriter.create(op::Mul, {result, rewriter.scalar(DType::Float, rest)});
   rewriter.replaceNode(root, {result});
   return true;
 }
@@ -191,7 +230,7 @@ bool fuseHardSigmoid(Node& root, Rewriter& rewriter) {
 /// Replaces `mul`, which is x * gate(x) exactly, with `activation`.
 bool replaceGated(Node& mul, const Gated& gated, const Value* argument, Op activation,
                   Rewriter& rewriter, Attributes attributes = {}) {
-  if (gated.x != argument || gated.coefficient != 1) return false;
+  if (gated.x != argument || gated.coefficient != 1 || !rewriter.has(activation)) return false;
   rewriter.replaceNode(mul, {rewriter.create(activation, {gated.x}, std::move(attributes))});
   return true;
 }
@@ -248,7 +287,7 @@ bool fuseLeakyRelu(Node& root, Rewriter& rewriter) {
     slope = slopeOf(otherOperand(root, x), x);
     if (slope && (*slope < 0 || *slope > 1)) return false;
   }
-  if (!slope) return false;
+  if (!slope || !rewriter.has(op::LeakyRelu)) return false;
   rewriter.replaceNode(
       root, {rewriter.create(op::LeakyRelu, {x}, {{"alpha", static_cast<float>(*slope)}})});
   return true;

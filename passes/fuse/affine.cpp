@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "ir/ops/operands.h"
+#include "ir/tensor/chunks.h"
 #include "passes/framework/match.h"
 
 namespace onnxopt::fuse {
@@ -14,7 +15,6 @@ namespace {
 constexpr double kLargestOrdinary = 0x1p24;
 /// An offset of fewer steps than this, at the precision of what it is added to, counts as lost.
 constexpr double kFewestOffsetSteps = 16;
-constexpr int64_t kChunkElements = 1 << 15;
 
 struct FloatRange {
   double smallest;
@@ -227,17 +227,12 @@ TensorPtr mapped(const Tensor& tensor, const Affine& affine) {
 
   const auto inner = std::span(tensor.dims()).last(std::min(affine.axesAfter, tensor.rank()));
   ElementMap map(affine, dtype, elementCountOf(inner).value_or(1));
-  const int64_t width = bitWidth(dtype) / 8;
-  std::string result;
-  result.reserve(tensor.byteSize());
-  for (int64_t first = 0; first < tensor.elementCount(); first += kChunkElements) {
-    const int64_t count = std::min(kChunkElements, tensor.elementCount() - first);
-    const std::string bytes(tensor.bytes(first * width, count * width)->view());
-    std::vector<double> elements = *Tensor::fromBytes(dtype, {count}, bytes)->toDoubles();
+  TensorPtr result = ChunkWriter().map(tensor, [&](const Tensor& chunk) {
+    std::vector<double> elements = *chunk.toDoubles();
     for (double& element : elements) map.apply(element);
-    result += Tensor::fromDoubles(dtype, {count}, elements)->bytes()->view();
-  }
-  return map.stayedInRange() ? Tensor::fromBytes(dtype, tensor.dims(), std::move(result)) : nullptr;
+    return Tensor::fromDoubles(dtype, chunk.dims(), elements);
+  });
+  return map.stayedInRange() ? result : nullptr;
 }
 
 TensorPtr channelTensor(DType dtype, std::span<const double> numbers, size_t axesAfter) {

@@ -1,6 +1,7 @@
 #include "passes/fuse/clamps.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "ir/ops/operands.h"
@@ -61,6 +62,9 @@ bool mergeClamps(Node& node, Rewriter& rewriter) {
   } else if (isMerged(*outer)) {
     rewriter.setInput(node, node.input(0) == outer->x ? 0 : 1, inner->x);
   } else {
+    const auto isAtHand = [&](Op op) { return rewriter.has(op); };
+    if (!std::ranges::all_of(std::array{Op::Clip, Op::Max, Op::Min, Op::Relu}, isAtHand))
+      return false;
     rewriter.replaceNode(node, {createClamp(merged, rewriter)});
   }
   return true;

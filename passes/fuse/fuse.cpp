@@ -2,6 +2,9 @@
 
 #include "passes/fuse/activations.h"
 #include "passes/fuse/clamps.h"
+#include "passes/fuse/dilations.h"
+#include "passes/fuse/einsum.h"
+#include "passes/fuse/normalization_order.h"
 #include "passes/fuse/normalizations.h"
 #include "passes/fuse/products.h"
 #include "passes/fuse/rotary.h"
@@ -16,9 +19,12 @@ namespace onnxopt::fuse {
 void addFuseRules(RuleSet& rules) {
   // Operators are recognized first, while their constants are still in place.
   addActivationRules(rules);
+  addNormalizationOrderRules(rules);
   addNormalizationRules(rules);
   addClampRules(rules);
   addWindowPaddingRules(rules);
+  addDilationRules(rules);
+  addEinsumRules(rules);
   addProductRules(rules);
   addScalingRules(rules);
   addSiblingProductRules(rules);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ir/ops/operands.h"
 #include "passes/framework/match.h"
@@ -11,7 +12,7 @@
 namespace onnxopt::fuse {
 namespace {
 
-using Passages = std::vector<Passage>;
+using Pushdowns = std::vector<Pushdown>;
 
 constexpr size_t kMostOperands = 8;
 constexpr int64_t kMostChannels = 1 << 20;
@@ -79,15 +80,15 @@ std::optional<size_t> channelAxisOf(const Node& layer) {
   return rank >= 2 ? std::optional(rank - 2) : std::nullopt;
 }
 
-/// Adds the change of the bias to `passage`, and says whether there is a way.
-bool mapBias(const Node& layer, const Affine& affine, size_t axesAfter, Passage& passage) {
+/// Adds the change of the bias to `pushdown`, and says whether there is a way.
+bool mapBias(const Node& layer, const Affine& affine, size_t axesAfter, Pushdown& pushdown) {
   const Value* bias = layer.input(2);
   if (bias == nullptr) {
     if (affine.shift.empty()) return true;
     const auto channels = channelsOf(layer.output(), axesAfter).constant();
     if (!channels || *channels <= 0 || *channels > kMostChannels) return false;
     const size_t times = affine.isUniform() ? *channels : 1;
-    passage.operands.push_back({2, {.shift = repeated(affine.shift, times)}});
+    pushdown.operands.push_back({2, {.shift = repeated(affine.shift, times)}});
     return !layer.is(op::RMSNormalization);
   }
   Affine map = affine.along(0);
@@ -96,55 +97,55 @@ bool mapBias(const Node& layer, const Affine& affine, size_t axesAfter, Passage&
     map.scale.resize(map.channels(), 1);
     for (double& factor : map.scale) factor *= beta;
   }
-  passage.operands.push_back({2, map});
+  pushdown.operands.push_back({2, map});
   return bias->constant() != nullptr && fits(bias, map);
 }
 
 // (w . x + b) * s + t = (w * s) . x + (b * s + t), for each output channel.
-Passages throughLayer(Node& layer, const Affine& affine) {
+Pushdowns throughLayer(Node& layer, const Affine& affine) {
   // The parameters of a BatchNormalization may have fewer bits than its result.
   if (layer.is(op::BatchNormalization) && layer.input(1)->dtype() != layer.output()->dtype()) {
     return {};
   }
   const auto axesAfter = channelAxisOf(layer);
   if (!axesAfter || (!affine.isUniform() && affine.axesAfter != *axesAfter)) return {};
-  Passage passage{&layer, {}};
+  Pushdown pushdown{&layer, {}};
   if (!affine.scale.empty()) {
     auto map = weightMap(layer, affine);
     if (!map) return {};
-    passage.operands.push_back({1, std::move(*map)});
+    pushdown.operands.push_back({1, std::move(*map)});
   }
-  if (!mapBias(layer, affine, *axesAfter, passage)) return {};
-  if (layer.findAttribute("beta") != nullptr) passage.overrides.push_back({"beta", 1.0F});
-  return {std::move(passage)};
+  if (!mapBias(layer, affine, *axesAfter, pushdown)) return {};
+  if (layer.findAttribute("beta") != nullptr) pushdown.overrides.push_back({"beta", 1.0F});
+  return {std::move(pushdown)};
 }
 
 // Gemm has attributes for one factor, so its weights need be neither read nor copied.
-Passages throughGemm(Node& gemm, const Affine& affine) {
+Pushdowns throughGemm(Node& gemm, const Affine& affine) {
   if (!affine.isFactor() || gemm.output()->dtype() == DType::Double) {
     return throughLayer(gemm, affine);
   }
-  Passage passage{&gemm, {}};
+  Pushdown pushdown{&gemm, {}};
   for (const char* name : {"alpha", "beta"}) {
     const auto factor = static_cast<float>(gemm.floatAttribute(name, 1) * affine.scale[0]);
     if (!std::isnormal(factor)) return {};
-    passage.overrides.push_back({name, factor});
+    pushdown.overrides.push_back({name, factor});
     if (gemm.input(2) == nullptr) break;
   }
-  return {std::move(passage)};
+  return {std::move(pushdown)};
 }
 
-/// One passage for each operand that can take `affine` alone, constants first.
-Passages throughEither(Node& node, const Affine& affine) {
-  Passages passages;
+/// One pushdown for each operand that can take `affine` alone, constants first.
+Pushdowns throughEither(Node& node, const Affine& affine) {
+  Pushdowns pushdowns;
   for (size_t side = 0; side < 2; ++side) {
-    if (fits(node.input(side), affine)) passages.push_back({&node, {{side, affine}}});
+    if (fits(node.input(side), affine)) pushdowns.push_back({&node, {{side, affine}}});
   }
-  if (node.input(1)->isConstant()) std::ranges::reverse(passages);
-  return passages;
+  if (node.input(1)->isConstant()) std::ranges::reverse(pushdowns);
+  return pushdowns;
 }
 
-Passages throughMatMul(Node& matMul, const Affine& affine) {
+Pushdowns throughMatMul(Node& matMul, const Affine& affine) {
   if (affine.isUniform()) return throughEither(matMul, affine);
   const Value* right = matMul.input(1);
   if (affine.axesAfter != 0 || right->rank().value_or(0) < 2 || !fits(right, affine)) return {};
@@ -159,7 +160,7 @@ bool mayUnderflow(const Value* divisor) {
   return numbers && std::ranges::any_of(*numbers, isTiny);
 }
 
-Passages throughDiv(Node& div, const Affine& affine) {
+Pushdowns throughDiv(Node& div, const Affine& affine) {
   const size_t side = div.input(1)->isConstant() ? 1 : 0;
   Affine map = affine;
   if (side == 1) {
@@ -184,7 +185,7 @@ bool mayMergeOffsets(const Value* x, const Value* offset, const Affine& affine) 
 }
 
 // A factor applies to both terms of a sum, and an offset to the one that is constant.
-Passages throughSum(Node& sum, const Affine& affine) {
+Pushdowns throughSum(Node& sum, const Affine& affine) {
   const size_t side = sum.input(1)->isConstant() ? 1 : 0;
   const Value* offset = sum.input(side);
   const Value* x = sum.input(1 - side);
@@ -196,50 +197,79 @@ Passages throughSum(Node& sum, const Affine& affine) {
     }
   }
   if (!fits(offset, affine) || !fits(x, affine)) return {};
-  Passage passage{&sum, {{side, std::move(offsetMap)}}};
-  if (!affine.scale.empty()) passage.operands.push_back({1 - side, affine.withoutShift()});
-  return {std::move(passage)};
+  Pushdown pushdown{&sum, {{side, std::move(offsetMap)}}};
+  if (!affine.scale.empty()) pushdown.operands.push_back({1 - side, affine.withoutShift()});
+  return {std::move(pushdown)};
 }
 
-Passages throughTranspose(Node& transpose, const Affine& affine) {
-  if (affine.isUniform()) return {{&transpose, {{0, affine}}}};
-  const auto permutation = permutationOf(transpose);
-  if (!permutation || affine.axesAfter >= permutation->size()) return {};
-  const size_t last = permutation->size() - 1;
-  return {{&transpose, {{0, affine.along(last - (*permutation)[last - affine.axesAfter])}}}};
+/// The axis of the result of `node` along which `affine` varies.
+std::optional<size_t> resultAxisOf(const Node& node, const Affine& affine) {
+  return normalizeAxis(-1 - static_cast<int64_t>(affine.axesAfter),
+                       node.output()->rank().value_or(0));
 }
 
-// The channels lie along an axis of the input that starts where theirs does and divides no finer.
-Passages throughReshaping(Node& reshaping, const Affine& affine) {
-  if (affine.isUniform()) return {{&reshaping, {{0, affine}}}};
+// The channels lie within one axis of the input, where each repeats and all may do so in turn.
+Pushdowns throughReshaping(Node& reshaping, const Affine& affine) {
   const Dims* from = reshaping.input(0)->shape();
-  const Dims* to = reshaping.output()->shape();
-  if (from == nullptr || to == nullptr || affine.axesAfter >= to->size()) return {};
-  const Dim rows = product(std::span(*to).first(to->size() - 1 - affine.axesAfter));
-  Dim before = 1;
-  for (size_t axis = 0; axis < from->size(); before = before * (*from)[axis++]) {
-    const int64_t size = (*from)[axis].constant().value_or(0);
-    if (before == rows && size > 0 && size <= kMostChannels && size % affine.channels() == 0) {
-      const size_t axesAfter = from->size() - 1 - axis;
-      return {{&reshaping, {{0, repeated(affine, size / affine.channels(), axesAfter)}}}};
-    }
+  const auto axis = resultAxisOf(reshaping, affine);
+  const auto channels = static_cast<int64_t>(affine.channels());
+  const auto part = from != nullptr && axis
+                        ? throughReshape({*axis}, channels, *reshaping.output()->shape(), *from)
+                        : std::nullopt;
+  const int64_t size = part ? (*from)[part->axis].constant().value_or(0) : 0;
+  if (size <= 0 || size > kMostChannels || !part->step.isConstant()) return {};
+  const Affine once = repeated(affine, part->step.offset(), from->size() - 1 - part->axis);
+  Affine map{.axesAfter = once.axesAfter};
+  while (std::cmp_less(map.channels(), size)) {
+    map.scale.insert(map.scale.end(), once.scale.begin(), once.scale.end());
+    map.shift.insert(map.shift.end(), once.shift.begin(), once.shift.end());
   }
-  return {};
+  return {{&reshaping, {{0, std::move(map)}}}};
 }
 
-Passages throughConcat(Node& concat, const Affine& affine) {
-  if (!affine.isUniform() || concat.inputCount() > kMostOperands) return {};
-  Passage passage{&concat, {}};
-  for (size_t i = 0; i < concat.inputCount(); ++i) {
-    if (concat.input(i) == nullptr) return {};
-    passage.operands.push_back({i, affine});
+// Each operand takes the numbers of its own channels.
+Pushdowns throughJoinedAxis(Node& concat, const Affine& affine) {
+  Pushdown pushdown{&concat, {}};
+  int64_t first = 0;
+  for (const Use& use : concat.operands()) {
+    const int64_t size = channelsOf(use.value(), affine.axesAfter).constant().value_or(0);
+    if (size <= 0 || std::cmp_greater(first + size, affine.channels())) return {};
+    const auto partOf = [&](const std::vector<double>& numbers) {
+      return numbers.empty() ? numbers
+                             : std::vector(numbers.begin() + first, numbers.begin() + first + size);
+    };
+    pushdown.operands.push_back(
+        {use.index(), {partOf(affine.scale), partOf(affine.shift), affine.axesAfter}});
+    first += size;
   }
-  return {std::move(passage)};
+  return {std::move(pushdown)};
+}
+
+// Copying elements commutes with any map of them, as long as each channel can be followed.
+Pushdowns throughCopy(Node& node, const Affine& affine) {
+  Pushdown pushdown{&node, {}};
+  const std::span<const Use> data = dataOperandsOf(node);
+  if (affine.isUniform()) {
+    for (const Use& use : data) pushdown.operands.push_back({use.index(), affine});
+    return {std::move(pushdown)};
+  }
+  if (isReshaping(node.op())) return throughReshaping(node, affine);
+  const auto axis = resultAxisOf(node, affine);
+  if (node.is(op::Concat) && axis && axisOf(node) == axis) return throughJoinedAxis(node, affine);
+  const auto demand = axis ? demandOn(node, *axis) : std::nullopt;
+  if (!demand || demand->size() != data.size()) return {};
+  for (const OperandAxis& source : *demand) {
+    const Value* operand = node.input(source.operand);
+    const Affine map = affine.along(*operand->rank() - 1 - source.axis);
+    if (source.operand >= data.size() || !fits(operand, map)) return {};
+    pushdown.operands.push_back({source.operand, map});
+  }
+  return {std::move(pushdown)};
 }
 
 /// The operators that pass on a factor, but no offset.
-Passages throughHomogeneous(Node& node, const Affine& affine) {
-  Passages toInput{{&node, {{0, affine}}}};
+Pushdowns throughHomogeneous(Node& node, const Affine& affine) {
+  Pushdowns toInput{{&node, {{0, affine}}}};
   switch (node.op()) {
     case op::Mul:
       return throughEither(node, affine);
@@ -247,17 +277,11 @@ Passages throughHomogeneous(Node& node, const Affine& affine) {
       return throughMatMul(node, affine);
     case op::Div:
       return throughDiv(node, affine);
-    case op::Concat:
-      return throughConcat(node, affine);
     case op::Neg:
       return toInput;
     case op::Relu:
     case op::LeakyRelu:
-      return std::ranges::min(affine.scale) > 0 ? toInput : Passages{};
-    case op::Expand:
-    case op::Gather:
-    case op::Slice:
-      return affine.isUniform() ? toInput : Passages{};
+      return std::ranges::min(affine.scale) > 0 ? toInput : Pushdowns{};
     default:
       return {};
   }
@@ -265,7 +289,7 @@ Passages throughHomogeneous(Node& node, const Affine& affine) {
 
 }  // namespace
 
-bool isLayer(const Node& node) {
+bool hasWeightsAndBias(const Node& node) {
   switch (node.op()) {
     case op::Conv:
     case op::ConvTranspose:
@@ -279,18 +303,19 @@ bool isLayer(const Node& node) {
   }
 }
 
-std::vector<Passage> passagesThrough(Node& node, const Affine& affine) {
+std::vector<Pushdown> pushdownsThrough(Node& node, const Affine& affine) {
   if (node.outputCount() != 1 || node.inputCount() > kMostOperands || isInQuantizedGroup(node))
     return {};
   if (node.is(op::Gemm)) return throughGemm(node, affine);
-  if (isLayer(node)) return throughLayer(node, affine);
+  if (hasWeightsAndBias(node)) return throughLayer(node, affine);
   if (node.is(op::Add) || node.is(op::Sub)) return throughSum(node, affine);
-  if (node.is(op::Transpose)) return throughTranspose(node, affine);
-  if (isReshaping(node.op())) return throughReshaping(node, affine);
-  return affine.shift.empty() ? throughHomogeneous(node, affine) : Passages{};
+  if (node.is(op::Concat) || (onlyCopies(node.op()) && !node.is(op::Split))) {
+    return throughCopy(node, affine);
+  }
+  return affine.shift.empty() ? throughHomogeneous(node, affine) : Pushdowns{};
 }
 
-std::vector<Passage> passagesThroughSplit(Node& split, std::span<const Affine* const> affines) {
+std::vector<Pushdown> pushdownsThroughSplit(Node& split, std::span<const Affine* const> affines) {
   if (std::ranges::any_of(affines,
                           [](const Affine* a) { return a != nullptr && !a->isFactor(); })) {
     return {};

@@ -14,20 +14,21 @@ struct OperandMap {
   Affine affine;
 };
 
-/// With these operands mapped and these attributes set, `node` gives the mapped result.
-struct Passage {
+/// One way to push an Affine from the result of `node` to its operands: with these operands mapped
+/// and these attributes set, it gives the mapped result.
+struct Pushdown {
   Node* node;
   std::vector<OperandMap> operands;
   Attributes overrides = {};
 };
 
 /// The ways in which `node` can take `affine` off its only output, best first.
-std::vector<Passage> passagesThrough(Node& node, const Affine& affine);
+std::vector<Pushdown> pushdownsThrough(Node& node, const Affine& affine);
 
 /// The way in which a Split can take `affines`, one for each output and null for none.
-std::vector<Passage> passagesThroughSplit(Node& split, std::span<const Affine* const> affines);
+std::vector<Pushdown> pushdownsThroughSplit(Node& split, std::span<const Affine* const> affines);
 
 /// Whether `node` multiplies by weights in input 1, and adds a bias in input 2 if it has one.
-bool isLayer(const Node& node);
+bool hasWeightsAndBias(const Node& node);
 
 }  // namespace onnxopt::fuse

@@ -1,11 +1,14 @@
 #include "passes/fuse/normalizations.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/ops/operands.h"
+#include "ir/tensor/movement.h"
 #include "passes/framework/match.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
+#include "passes/fuse/clamps.h"
 
 namespace onnxopt::fuse {
 namespace {
@@ -19,26 +22,98 @@ std::optional<Ints> keptAxesOf(const Node* node, Op reduction) {
   return axes && !axes->empty() ? axes : std::nullopt;
 }
 
-/// x / Sqrt(ReduceMean(x^2) + epsilon), where nothing else reads the steps between.
-struct RootMeanSquare {
+/// The axes of which `node` takes the mean and which it keeps.
+std::optional<Ints> averagedAxesOf(const Node* node) {
+  if (node == nullptr || !node->is(op::GlobalAveragePool)) return keptAxesOf(node, op::ReduceMean);
+  const Ints all = identityOf(node->input(0)->rank().value_or(0));
+  return all.size() > 2 ? std::optional(Ints(all.begin() + 2, all.end())) : std::nullopt;
+}
+
+bool isMeanOf(const Value* value, const Value* x, const Ints& axes) {
+  return averagedAxesOf(value->producer()) == axes && value->producer()->input(0) == x;
+}
+
+/// The root that `value` is the reciprocal of, if nothing else reads either.
+const Node* invertedRootOf(const Value* value) {
+  const Node* reciprocal = soleProducer(value, op::Reciprocal);
+  return reciprocal != nullptr ? soleProducer(reciprocal->input(0), op::Sqrt) : nullptr;
+}
+
+/// x / Sqrt(spread + epsilon), by Div or by Reciprocal, where nothing else reads the steps between.
+struct Standardization {
   Value* x;
-  Ints axes;
+  const Node* spread;
   double epsilon;
-  /// How often the pattern reads `x`.
-  size_t reads;
 };
 
 /// For float only. The operators compute in float, which would lose the precision of double and
 /// hide the overflows of float16.
-std::optional<RootMeanSquare> rootMeanSquareOf(const Node& div) {
-  const Node* sqrt = soleProducer(div.input(1), op::Sqrt);
-  if (sqrt == nullptr || div.output()->dtype() != DType::Float) return std::nullopt;
-  const auto sum = scalarOperationOf(soleProducer(sqrt->input(0)), op::Add);
-  const Node* mean = sum ? soleProducer(sum->x) : nullptr;
-  auto axes = keptAxesOf(mean, op::ReduceMean);
-  const Node* square = axes ? soleProducer(mean->input(0)) : nullptr;
-  if (squaredBy(square) != div.input(0) || !(sum->number >= 0)) return std::nullopt;
-  return RootMeanSquare{div.input(0), std::move(*axes), sum->number, square->is(op::Mul) ? 3U : 2U};
+std::optional<Standardization> standardizationOf(const Node& root) {
+  if (root.output()->dtype() != DType::Float) return std::nullopt;
+  const size_t side = root.is(op::Mul) && invertedRootOf(root.input(0)) != nullptr ? 0 : 1;
+  const Node* sqrt =
+      root.is(op::Div) ? soleProducer(root.input(1), op::Sqrt) : invertedRootOf(root.input(side));
+  const auto sum =
+      sqrt != nullptr ? scalarOperationOf(soleProducer(sqrt->input(0)), op::Add) : std::nullopt;
+  const Node* spread = sum && sum->number >= 0 ? soleProducer(sum->x) : nullptr;
+  if (spread == nullptr) return std::nullopt;
+  return Standardization{root.input(1 - side), spread, sum->number};
+}
+
+/// What a normalization operator needs to know.
+struct Normalization {
+  Value* x;
+  Ints axes;
+  double epsilon;
+};
+
+/// The node that squares `x`, if `mean` averages that and nothing else reads it.
+const Node* squareAveragedBy(const Node* mean, const Value* x) {
+  const Node* square = averagedAxesOf(mean) ? soleProducer(mean->input(0)) : nullptr;
+  return squaredBy(square) == x ? square : nullptr;
+}
+
+/// x / Sqrt(ReduceMean(x^2) + epsilon)
+std::optional<Normalization> rmsNormalizationOf(const Node& root) {
+  const auto found = standardizationOf(root);
+  if (!found || squareAveragedBy(found->spread, found->x) == nullptr) return std::nullopt;
+  return Normalization{found->x, *averagedAxesOf(found->spread), found->epsilon};
+}
+
+/// Whether `node` is ReduceMean(x^2) - ReduceMean(x)^2, perhaps clamped at 0 against rounding.
+bool isVarianceByMoments(const Node* node, const Value* x, const Ints& axes) {
+  if (const auto clamp = clampOf(*node); clamp && clamp->low == 0 && std::isinf(clamp->high)) {
+    node = soleProducer(clamp->x);
+  }
+  if (node == nullptr || !node->is(op::Sub)) return false;
+  const Node* secondMoment = soleProducer(node->input(0));
+  const Value* mean = squaredBy(soleProducer(node->input(1)));
+  return squareAveragedBy(secondMoment, x) != nullptr && averagedAxesOf(secondMoment) == axes &&
+         mean != nullptr && isMeanOf(mean, x, axes);
+}
+
+/// (x - ReduceMean(x)) / Sqrt(variance + epsilon)
+std::optional<Normalization> centeredNormalizationOf(const Node& root) {
+  const auto found = standardizationOf(root);
+  const Node* centering = found ? found->x->producerIf(op::Sub) : nullptr;
+  const auto axes =
+      centering != nullptr ? averagedAxesOf(centering->input(1)->producer()) : std::nullopt;
+  if (!axes || !isMeanOf(centering->input(1), centering->input(0), *axes)) return std::nullopt;
+  const Node* square = squareAveragedBy(found->spread, found->x);
+  const bool matches =
+      square != nullptr
+          ? averagedAxesOf(found->spread) == axes &&
+                found->x->useCount() == (square->is(op::Mul) ? 3U : 2U)
+          : found->x->hasOneUse() && isVarianceByMoments(found->spread, centering->input(0), *axes);
+  if (!matches) return std::nullopt;
+  return Normalization{centering->input(0), *axes, found->epsilon};
+}
+
+/// A constant of float that is filled with `number`. Null if it is too large.
+Value* createFilled(const Ints& dims, double number, Rewriter& rewriter) {
+  const auto bytes = byteSizeOf(DType::Float, dims);
+  if (!bytes || !rewriter.affords(*bytes, {})) return nullptr;
+  return rewriter.constant(expanded(Tensor::scalar(DType::Float, number), dims));
 }
 
 /// The dimensions of `x` along `axes`, if they are constant and not 0.
@@ -52,23 +127,22 @@ std::optional<Ints> extentAlong(const Value* x, const Ints& axes) {
 }
 
 /// Replaces `div`, which normalizes `x`, with the operator, along with a Mul that follows it.
-bool replaceNormalization(Node& div, Value* x, const RootMeanSquare& pattern, Op normalization,
+bool replaceNormalization(Node& div, const Normalization& pattern, Op normalization,
                           Rewriter& rewriter) {
+  Value* x = pattern.x;
   const auto extent = extentAlong(x, pattern.axes);
-  if (!extent) return false;
+  if (!extent || !rewriter.has(normalization)) return false;
   const auto rank = static_cast<int64_t>(*x->rank());
   const int64_t first = rank - std::ssize(pattern.axes);
   // The operators normalize the last axes. Any other is moved there and back.
   const bool trailing = pattern.axes[0] == first;
-  if (!trailing && pattern.axes.size() > 1) return false;
+  if (!trailing && (pattern.axes.size() > 1 || !rewriter.has(op::Transpose))) return false;
 
   Node* last = trailing ? soleReader(div.output(), op::Mul) : nullptr;
   Value* scale = last != nullptr ? otherOperand(*last, div.output()) : nullptr;
   if (staticShapeOf(scale) != extent) {
-    const auto bytes = byteSizeOf(DType::Float, *extent);
-    if (!bytes || !rewriter.affords(*bytes, {})) return false;
-    const std::vector<double> ones(*bytes / sizeof(float), 1);
-    scale = rewriter.constant(Tensor::fromDoubles(DType::Float, *extent, ones));
+    scale = createFilled(*extent, 1, rewriter);
+    if (scale == nullptr) return false;
     last = &div;
   }
   rewriter.setInsertionPoint(last->graph(), last);
@@ -89,19 +163,56 @@ bool replaceNormalization(Node& div, Value* x, const RootMeanSquare& pattern, Op
 // d / Sqrt(ReduceMean(d^2) + epsilon) * scale, for d = x - ReduceMean(x), is the definition of
 // LayerNormalization.
 bool fuseLayerNorm(Node& div, Rewriter& rewriter) {
-  const auto pattern = rootMeanSquareOf(div);
-  const Node* centering = pattern ? pattern->x->producerIf(op::Sub) : nullptr;
-  if (centering == nullptr || pattern->x->useCount() != pattern->reads) return false;
-  Value* x = centering->input(0);
-  const Node* mean = centering->input(1)->producer();
-  return keptAxesOf(mean, op::ReduceMean) == pattern->axes && mean->input(0) == x &&
-         replaceNormalization(div, x, *pattern, op::LayerNormalization, rewriter);
+  const auto pattern = centeredNormalizationOf(div);
+  return pattern && replaceNormalization(div, *pattern, op::LayerNormalization, rewriter);
+}
+
+// The same over all axes after the channels is the definition of InstanceNormalization.
+//
+// A last axis of constant size is more likely a layer's features, which runtimes fuse themselves.
+bool fuseInstanceNorm(Node& div, Rewriter& rewriter) {
+  const auto pattern = centeredNormalizationOf(div);
+  if (!pattern || !rewriter.has(op::InstanceNormalization)) return false;
+  Value* x = pattern->x;
+  const int64_t channels = dimensionOf(x, 1).constant().value_or(0);
+  if (channels <= 0 || pattern->axes[0] != 2 || pattern->axes.size() + 2 != x->rank() ||
+      (x->rank() == 3 && dimensionOf(x, 2).isConstant())) {
+    return false;
+  }
+  Value* scale = createFilled({channels}, 1, rewriter);
+  if (scale == nullptr) return false;
+  Value* bias = createFilled({channels}, 0, rewriter);
+  rewriter.replaceNode(div, {rewriter.create(op::InstanceNormalization, {x, scale, bias},
+                                             {{"epsilon", static_cast<float>(pattern->epsilon)}})});
+  return true;
 }
 
 // x / Sqrt(ReduceMean(x^2) + epsilon) * scale is the definition of RMSNormalization.
 bool fuseRmsNorm(Node& div, Rewriter& rewriter) {
-  const auto pattern = rootMeanSquareOf(div);
-  return pattern && replaceNormalization(div, pattern->x, *pattern, op::RMSNormalization, rewriter);
+  const auto pattern = rmsNormalizationOf(div);
+  return pattern && replaceNormalization(div, *pattern, op::RMSNormalization, rewriter);
+}
+
+// Cast(RMSNormalization(Cast(x: float16), ones)) -> RMSNormalization(x, ones)
+//
+// With its default stash_type the operator computes in float, and rounds once, as the Casts did.
+bool absorbNormalizationCasts(Node& narrowing, Rewriter& rewriter) {
+  const Node* norm = soleProducer(narrowing.input(0));
+  if (norm == nullptr || !(norm->is(op::RMSNormalization) || norm->is(op::LayerNormalization)) ||
+      norm->outputCount() != 1 || norm->input(2) != nullptr ||
+      norm->intAttribute("stash_type", 1) != 1 || norm->input(0)->dtype() != DType::Float) {
+    return false;
+  }
+  const Node* widening = norm->input(0)->producerIf(op::Cast);
+  if (widening == nullptr || widening->input(0)->dtype() != DType::Float16 ||
+      narrowing.output()->dtype() != DType::Float16 || uniformValueOf(norm->input(1)) != 1) {
+    return false;
+  }
+  Value* ones = rewriter.constant(
+      expanded(Tensor::scalar(DType::Float16, 1), norm->input(1)->constant()->dims()));
+  rewriter.replaceNode(narrowing,
+                       {rewriter.createLike(*norm, {widening->input(0), ones}).output()});
+  return true;
 }
 
 // LayerNormalization(x, scale) + bias -> LayerNormalization(x, scale, bias)
@@ -130,7 +241,8 @@ bool fuseSoftmax(Node& div, Rewriter& rewriter) {
   const Node* sum = exp != nullptr ? soleProducer(div.input(1)) : nullptr;
   const auto axes = keptAxesOf(sum, op::ReduceSum);
   if (!axes || axes->size() != 1 || sum->input(0) != exp->output() ||
-      exp->output()->useCount() != 2 || div.output()->dtype() != DType::Float) {
+      exp->output()->useCount() != 2 || div.output()->dtype() != DType::Float ||
+      !rewriter.has(op::Softmax)) {
     return false;
   }
   const Node* shift = soleProducer(exp->input(0), op::Sub);
@@ -147,7 +259,8 @@ bool fuseSoftmax(Node& div, Rewriter& rewriter) {
 bool replaceReduction(Node& root, const Node& original, Op reduction, Value* x,
                       Rewriter& rewriter) {
   const auto axes = axesOf(original);
-  if (!axes || axes->empty() || root.output()->dtype() != DType::Float) return false;
+  if (!axes || axes->empty() || root.output()->dtype() != DType::Float || !rewriter.has(reduction))
+    return false;
   const bool keepDims = original.intAttribute("keepdims", 1) != 0;
   rewriter.replaceNode(root, {rewriter.reduce(reduction, x, *axes, keepDims)});
   return true;
@@ -175,23 +288,50 @@ bool fuseEuclideanNorm(Node& root, Rewriter& rewriter) {
          replaceReduction(root, *sum, op::ReduceL2, sum->input(0), rewriter);
 }
 
+// ReduceSum(x) / n -> ReduceMean(x), where n is the number of terms.
+bool fuseMean(Node& root, Rewriter& rewriter) {
+  const auto scaled = scalarOperationOf(&root, root.op());
+  const Node* sum = scaled ? soleProducer(scaled->x, op::ReduceSum) : nullptr;
+  const auto axes = sum != nullptr ? axesOf(*sum) : std::nullopt;
+  const auto extent = axes ? extentAlong(sum->input(0), *axes) : std::nullopt;
+  const auto count = extent ? elementCountOf(*extent) : std::nullopt;
+  if (!count) return false;
+  const auto terms = static_cast<double>(*count);
+  const bool averages = root.is(op::Div) ? scaled->number == terms
+                                         : isRoundingOf(scaled->number, 1 / terms, DType::Float) &&
+                                               !feedsDiscontinuity(root.output());
+  return averages && replaceReduction(root, *sum, op::ReduceMean, sum->input(0), rewriter);
+}
+
 }  // namespace
 
 void addNormalizationRules(RuleSet& rules) {
   rules.add({.name = "fuse-layer-norm",
              .summary = "Recognize LayerNormalization",
-             .roots = {op::Div},
+             .roots = {op::Div, op::Mul},
              .apply = fuseLayerNorm,
              .minOpset = firstOpset(op::LayerNormalization)});
+  rules.add({.name = "fuse-instance-norm",
+             .summary = "Recognize InstanceNormalization",
+             .roots = {op::Div, op::Mul},
+             .apply = fuseInstanceNorm});
   rules.add({.name = "fuse-layer-norm-bias",
              .summary = "Make an Add the bias of the LayerNormalization before it",
              .roots = {op::Add},
              .apply = fuseLayerNormBias});
   rules.add({.name = "fuse-rms-norm",
              .summary = "Recognize RMSNormalization",
-             .roots = {op::Div},
+             .roots = {op::Div, op::Mul},
              .apply = fuseRmsNorm,
              .minOpset = firstOpset(op::RMSNormalization)});
+  rules.add({.name = "absorb-norm-casts",
+             .summary = "Let a normalization widen float16 itself",
+             .roots = {op::Cast},
+             .apply = absorbNormalizationCasts});
+  rules.add({.name = "fuse-mean",
+             .summary = "Recognize ReduceMean",
+             .roots = {op::Div, op::Mul},
+             .apply = fuseMean});
   rules.add({.name = "fuse-softmax",
              .summary = "Recognize Softmax",
              .roots = {op::Div},

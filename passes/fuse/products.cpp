@@ -35,6 +35,7 @@ Value* createAs(Op op, const Node& original, const Values& inputs, Attributes at
 //
 // Gemm broadcasts c to the product, but not the product to c.
 bool fuseMatMulAdd(Node& add, Rewriter& rewriter) {
+  if (add.inputCount() != 2 || !rewriter.has(op::Gemm)) return false;
   for (size_t side = 0; side < 2; ++side) {
     const Node* product = soleProducer(add.input(side));
     Value* addend = add.input(1 - side);
@@ -56,7 +57,9 @@ bool fuseMatMulAdd(Node& add, Rewriter& rewriter) {
 // Gemm(Transpose(a), b) -> Gemm<transA = 1>(a, b), and the same for b and for MatMul.
 bool fuseTransposedOperand(Node& product, Rewriter& rewriter) {
   // Before opset 11, Gemm needs its third input.
-  if (!isMatrixProduct(product) || (product.is(op::MatMul) && rewriter.opset() < 11)) return false;
+  if (!isMatrixProduct(product) ||
+      (product.is(op::MatMul) && (rewriter.opset() < 11 || !rewriter.has(op::Gemm))))
+    return false;
   for (size_t side = 0; side < 2; ++side) {
     const Node* transpose = product.input(side)->producerIf(op::Transpose);
     if (transpose == nullptr || permutationOf(*transpose) != Ints{1, 0} ||
@@ -100,21 +103,31 @@ bool isPlainLinear(const Node& product) {
           (product.floatAttribute("beta", 1) == 1 && bias->rank().value_or(2) < 2));
 }
 
+/// The shape that `reshaping` gives to the product of `rows`, or none.
+///
+/// A target that repeats the leading sizes of what `rows` were flattened from is taken at its word.
+/// Where two of them are 0, Reshape would copy other sizes instead, for a result as empty.
+Dims requestedShapeOf(const Node& reshaping, Value* rows) {
+  const Dims& source = *sourceOfReshape(rows)->shape();
+  const auto target = reshaping.is(op::Reshape) ? contentsOf(reshaping.input(1)) : std::nullopt;
+  const bool restores = target && !source.empty() && target->size() == source.size() &&
+                        target->back().isPositive() &&
+                        std::equal(source.begin(), source.end() - 1, target->begin());
+  return restores ? *target : reshaping.output()->type.shape.value_or(Dims());
+}
+
 // Reshape(Gemm(Reshape(x), w, b)) -> MatMul(x, w) + b
 //
 // Each row is multiplied alone, so it does not matter how the rows are grouped.
 bool unflattenLinear(Node& reshaping, Rewriter& rewriter) {
   const Node* product = soleProducer(reshaping.input(0));
-  const Value* result = reshaping.output();
-  if (product == nullptr || !isPlainLinear(*product) || result->rank().value_or(0) < 3 ||
-      dimensionOf(result, -1) != dimensionOf(product->output(), 1)) {
-    return false;
-  }
-  Dims shape = *result->shape();
+  if (product == nullptr || !isPlainLinear(*product) || !rewriter.has(op::MatMul)) return false;
+  Dims shape = requestedShapeOf(reshaping, product->input(0));
+  const Dim columns = dimensionOf(product->output(), 1);
+  if (shape.size() < 3 || shape.back() != columns || !columns.isPositive()) return false;
   shape.back() = dimensionOf(product->input(0), 1);
-  const auto rows = shape.back().isPositive() && dimensionOf(result, -1).isPositive()
-                        ? regroup(product->input(0), shape, rewriter)
-                        : std::nullopt;
+  const auto rows =
+      shape.back().isPositive() ? regroup(product->input(0), shape, rewriter) : std::nullopt;
   Value* bias = product->input(2);
   // With a Reshape and an Add left, the only gain is a target that need not be computed.
   const bool targetIsComputed = reshaping.input(1) != nullptr && !reshaping.input(1)->isConstant();
@@ -140,12 +153,16 @@ class Unflattening {
     }
     if (regroup(value, shapeFor(value), rewriter_)) return true;
     const Node* node = soleProducer(value);
-    if (node == nullptr || !treatsMatricesAlone(*node)) return false;
-    hasProduct_ |= node->is(op::MatMul);
-    return std::ranges::all_of(node->operands(), [&](const Use& use) {
-      return use.value() != nullptr && (isNumber(*node, use.value()) || accepts(use.value()));
+    const auto demand = node != nullptr && canUnflatten(*node) ? demandOn(*node, 0) : std::nullopt;
+    if (!demand || demand->empty()) return false;
+    // Against several batch axes, a single matrix meets the consumer fault empty-batch.
+    if (node->is(op::MatMul) && demand->size() != 2) return false;
+    hasProduct_ |= isProduct(node->op());
+    return std::ranges::all_of(*demand, [&](const OperandAxis& stacked) {
+      return stacked.axis == 0 && accepts(node->input(stacked.operand));
     });
   }
+
   bool hasProduct() const { return hasProduct_; }
 
   Value* build(const Value* value) const {
@@ -153,31 +170,31 @@ class Unflattening {
       return regrouping->build(rewriter_);
     const Node& node = *value->producer();
     Values inputs = node.inputs();
-    for (Value*& input : inputs) {
-      if (!isNumber(node, input)) input = build(input);
+    const Demand demand = *demandOn(node, 0);
+    for (const OperandAxis& stacked : demand) {
+      inputs[stacked.operand] = build(inputs[stacked.operand]);
     }
-    const int64_t last = std::ssize(batch_) + 1;
-    Attributes overrides;
-    if (node.is(op::Softmax)) overrides.push_back({"axis", last});
-    if (node.is(op::Transpose)) {
-      Ints permutation = identityOf(last + 1);
-      std::swap(permutation[last - 1], permutation[last]);
-      overrides.push_back({"perm", std::move(permutation)});
-    }
-    return rewriter_.createLike(node, inputs, std::move(overrides)).output();
+    if (node.is(op::MatMul)) return rewriter_.createLike(node, inputs).output();
+    if (!node.is(op::Transpose)) return rewriter_.rebuild(node, inputs, renaming()).output();
+    Ints permutation = identityOf(batch_.size());
+    const Ints old = *permutationOf(node);
+    for (const int64_t axis : std::span(old).subspan(1))
+      permutation.push_back(renaming().newAxes[axis]);
+    return rewriter_.createLike(node, inputs, {{"perm", std::move(permutation)}}).output();
   }
 
  private:
-  static bool treatsMatricesAlone(const Node& node) {
-    if (node.is(op::Softmax)) return axisOf(node) == 2U;
-    if (node.is(op::Transpose)) return permutationOf(node) == Ints{0, 2, 1};
-    return node.inputCount() <= 3 &&
-           (node.is(op::MatMul) || isUnaryElementwise(node.op()) || isBroadcasting(node.op()));
+  AxisRenaming renaming() const {
+    return {{kNoAxis, std::ssize(batch_), std::ssize(batch_) + 1}, batch_.size() + 2};
   }
 
-  static bool isNumber(const Node& reader, const Value* operand) {
-    return isBroadcasting(reader.op()) && operand->constant() != nullptr &&
-           operand->constant()->elementCount() == 1;
+  bool canUnflatten(const Node& node) const {
+    if (node.outputCount() != 1 || node.inputCount() > kMostBatchedNodes) return false;
+    // MatMul takes any number of batch axes as it is.
+    if (node.is(op::MatMul)) return node.input(0)->rank() == 3U && node.input(1)->rank() == 3U;
+    return node.is(op::Transpose) ||
+           (!node.is(op::Gather) && flowOf(node.op()) != Flow::Quantization &&
+            canRebuild(node, renaming()));
   }
 
   Dims shapeFor(const Value* value) const {
@@ -214,7 +231,7 @@ bool unflattenBatch(Node& reshaping, Rewriter& rewriter) {
 void addProductRules(RuleSet& rules) {
   rules.add({.name = "fuse-matmul-add",
              .summary = "Turn MatMul and Add of matrices into Gemm",
-             .roots = {op::Add},
+             .roots = {op::Add, op::Sum},
              .apply = fuseMatMulAdd});
   rules.add({.name = "fuse-gemm-transpose",
              .summary = "Let Gemm transpose its own operands",

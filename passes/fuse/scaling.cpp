@@ -8,6 +8,7 @@
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/quantized_groups.h"
+#include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/absorption.h"
 
@@ -18,7 +19,7 @@ namespace {
 constexpr double kLargestInputShift = 16;
 
 // Conv(x, w, b) * s + t -> Conv(x, w * s, b * s + t), and the like for other layers and through
-// the operators between; see passagesThrough. One node goes and none is added.
+// the operators between; see pushdownsThrough. One node goes and none is added.
 bool foldIntoProducer(Node& node, Rewriter& rewriter) {
   if (std::ranges::none_of(node.operands(),
                            [](const Use& use) { return soleProducer(use.value()) != nullptr; })) {
@@ -34,7 +35,7 @@ bool foldIntoProducer(Node& node, Rewriter& rewriter) {
   const auto& [x, affine] = *operation;
   // MatMul has no bias, so an Add takes the place of a BatchNormalization.
   TensorPtr bias;
-  if (node.is(op::BatchNormalization) && x->producerIf(op::MatMul) != nullptr) {
+  if (node.is(op::BatchNormalization) && sourceOfReshape(x)->producerIf(op::MatMul) != nullptr) {
     bias = mapped(*Tensor::scalar(x->dtype(), 0), {{}, affine.shift, affine.axesAfter});
     if (bias == nullptr) return false;
   }
@@ -194,7 +195,8 @@ bool foldFusableIntoReader(Node& layer, Rewriter& rewriter) {
 bool fuseScaleAndShift(Node& add, Rewriter& rewriter) {
   constexpr float kEpsilon = 0x1p-10F;
   const size_t rank = add.output()->rank().value_or(0);
-  if (rank < 4 || add.output()->dtype() != DType::Float) return false;
+  if (rank < 4 || !rewriter.has(op::BatchNormalization) || add.output()->dtype() != DType::Float)
+    return false;
   const auto shifted = affineOperationOf(add);
   const Node* mul = shifted ? soleProducer(shifted->x, op::Mul) : nullptr;
   const auto scaled = mul != nullptr ? affineOperationOf(*mul) : std::nullopt;

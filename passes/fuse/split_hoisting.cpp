@@ -28,17 +28,43 @@ bool haveLikeReaders(const Parts& parts) {
          });
 }
 
-// f(a), f(b), ... of Split(x) -> Split(f(x)), for an f that works on each element.
-bool hoistUnary(const Parts& parts, Rewriter& rewriter) {
-  const Node* first = parts.readers[0];
-  if (!haveLikeReaders(parts) || !isUnaryElementwise(first->op()) ||
-      !std::ranges::all_of(parts.readers, [&](const Node* reader) {
-        return sameAttributes(reader->attributes(), first->attributes());
-      })) {
+/// Whether the reader of part `i` treats each index of the split axis alone, and reads nothing else
+/// but what the first reader does.
+bool repeatsFirstReader(const Parts& parts, size_t i) {
+  const Node& reader = *parts.readers[i];
+  const Node& first = *parts.readers[0];
+  const auto isShared = [&](const Use& use) {
+    return use.value() == first.input(use.index()) &&
+           (use.value() == nullptr || use.value()->producer() == nullptr);
+  };
+  if (reader.input(0) != parts.split.output(i) || reader.outputCount() != 1 ||
+      reader.inputCount() != first.inputCount() ||
+      reader.output()->rank() != parts.whole()->rank() ||
+      !std::ranges::all_of(reader.operands().subspan(1), isShared) ||
+      !sameAttributes(reader.attributes(), first.attributes())) {
     return false;
   }
-  if (!hasKernel(op::Split, first->output()->dtype(), rewriter.opset())) return false;
-  Value* whole = rewriter.createLike(*first, {parts.whole()}).output();
+  const auto demand = demandOn(reader, parts.axis);
+  return demand && demand->size() == 1 && demand->front().operand == 0 &&
+         demand->front().axis == parts.axis;
+}
+
+// f(a), f(b), ... of Split(x) -> Split(f(x)), for an f that is independent along the split axis.
+//
+// Copies are left to hoist-layout, and layers and quantizers to the kernels that fuse them.
+bool hoistCommonReader(const Parts& parts, Rewriter& rewriter) {
+  if (!haveLikeReaders(parts)) return false;
+  const Node& first = *parts.readers[0];
+  if (onlyCopies(first.op()) || isLayer(first.op()) || flowOf(first.op()) == Flow::Quantization) {
+    return false;
+  }
+  for (size_t i = 0; i < parts.readers.size(); ++i) {
+    if (!repeatsFirstReader(parts, i)) return false;
+  }
+  if (!hasKernel(op::Split, first.output()->dtype(), rewriter.opset())) return false;
+  Values inputs = first.inputs();
+  inputs[0] = parts.whole();
+  Value* whole = rewriter.createLike(first, inputs).output();
   replaceReaders(parts, splitAgain(parts, whole, parts.axis, parts.sizes, rewriter), rewriter);
   return true;
 }
@@ -131,7 +157,7 @@ bool hoistDequantization(const Parts& parts, Rewriter& rewriter) {
 bool hoistElementwise(Node& split, Rewriter& rewriter) {
   const auto parts = partsOf(split);
   return parts &&
-         (hoistUnary(*parts, rewriter) || hoistConstantOperand(*parts, op::Add, rewriter) ||
+         (hoistCommonReader(*parts, rewriter) || hoistConstantOperand(*parts, op::Add, rewriter) ||
           hoistConstantOperand(*parts, op::Mul, rewriter) || hoistDequantization(*parts, rewriter));
 }
 

@@ -6,35 +6,11 @@
 #include "ir/ops/operands.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
+#include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::fuse {
 namespace {
-
-/// A Pad that adds a constant number and crops nothing.
-struct Padding {
-  Value* x;
-  /// All beginnings, then all ends.
-  Ints amounts;
-  double fill;
-};
-
-std::optional<Padding> paddingOf(const Node* pad) {
-  if (pad == nullptr || !pad->is(op::Pad) ||
-      pad->stringAttribute("mode", "constant") != "constant") {
-    return std::nullopt;
-  }
-  const auto dims = padsOf(*pad);
-  auto amounts = dims ? constantsOf(*dims) : std::nullopt;
-  const auto fill = pad->input(2) != nullptr
-                        ? scalarOf(pad->input(2))
-                        : std::optional<double>(pad->floatAttribute("value", 0));
-  const auto isPlain = [](int64_t amount) {
-    return amount >= 0 && amount <= std::numeric_limits<int32_t>::max();
-  };
-  if (!amounts || !fill || !std::ranges::all_of(*amounts, isPlain)) return std::nullopt;
-  return Padding{pad->input(0), std::move(*amounts), *fill};
-}
 
 /// The number that `window` pads with.
 std::optional<double> ownFillOf(const Node& window) {
@@ -44,7 +20,7 @@ std::optional<double> ownFillOf(const Node& window) {
 }
 
 /// The `pads` that `window` needs to do without `padding`, which must spare batch and channels.
-std::optional<Ints> combinedPads(const Node& window, const Padding& padding) {
+std::optional<Ints> combinedPads(const Node& window, const ConstantPadding& padding) {
   const std::string_view autoPad = window.stringAttribute("auto_pad", "NOTSET");
   const size_t rank = padding.amounts.size() / 2;
   if ((autoPad != "NOTSET" && autoPad != "VALID") || rank < 3) return std::nullopt;
@@ -82,16 +58,33 @@ bool poolTakes(const Node& pool, const Ints& pads) {
          isAbsentOrAll(pool, "pads", 0);
 }
 
+/// The padding of the input of `window`, on its axes, even if a Transpose follows the Pad.
+std::optional<ConstantPadding> paddingBefore(const Node& window) {
+  const Node* transpose = soleProducer(window.input(0), op::Transpose);
+  auto padding = constantPaddingOf(
+      (transpose != nullptr ? transpose->input(0) : window.input(0))->producerIf(op::Pad));
+  if (!padding || transpose == nullptr) return padding;
+  const auto permutation = permutationOf(*transpose);
+  if (!permutation) return std::nullopt;
+  Ints order = *permutation;
+  for (const int64_t axis : *permutation) order.push_back(axis + std::ssize(*permutation));
+  padding->amounts = permuted(padding->amounts, order);
+  return padding;
+}
+
 // Conv(Pad(x)) -> Conv<pads>(x), and the same for pools.
 //
 // Exact where the Pad adds the number that the operator's own padding stands for.
 bool fusePadIntoWindow(Node& window, Rewriter& rewriter) {
-  const auto padding = paddingOf(window.input(0)->producer());
+  const auto padding = paddingBefore(window);
   if (!padding || ownFillOf(window) != padding->fill) return false;
   auto pads = combinedPads(window, *padding);
   const bool isPool = window.is(op::MaxPool) || window.is(op::AveragePool);
   if (!pads || (isPool && !poolTakes(window, *pads))) return false;
-  rewriter.setInput(window, 0, padding->x);
+  const Node* transpose = window.input(0)->producerIf(op::Transpose);
+  rewriter.setInput(
+      window, 0,
+      transpose != nullptr ? rewriter.createLike(*transpose, {padding->x}).output() : padding->x);
   rewriter.removeAttribute(window, "auto_pad");
   rewriter.setAttribute(window, "pads", std::move(*pads));
   if (window.is(op::AveragePool)) rewriter.setAttribute(window, "count_include_pad", int64_t{1});
@@ -100,8 +93,8 @@ bool fusePadIntoWindow(Node& window, Rewriter& rewriter) {
 
 // Pad(Pad(x, a), b) -> Pad(x, a + b), where both add the same number.
 bool mergePads(Node& node, Rewriter& rewriter) {
-  const auto inner = paddingOf(soleProducer(node.input(0)));
-  auto outer = inner ? paddingOf(&node) : std::nullopt;
+  const auto inner = constantPaddingOf(soleProducer(node.input(0), op::Pad));
+  auto outer = inner ? constantPaddingOf(&node) : std::nullopt;
   if (!outer || outer->fill != inner->fill || outer->amounts.size() != inner->amounts.size()) {
     return false;
   }

@@ -5,6 +5,7 @@
 
 #include "ir/ops/operands.h"
 #include "ir/shape/reshape.h"
+#include "passes/framework/consumer_faults.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 
@@ -52,7 +53,7 @@ bool replaceComputedReshape(Node& reshape, Rewriter& rewriter) {
   const Dims* output = reshape.output()->shape();
   if (!isComputed(reshape.input(1)) || x->shape() == nullptr || output == nullptr) return false;
   const std::optional<Reshaping> plan = planReshape(rewriter, *x->shape(), *output);
-  if (!plan) return false;
+  if (!plan || (plan->nodeCount() > 0 && !isMovable(x->dtype()))) return false;
   rewriter.replaceNode(reshape, {plan->apply(rewriter, x)});
   return true;
 }

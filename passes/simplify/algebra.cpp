@@ -1,5 +1,7 @@
 #include "passes/simplify/algebra.h"
 
+#include <limits>
+
 #include "ir/ops/operands.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
@@ -17,6 +19,10 @@ std::optional<double> neutralElementOf(const Node& node) {
       return 1;
     case Op::Equal:
       return node.input(0)->dtype() == DType::Bool ? std::optional(1.0) : std::nullopt;
+    case Op::Max:
+    case Op::Min:
+      if (node.inputCount() != 2) return std::nullopt;
+      return (node.is(op::Max) ? -1 : 1) * std::numeric_limits<double>::infinity();
     case Op::Pow:
       // A runtime may raise integers by way of floats.
       return isFloat(node.input(0)->dtype()) ? std::optional(1.0) : std::nullopt;
@@ -30,14 +36,15 @@ bool keepsShapeOf(const Value* x, const Value* operand) {
   return operand->rank() == 0 || (x->shape() != nullptr && broadcastsInto(operand, *x->shape()));
 }
 
-// x + 0, x - 0, x * 1, x / 1, Pow(x, 1), And(x, true), Or(x, false) -> x
+// x + 0, x - 0, x * 1, x / 1, Pow(x, 1), Max(x, -inf), And(x, true), Or(x, false) -> x
 //
 // Exact up to the sign of zero. An operand that enlarges the result must stay, unless it is a
 // ConstantOfShape: then Expand does the work of both nodes.
 bool dropNeutralOperand(Node& node, Rewriter& rewriter) {
   const std::optional<double> neutral = neutralElementOf(node);
   for (const size_t side : {1, 0}) {
-    if (!neutral || (side == 0 && !isCommutative(node.op()))) break;
+    const bool eitherSide = isCommutative(node.op()) || node.is(op::Max) || node.is(op::Min);
+    if (!neutral || (side == 0 && !eitherSide)) break;
     Value* x = node.input(1 - side);
     const Value* operand = node.input(side);
     if (fillOf(operand) != neutral) continue;
@@ -46,7 +53,7 @@ bool dropNeutralOperand(Node& node, Rewriter& rewriter) {
       return true;
     }
     const Node* fill = soleProducer(operand);
-    if (fill != nullptr && fill->is(op::ConstantOfShape) &&
+    if (fill != nullptr && fill->is(op::ConstantOfShape) && rewriter.has(op::Expand) &&
         hasKernel(op::Expand, x->dtype(), rewriter.opset())) {
       rewriter.replaceNode(node, {rewriter.create(op::Expand, {x, fill->input(0)})});
       return true;
@@ -102,6 +109,7 @@ bool absorbNegation(Node& node, Rewriter& rewriter) {
     const Node* negation = soleProducer(node.input(side));
     if (negation == nullptr || !negation->is(op::Neg) || (side == 0 && node.is(op::Sub))) continue;
     const Op opposite = node.is(op::Add) ? op::Sub : op::Add;
+    if (!rewriter.has(opposite)) return false;
     rewriter.replaceNode(node,
                          {rewriter.create(opposite, {node.input(1 - side), negation->input(0)})});
     return true;
@@ -126,6 +134,7 @@ bool divideByRoot(Node& mul, Rewriter& rewriter) {
   for (const size_t side : {1, 0}) {
     Value* divisor = invertedBy(soleProducer(mul.input(side)));
     if (divisor == nullptr || divisor->producerIf(op::Sqrt) == nullptr) continue;
+    if (!rewriter.has(op::Div) || risksFault("half-rms-norm", mul)) return false;
     rewriter.replaceNode(mul, {rewriter.create(op::Div, {mul.input(1 - side), divisor})});
     return true;
   }
@@ -173,8 +182,8 @@ bool complementComparison(Node& negation, Rewriter& rewriter) {
 void addAlgebraRules(RuleSet& rules) {
   rules.add({.name = "drop-neutral-operand",
              .summary = "Remove x + 0, x * 1, And(x, true) and the like",
-             .roots = {op::Add, op::And, op::BitwiseOr, op::BitwiseXor, op::Div, op::Equal, op::Mul,
-                       op::Or, op::Pow, op::Sub, op::Xor},
+             .roots = {op::Add, op::And, op::BitwiseOr, op::BitwiseXor, op::Div, op::Equal, op::Max,
+                       op::Min, op::Mul, op::Or, op::Pow, op::Sub, op::Xor},
              .apply = dropNeutralOperand});
   rules.add({.name = "keep-absorbing-operand",
              .summary = "Replace And(x, false) and Or(x, true) by the uniform operand",

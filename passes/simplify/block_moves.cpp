@@ -292,10 +292,11 @@ std::optional<GatherPlan> bestPlan(Node& root, const Rewriter& rewriter) {
 bool gatherBlocks(Node& root, Rewriter& rewriter) {
   const Node* producer = root.input(0)->producer();
   if (producer == nullptr || !movesData(producer->op()) || root.inputCount() > kMostSiblings ||
-      !isMovable(root.input(0)->dtype()) || !isTraceable(root)) {
+      !rewriter.has(op::Gather) || !isMovable(root.input(0)->dtype()) || !isTraceable(root)) {
     return false;
   }
   const std::optional<GatherPlan> plan = bestPlan(root, rewriter);
+  if (plan && plan->frame.leading.size() == 1 && risksFault("channel-gather", root)) return false;
   const auto indices = plan ? Tracer(plan->frame).trace(plan->region) : std::nullopt;
   if (!indices) return false;
   Value* source = plan->before.apply(rewriter, plan->region.inputs()[0].value);

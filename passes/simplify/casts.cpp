@@ -1,7 +1,14 @@
 #include "passes/simplify/casts.h"
 
+#include <algorithm>
+#include <cmath>
+#include <span>
+#include <vector>
+
+#include "ir/ops/operands.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
+#include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::simplify {
@@ -37,11 +44,79 @@ bool mergeCasts(Node& outer, Rewriter& rewriter) {
 // That is its definition, and their other attributes are the same.
 bool replaceCastLike(Node& castLike, Rewriter& rewriter) {
   const DType dtype = castLike.input(1)->dtype();
-  if (dtype == DType::Undefined) return false;
+  if (dtype == DType::Undefined || !rewriter.has(op::Cast)) return false;
   Attributes attributes = castLike.attributes();
   attributes.push_back({"to", static_cast<int64_t>(dtype)});
   rewriter.replaceNode(castLike,
                        {rewriter.create(op::Cast, {castLike.input(0)}, std::move(attributes))});
+  return true;
+}
+
+/// Nodes that only move the elements of their first operand, each read by the next alone, listed
+/// from the one that gives `value` upwards.
+std::vector<const Node*> movesLeadingTo(const Value* value) {
+  constexpr size_t kMostMoves = 4;
+  std::vector<const Node*> moves;
+  while (moves.size() < kMostMoves) {
+    const Node* node = soleProducer(value);
+    if (node == nullptr || !(isReshaping(node->op()) || node->is(op::Gather) ||
+                             node->is(op::Slice) || node->is(op::Transpose))) {
+      break;
+    }
+    moves.push_back(node);
+    value = node->input(0);
+  }
+  return moves;
+}
+
+/// Whether the same moves can be made on `x`. Before opset 9, Flatten takes only floats.
+bool canRepeat(std::span<const Node* const> moves, const Value* x) {
+  return isMovable(x->dtype()) && std::ranges::none_of(moves, [&](const Node* move) {
+           return move->is(op::Flatten) && move->model().opset() < 9 && !isFloat(x->dtype());
+         });
+}
+
+Value* repeat(std::span<const Node* const> moves, Value* x, Builder& builder) {
+  for (auto move = moves.rbegin(); move != moves.rend(); ++move) {
+    Values inputs = (*move)->inputs();
+    inputs[0] = x;
+    x = builder.createLike(**move, inputs).output();
+  }
+  return x;
+}
+
+// Cast<to = T>(Reshape(Cast(x: T))) -> Reshape(x), where the first Cast loses nothing
+bool dropRoundTrip(Node& outer, Rewriter& rewriter) {
+  const std::vector<const Node*> moves = movesLeadingTo(outer.input(0));
+  const Node* inner = moves.empty() ? nullptr : moves.back()->input(0)->producerIf(op::Cast);
+  if (inner == nullptr) return false;
+  Value* x = inner->input(0);
+  if (x->dtype() != outer.output()->dtype() || !isLossless(x->dtype(), inner->output()->dtype()) ||
+      !canRepeat(moves, x)) {
+    return false;
+  }
+  rewriter.replaceNode(outer, {repeat(moves, x, rewriter)});
+  return true;
+}
+
+// QuantizeLinear(DequantizeLinear(q)) -> q, on the same grid
+//
+// In float, (q - zero) * scale / scale rounds back to an integer of up to 16 bits. Moves between
+// the two are a quantized group, which stays unless `q` is a weight that can be stored moved.
+bool dropRequantization(Node& quantize, Rewriter& rewriter) {
+  const std::vector<const Node*> moves = movesLeadingTo(quantize.input(0));
+  const Value* real = moves.empty() ? quantize.input(0) : moves.back()->input(0);
+  const Node* dequantize = real->producerIf(op::DequantizeLinear);
+  if (dequantize == nullptr || !haveSameGrid(*dequantize, quantize)) return false;
+  Value* q = dequantize->input(0);
+  const double scale = std::abs(*scalarOf(quantize.input(1)));
+  if (q->dtype() != quantize.output()->dtype() || !isInteger(q->dtype()) ||
+      bitWidth(q->dtype()) > 16 || real->dtype() != DType::Float ||
+      quantize.input(1)->dtype() != DType::Float || quantize.intAttribute("precision", 0) != 0 ||
+      !(scale > 0x1p-100 && scale < 0x1p100) || !(moves.empty() || q->isConstant())) {
+    return false;
+  }
+  rewriter.replaceNode(quantize, {repeat(moves, q, rewriter)});
   return true;
 }
 
@@ -56,6 +131,14 @@ void addCastRules(RuleSet& rules) {
              .summary = "Use Cast for a CastLike whose type is known",
              .roots = {op::CastLike},
              .apply = replaceCastLike});
+  rules.add({.name = "drop-cast-round-trip",
+             .summary = "Remove two Casts that cancel around operators that only move elements",
+             .roots = {op::Cast},
+             .apply = dropRoundTrip});
+  rules.add({.name = "drop-requantization",
+             .summary = "Remove a QuantizeLinear onto the grid that its input came from",
+             .roots = {op::QuantizeLinear},
+             .apply = dropRequantization});
 }
 
 }  // namespace onnxopt::simplify

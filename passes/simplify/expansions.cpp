@@ -90,6 +90,7 @@ bool bypassExpansion(Node& node, Rewriter& rewriter) {
     if (!narrow || !keepsShapeWith(node, i, *narrow)) continue;
     if (i == 1 && risksFault("zero-divisor", node) && fillOf(node.input(i)).value_or(0) == 0)
       continue;
+    if (node.is(op::Mul) && risksFault("rotary-table-rank", *expansion)) continue;
     rewriter.setInput(node, i, valueBefore(*expansion, rewriter));
     return true;
   }
@@ -195,7 +196,7 @@ bool wouldQueue(const Value* value, const Value* target) {
 // without it.
 bool sinkExpansion(Node& expansion, Rewriter& rewriter) {
   std::optional<Dims> narrow = shapeBefore(&expansion);
-  if (!narrow) return false;
+  if (!narrow || !rewriter.has(op::Expand)) return false;
   Downstream downstream(expansion, std::move(*narrow));
   if (!downstream.close() || !hasKernel(op::Expand, downstream.result()->dtype(), rewriter.opset()))
     return false;
@@ -230,7 +231,8 @@ bool replaceTile(Node& tile, Rewriter& rewriter) {
   const Dims* shape = tile.input(0)->shape();
   const std::optional<Dims> repeats = contentsOf(tile.input(1));
   const auto broadcasts = [](Dim size, Dim count) { return size == 1 || count == 1; };
-  if (shape == nullptr || !repeats || !std::ranges::equal(*shape, *repeats, broadcasts) ||
+  if (!rewriter.has(op::Expand) || shape == nullptr || !repeats ||
+      !std::ranges::equal(*shape, *repeats, broadcasts) ||
       !hasKernel(op::Expand, tile.input(0)->dtype(), rewriter.opset())) {
     return false;
   }

@@ -45,27 +45,13 @@ bool dropFullGather(Node& gather, Rewriter& rewriter) {
   return true;
 }
 
-// ScatterND(x, Unsqueeze(Range(0, n)), updates) -> updates, where x has n rows
-//
-// Every row is overwritten, each by the row at its own position.
-bool dropFullScatter(Node& scatter, Rewriter& rewriter) {
-  const Value* indices = scatter.input(1);
-  if (scatter.stringAttribute("reduction", "none") != "none" || indices->rank() != 2 ||
-      dimensionOf(indices, 1) != 1 || !sameShape(scatter.input(0), scatter.input(2)) ||
-      !countsUpTo(indices, dimensionOf(scatter.input(0), 0))) {
-    return false;
-  }
-  rewriter.replaceNode(scatter, {scatter.input(2)});
-  return true;
-}
-
 // GatherND(x, Unsqueeze(indices, -1)) -> Gather(x, indices)
 //
 // Tuples of one index select along the first axis.
 bool replaceGatherNd(Node& gather, Rewriter& rewriter) {
   const Node* reshape = gather.input(1)->producer();
-  if (gather.intAttribute("batch_dims", 0) != 0 || reshape == nullptr ||
-      !isReshaping(reshape->op()) || reshape->input(0)->shape() == nullptr) {
+  if (!rewriter.has(op::Gather) || gather.intAttribute("batch_dims", 0) != 0 ||
+      reshape == nullptr || !isReshaping(reshape->op()) || reshape->input(0)->shape() == nullptr) {
     return false;
   }
   Dims tuples = *reshape->input(0)->shape();
@@ -82,8 +68,8 @@ bool replaceGatherNd(Node& gather, Rewriter& rewriter) {
 bool slicePositionTable(Node& gather, Rewriter& rewriter) {
   const TensorPtr& table = gather.input(0)->constant();
   const Node* slice = gather.input(1)->producerIf(op::Slice);
-  if (table == nullptr || slice == nullptr || !gather.input(0)->hasOneUse() ||
-      axisOf(gather) != 0 || !slice->input(0)->isConstant()) {
+  if (table == nullptr || slice == nullptr || !rewriter.has(op::Slice) ||
+      !gather.input(0)->hasOneUse() || axisOf(gather) != 0 || !slice->input(0)->isConstant()) {
     return false;
   }
   // An axis that counts from the end would mean another one in the table.
@@ -121,7 +107,7 @@ bool gatherSqueezedSlice(Node& reshape, Rewriter& rewriter) {
   const Node* slice = soleProducer(reshape.input(0));
   const auto ranges = slice != nullptr && slice->is(op::Slice) ? rangesOf(*slice) : std::nullopt;
   if (!ranges || ranges->size() != 1 || !squeezes(reshape, ranges->front().axis)) return false;
-  if (!isMovable(slice->input(0)->dtype())) return false;
+  if (!isMovable(slice->input(0)->dtype()) || !rewriter.has(op::Gather)) return false;
   const SliceRange& range = ranges->front();
   const Dim size = dimensionOf(slice->input(0), range.axis);
   const Dim first = extentOf(range, size).first;
@@ -141,7 +127,7 @@ bool gatherSqueezedParts(Node& split, Rewriter& rewriter) {
     return reader != nullptr && &reader->graph() == &split.graph() && reader->input(0) == part &&
            squeezes(*reader, *axis);
   };
-  if (!axis || !isMovable(split.input(0)->dtype()) ||
+  if (!axis || !rewriter.has(op::Gather) || !isMovable(split.input(0)->dtype()) ||
       !std::ranges::all_of(split.outputs(), isSqueezed))
     return false;
   for (const Value* part : split.outputs()) {
@@ -186,10 +172,6 @@ void addGatherRules(RuleSet& rules) {
              .summary = "Remove a Gather that takes every index in order",
              .roots = {op::Gather},
              .apply = dropFullGather});
-  rules.add({.name = "drop-full-scatter",
-             .summary = "Remove a ScatterND that overwrites every row in order",
-             .roots = {op::ScatterND},
-             .apply = dropFullScatter});
   rules.add({.name = "replace-gather-nd",
              .summary = "Use Gather for a GatherND with one index per tuple",
              .roots = {op::GatherND},

@@ -61,8 +61,12 @@ auto bypassWhere(bool (*doesNothing)(const Node&)) {
 }
 
 // Concat(x), Sum(x), Max(x), and a Split into one part
+//
+// These are also what work-around-faults keeps a faulty pair apart with.
 bool hasOnePart(const Node& node) {
-  return (node.is(op::Split) ? node.outputCount() : node.inputCount()) == 1;
+  const auto needsIt = [&](const Use& use) { return mustStayApart(*node.input(0), use); };
+  return (node.is(op::Split) ? node.outputCount() : node.inputCount()) == 1 &&
+         std::ranges::none_of(node.output()->uses(), needsIt);
 }
 
 // Expand and Tile only repeat, so with the shape unchanged they repeat nothing.
@@ -110,6 +114,8 @@ std::vector<size_t> zeroDefaultsOf(const Node& node) {
     case Op::LSTM:
       return {5, 6};
     case Op::GRU:
+      if (risksFault("gru-without-state", node)) return {};
+      return {5};
     case Op::RNN:
       return {5};
     case Op::Gemm:
@@ -131,6 +137,18 @@ bool dropZeroInputs(Node& node, Rewriter& rewriter) {
   }
   if (!dropped) return false;
   while (inputs.back() == nullptr) inputs.pop_back();
+  rewriter.setInputs(node, inputs);
+  return true;
+}
+
+// Clip(x, low, "") -> Clip(x, low), so that equal nodes look equal
+bool dropAbsentInputs(Node& node, Rewriter& rewriter) {
+  size_t count = node.inputCount();
+  while (count > minInputs(node.op()) && node.input(count - 1) == nullptr) --count;
+  // A Loop needs its two first inputs listed, absent or not.
+  if (count == node.inputCount() || node.hasSubgraphs()) return false;
+  Values inputs = node.inputs();
+  inputs.resize(count);
   rewriter.setInputs(node, inputs);
   return true;
 }
@@ -181,6 +199,10 @@ void addNoOpRules(RuleSet& rules) {
              .summary = "Leave out initial states and biases that are all 0",
              .roots = {op::Conv, op::ConvTranspose, op::Gemm, op::GRU, op::LSTM, op::RNN},
              .apply = dropZeroInputs});
+  rules.add({.name = "drop-absent-inputs",
+             .summary = "Remove the empty names at the end of a list of inputs",
+             .roots = opsWhere([](Op op) { return isStandard(op) && !isElementwise(op); }),
+             .apply = dropAbsentInputs});
 }
 
 }  // namespace onnxopt::simplify

@@ -13,12 +13,6 @@ namespace {
 
 bool keepsDims(const Node& reduction) { return reduction.intAttribute("keepdims", 1) != 0; }
 
-/// Whether a NaN reaches the minimum or maximum depends on the order in which a runtime compares.
-bool dependsOnOrder(const Node& reduction) {
-  const bool compares = reduction.is(op::ReduceMax) || reduction.is(op::ReduceMin);
-  return compares && !isInteger(reduction.input(0)->dtype());
-}
-
 /// The axes below `rank` that are not among the sorted `axes`.
 Ints otherAxes(const Ints& axes, size_t rank) {
   Ints others;
@@ -42,6 +36,7 @@ bool dropUnitReduction(Node& reduction, Rewriter& rewriter) {
   const auto axes = axesOf(reduction);
   const auto isUnit = [&](int64_t axis) { return dimensionOf(x, axis) == 1; };
   if (!axes || !std::ranges::all_of(*axes, isUnit)) return false;
+  if (!keepsDims(reduction) && !rewriter.has(op::Squeeze)) return false;
   rewriter.replaceNode(reduction, {keepsDims(reduction) ? x : rewriter.squeeze(x, *axes)});
   return true;
 }
@@ -75,7 +70,7 @@ bool reduceFlattenedPool(Node& reshape, Rewriter& rewriter) {
   if (pool == nullptr || !pool->is(op::GlobalAveragePool) || isInQuantizedGroup(*pool))
     return false;
   Value* x = pool->input(0);
-  if (x->rank().value_or(0) < 3) return false;
+  if (x->rank().value_or(0) < 3 || !rewriter.has(op::ReduceMean)) return false;
   const Ints axes = otherAxes({0, 1}, *x->rank());
   if (reshape.output()->type.shape != reducedShape(*x->shape(), axes, false)) return false;
   rewriter.replaceNode(reshape, {rewriter.reduce(op::ReduceMean, x, axes, false)});

@@ -6,11 +6,6 @@
 
 namespace onnxopt::simplify {
 
-std::span<const Use> dataOperandsOf(const Node& node) {
-  const bool all = isBroadcasting(node.op()) || node.is(op::Concat);
-  return all ? node.operands() : node.operands().first(1);
-}
-
 bool Region::owns(const Input& input) const {
   const Node* producer = input.value->producer();
   return producer != nullptr && input.reads == input.value->useCount() &&

@@ -8,9 +8,6 @@
 
 namespace onnxopt::simplify {
 
-/// The operands whose elements reach the output, without axes, bounds, indices and the like.
-std::span<const Use> dataOperandsOf(const Node& node);
-
 /// A root and some of the nodes above it, whose results nothing else reads.
 class Region {
  public:

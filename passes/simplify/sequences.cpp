@@ -106,7 +106,7 @@ bool pickElement(Node& at, Rewriter& rewriter) {
 // A Slice clamps its end, as the last piece needs. Slices that cover the axis then become a Split.
 bool cutElement(Node& at, Rewriter& rewriter) {
   const auto cutting = cuttingOf(at.input(0)->producerIf(op::SplitToSequence));
-  if (!cutting) return false;
+  if (!cutting || !rewriter.has(cutting->removesAxis ? op::Gather : op::Slice)) return false;
   if (cutting->removesAxis) {
     if (at.input(1)->rank() != 0) return false;
     rewriter.replaceNode(at, {rewriter.create(op::Gather, {cutting->whole, at.input(1)},
@@ -129,7 +129,8 @@ bool splitIntoTensors(Node& split, Rewriter& rewriter) {
   const auto cutting = cuttingOf(&split);
   if (!cutting || cutting->chunk > 0 || cutting->sizes->dtype() != DType::Int64) return false;
   const int64_t count = cutting->count().constant().value_or(0);
-  if (count == 0 || count > kMostContents || split.isUnused()) return false;
+  if (count == 0 || count > kMostContents || split.isUnused() || !rewriter.has(op::Split))
+    return false;
   std::vector<std::pair<Node*, size_t>> reads;
   for (const Use& use : split.output()->uses()) {
     const auto position = use.user().is(op::SequenceAt) ? intOf(use.user().input(1)) : std::nullopt;
@@ -173,7 +174,7 @@ size_t countBuilders(const Node& reader, size_t limit) {
 // A new axis takes an Unsqueeze for each element, which must not outnumber the nodes that go.
 bool concatElements(Node& concat, Rewriter& rewriter) {
   std::optional<Values> elements = elementsOf(concat.input(0));
-  if (!elements || elements->empty()) return false;
+  if (!elements || elements->empty() || !rewriter.has(op::Concat)) return false;
   // A runtime passes over an empty element of another rank, but would refuse to load such a Concat.
   const auto hasOtherRank = [&](const Value* element) {
     return element->rank() != elements->front()->rank();
@@ -181,7 +182,8 @@ bool concatElements(Node& concat, Rewriter& rewriter) {
   if (std::ranges::any_of(*elements, hasOtherRank)) return false;
   const int64_t axis = givenAxis(concat);
   if (concat.intAttribute("new_axis", 0) != 0) {
-    if (countBuilders(concat, elements->size()) < elements->size()) return false;
+    if (!rewriter.has(op::Unsqueeze) || countBuilders(concat, elements->size()) < elements->size())
+      return false;
     for (Value*& element : *elements) element = rewriter.unsqueeze(element, {axis});
   }
   rewriter.replaceNode(concat, {rewriter.concat(*elements, axis)});

@@ -11,8 +11,10 @@
 #include "passes/simplify/layout_motion.h"
 #include "passes/simplify/no_ops.h"
 #include "passes/simplify/reductions.h"
+#include "passes/simplify/scatters.h"
 #include "passes/simplify/sequences.h"
 #include "passes/simplify/slices.h"
+#include "passes/simplify/transpose_regions.h"
 
 namespace onnxopt::simplify {
 
@@ -26,8 +28,10 @@ void addSimplifyRules(RuleSet& rules) {
   addLayoutChainRules(rewrites);
   addSliceRules(rewrites);
   addGatherRules(rewrites);
+  addScatterRules(rewrites);
   addReductionRules(rewrites);
   addSequenceRules(rewrites);
+  addTransposeRegionRules(rewrites);
   addLayoutMotionRules(rewrites);
   addBlockMoveRules(rewrites);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "ir/ops/operands.h"
 #include "passes/framework/consumer_faults.h"
@@ -165,7 +166,7 @@ std::vector<Part> partsFrom(const Part& first) {
 bool splitSiblings(Node& node, Rewriter& rewriter) {
   Value* whole = node.input(0);
   if (whole->hasOneUse() || whole->useCount() > kMostSiblings || whole->contents != nullptr ||
-      !isMovable(whole->dtype())) {
+      !isMovable(whole->dtype()) || !rewriter.has(op::Split)) {
     return false;
   }
   const auto first = asPart(node.output());
@@ -317,6 +318,37 @@ bool stackByConcat(Node& concat, Rewriter& rewriter) {
   return true;
 }
 
+// Concat(x[0:4], x[2:6], x[4:8]) -> Gather(x, [0, 1, 2, 3, 2, 3, 4, 5, 4, 5, 6, 7])
+//
+// Gather copies index by index, so windows that are long runs of single elements stay Slices.
+bool gatherWindows(Node& concat, Rewriter& rewriter) {
+  constexpr int64_t kLongRun = 8;
+  const auto axis = axisOf(concat);
+  const auto first = axis && concat.inputCount() > 2 ? asPart(concat.input(0)) : std::nullopt;
+  const auto count = first ? dimensionOf(concat.output(), *axis).constant() : std::nullopt;
+  if (!count || !provablyLessEqual(dimensionOf(first->whole, *axis) + 1, *count) ||
+      std::cmp_greater(*count, rewriter.foldLimit() / sizeof(int64_t))) {
+    return false;
+  }
+  const Dim block = product(std::span(*first->whole->shape()).subspan(*axis + 1));
+  Ints indices;
+  for (const Use& use : concat.operands()) {
+    const auto part = soleProducer(use.value()) != nullptr ? asPart(use.value()) : std::nullopt;
+    if (!part || part->whole != first->whole || part->axis != axis ||
+        (part->end - part->begin > kLongRun && block.upperBound() < kLongRun)) {
+      return false;
+    }
+    for (int64_t index = part->begin; index < part->end; ++index) indices.push_back(index);
+  }
+  if (!rewriter.has(op::Gather) || !isMovable(first->whole->dtype()) ||
+      first->whole->contents != nullptr || (axis == 1 && risksFault("channel-gather", concat))) {
+    return false;
+  }
+  rewriter.replaceNode(concat, {rewriter.create(op::Gather, {first->whole, rewriter.list(indices)},
+                                                {{"axis", static_cast<int64_t>(*axis)}})});
+  return true;
+}
+
 }  // namespace
 
 void addSliceRules(RuleSet& rules) {
@@ -349,6 +381,11 @@ void addSliceRules(RuleSet& rules) {
              .summary = "Reshape a Concat once instead of unsqueezing each operand",
              .roots = {op::Concat},
              .apply = stackByConcat,
+             .late = true});
+  rules.add({.name = "gather-windows",
+             .summary = "Use one Gather for overlapping Slices that are joined",
+             .roots = {op::Concat},
+             .apply = gatherWindows,
              .late = true});
 }
 

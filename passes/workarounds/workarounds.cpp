@@ -1,25 +1,59 @@
 #include "passes/workarounds/workarounds.h"
 
+#include <absl/container/flat_hash_map.h>
+
+#include "passes/framework/builder.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/dequantized_weights.h"
 
 namespace onnxopt::workarounds {
-
 namespace {
 
-void saveDivisorInMainGraph(const Node& node) {
-  Value* divisor = node.input(1);
-  if (divisor != nullptr && divisor->isConstant() && risksFault("zero-divisor", node)) {
-    divisor->keepInMainGraph();
+/// A copy of `value` that ONNX Runtime does not see through, as it would through Identity. Null if
+/// the model may have neither operator for it.
+Value* createBarrier(Value* value, Builder& builder) {
+  if (value->rank() > 0 && builder.has(op::Concat) && isMovable(value->dtype())) {
+    return builder.create(op::Concat, {value}, {{"axis", int64_t{0}}});
+  }
+  const bool hasMax = builder.has(op::Max) && hasKernel(op::Max, value->dtype(), builder.opset());
+  return hasMax ? builder.create(op::Max, {value}) : nullptr;
+}
+
+/// Returns the number of nodes that it added.
+size_t separateFaultyPairs(Graph& graph) {
+  absl::flat_hash_map<const Value*, Value*> barriers;
+  for (Node& node : graph.nodes()) {
+    for (const Use& use : node.operands()) {
+      Value* value = use.value();
+      if (value == nullptr || !mustStayApart(*value, use)) continue;
+      Builder builder(graph, &node);
+      const auto known = barriers.find(value);
+      Value* barrier = known != barriers.end() ? known->second : createBarrier(value, builder);
+      if (barrier == nullptr) continue;
+      barriers.emplace(value, barrier);
+      node.setInput(use.index(), barrier);
+    }
+  }
+  return barriers.size();
+}
+
+void saveDivisorsInMainGraph(const Graph& subgraph) {
+  for (const Node& node : subgraph.nodes()) {
+    Value* divisor = node.input(1);
+    if (divisor != nullptr && divisor->isConstant() && risksFault("zero-divisor", node)) {
+      divisor->keepInMainGraph();
+    }
   }
 }
 
 size_t workAroundFaults(PassContext& context) {
   localizeDequantizedConstants(context.model);
-  forEachNode(context.model.graph(), [](const Node& node) {
-    if (node.graph().owner() != nullptr) saveDivisorInMainGraph(node);
+  size_t changes = 0;
+  forEachGraph(context.model.graph(), [&](Graph& graph) {
+    if (graph.owner() != nullptr) saveDivisorsInMainGraph(graph);
+    changes += separateFaultyPairs(graph);
   });
-  return 0;
+  return changes;
 }
 
 }  // namespace

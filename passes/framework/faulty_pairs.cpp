@@ -1,0 +1,146 @@
+#include "passes/framework/faulty_pairs.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "ir/ops/operands.h"
+#include "passes/framework/match.h"
+#include "passes/framework/quantized_groups.h"
+
+namespace onnxopt::faults {
+namespace {
+
+/// A runtime sees a pinned node as what it is.
+bool runsAs(const Node& node, Op op) { return node.opName().op == op; }
+
+const Node* madeBy(const Value* value, Op op) {
+  const Node* producer = value != nullptr ? value->producer() : nullptr;
+  return producer != nullptr && runsAs(*producer, op) ? producer : nullptr;
+}
+
+bool isOperand(const Use& use, Op op, size_t index) {
+  return runsAs(use.user(), op) && use.index() == index;
+}
+
+bool isNeverNegative(const Value* scalar) {
+  const std::optional<Dims> contents = contentsOf(scalar);
+  return contents && std::ranges::all_of(*contents, &Dim::isNonNegative);
+}
+
+/// The permutation of the Transpose that gives `value` to a MatMul, or an empty one.
+Ints permutationBeforeMatMul(const Value& value, const Use& use) {
+  const Node* transpose = runsAs(use.user(), op::MatMul) ? madeBy(&value, op::Transpose) : nullptr;
+  return transpose != nullptr ? permutationOf(*transpose).value_or(Ints()) : Ints();
+}
+
+bool hasOneConstantScale(const Node& quantizer) { return scalarOf(quantizer.input(1)).has_value(); }
+
+/// The operators behind which the runtime repeats the quantization of their operand.
+bool passesQuantizationOn(const Use& use) {
+  const Op op = use.user().opName().op;
+  return use.index() == 0 && ((isReshaping(op) && op != Op::Flatten) || op == Op::MaxPool ||
+                              op == Op::Slice || op == Op::Transpose);
+}
+
+}  // namespace
+
+bool gathersByNegativeRange(const Value& value, const Use& use) {
+  const Node* range = isOperand(use, op::Gather, 1) ? madeBy(&value, op::Range) : nullptr;
+  return range != nullptr &&
+         !(isNeverNegative(range->input(0)) && isNeverNegative(range->input(1)));
+}
+
+bool multipliesHalfBatchTranspose(const Value& value, const Use& use) {
+  if (value.dtype() != DType::Float16) return false;
+  Ints permutation = permutationBeforeMatMul(value, use);
+  const auto batch = std::ranges::find(permutation, 0);
+  if (permutation.size() < 3 || permutation.end() - batch > 2) return false;
+  permutation.erase(batch);
+  return std::ranges::is_sorted(permutation) && otherOperand(use.user(), use.value())->isConstant();
+}
+
+bool multipliesTransposeByVector(const Value& value, const Use& use) {
+  if (!isOperand(use, op::MatMul, 0) || use.user().input(1)->rank() != 1) return false;
+  Ints permutation = permutationBeforeMatMul(value, use);
+  if (permutation.size() < 2) return false;
+  std::iter_swap(permutation.end() - 2, permutation.end() - 1);
+  return std::ranges::is_sorted(permutation);
+}
+
+bool movesOddlyDequantized(const Value& value, const Use& use) {
+  if (!isDequantized(&value) || !passesQuantizationOn(use)) return false;
+  const Node& dequantize = *value.producer();
+  const Value* x = dequantize.input(0);
+  const bool isOdd =
+      dequantize.input(2) == nullptr || x->dtype() == DType::Int32 ||
+      (x->dtype() == DType::Int8 && dequantize.model().opset() >= 21 && !x->isConstant());
+  return isOdd && x->dtype() != DType::UInt8 && hasOneConstantScale(dequantize) &&
+         mayBeReadBy(use.user().output(), std::not_fn(isQuantizeLinear));
+}
+
+bool quantizesClipWithDequantizedBound(const Value& value, const Use& use) {
+  const Node* clip =
+      isQuantizeLinear(use.user()) && use.index() == 0 ? madeBy(&value, op::Clip) : nullptr;
+  return clip != nullptr && (isDequantized(clip->input(1)) || isDequantized(clip->input(2)));
+}
+
+bool joinsTwoQuantizers(const Value& value, const Use& use) {
+  const Node& second = use.user();
+  if (!isQuantizeLinear(second) || use.index() != 0 || !isDequantized(&value)) return false;
+  const Node* first = value.producer()->input(0)->producer();
+  return first != nullptr && isQuantizeLinear(*first) && hasOneConstantScale(*first) &&
+         hasOneConstantScale(second) && first->output()->dtype() == second.output()->dtype() &&
+         !haveSameGrid(*first, second) && mayBeReadBy(second.output(), isDequantizeLinear);
+}
+
+bool multipliesByOddReciprocal(const Value& value, const Use& use) {
+  const Node* div = runsAs(use.user(), op::Mul) ? madeBy(&value, op::Div) : nullptr;
+  if (div == nullptr || scalarOf(div->input(0)) != 1) return false;
+  const size_t others = std::max(div->input(1)->rank().value_or(0),
+                                 otherOperand(use.user(), use.value())->rank().value_or(0));
+  return isInteger(div->input(0)->dtype()) || div->input(0)->rank() > others;
+}
+
+bool clipsReluOfOtherType(const Value& value, const Use& use) {
+  return isOperand(use, op::Clip, 0) && madeBy(&value, op::Relu) != nullptr &&
+         value.type.isTensor() && value.dtype() != DType::Float && value.dtype() != DType::Float16;
+}
+
+bool dividesLikeNormalization(const Value& value, const Use& use) {
+  const auto root = isOperand(use, op::Div, 1) ? rootOfMeanPowerOf(&value) : std::nullopt;
+  return root && root->base == use.user().input(0) && !root->isRootMeanSquare();
+}
+
+bool normalizesRowsOfMatMul(const Value& value, const Use& use) {
+  constexpr int kMostSteps = 8;
+  if (!isOperand(use, op::BatchNormalization, 0)) return false;
+  bool keepsColumns = true;
+  const Value* source = &value;
+  for (int step = 0; step < kMostSteps; ++step) {
+    const Node* transpose = madeBy(source, op::Transpose);
+    if (transpose == nullptr && madeBy(source, op::Reshape) == nullptr) break;
+    keepsColumns &= transpose == nullptr && value.rank() == 2;
+    source = source->producer()->input(0);
+  }
+  const Node* matMul = madeBy(source, op::MatMul);
+  return !keepsColumns && matMul != nullptr && matMul->input(1)->isConstant() &&
+         dimensionOf(matMul->input(1), -1) == dimensionOf(use.user().input(1), 0);
+}
+
+bool poolsZeroPadding(const Value& value, const Use& use) {
+  const Node& pool = use.user();
+  const bool takesMax = isOperand(use, op::MaxPool, 0);
+  const Node* pad =
+      takesMax || isOperand(use, op::AveragePool, 0) ? madeBy(&value, op::Pad) : nullptr;
+  const auto padding = constantPaddingOf(pad);
+  const Ints* kernel = pool.attribute<Ints>("kernel_shape");
+  if (!padding || padding->fill != 0 || kernel == nullptr || kernel->empty()) return false;
+  const Ints own = listOperand(pool, "pads", 1).value_or(Ints());
+  const int64_t widest = std::ranges::max(padding->amounts);
+  // After Relu, a zero is as good a padding for a maximum as none.
+  return widest + (own.empty() ? 0 : std::ranges::max(own)) >= std::ranges::min(*kernel) ||
+         pool.intAttribute("ceil_mode", 0) != 0 ||
+         (takesMax && madeBy(padding->x, op::Relu) == nullptr);
+}
+
+}  // namespace onnxopt::faults

@@ -1,0 +1,55 @@
+#include "passes/fuse/dilations.h"
+
+#include "ir/ops/operands.h"
+#include "passes/framework/match.h"
+#include "passes/framework/quantized_groups.h"
+#include "passes/framework/rewriter.h"
+
+namespace onnxopt::fuse {
+namespace {
+
+Ints batchAndChannelsSwapped() { return {1, 0, 2, 3}; }
+
+/// The producer of what `value` is with batch and channels swapped, if it is an `op`.
+const Node* producerBehindSwap(const Value* value, Op op) {
+  const Node* swap = soleProducer(value, op::Transpose);
+  const bool swaps = swap != nullptr && permutationOf(*swap) == batchAndChannelsSwapped();
+  return swaps ? soleProducer(swap->input(0), op) : nullptr;
+}
+
+// DepthToSpace(Swap(Conv(Swap(SpaceToDepth(x))))) -> Swap(Conv<dilations = block>(Swap(x)))
+//
+// This is how TensorFlow's space to batch and back arrives. Each image of the larger batch holds
+// the pixels that are a block apart, which are those that a dilated window sees together.
+bool fuseDilatedConv(Node& toSpace, Rewriter& rewriter) {
+  constexpr int64_t kLargestBlock = 1 << 16;
+  const Node* conv = producerBehindSwap(toSpace.input(0), op::Conv);
+  const Node* toDepth =
+      conv != nullptr ? producerBehindSwap(conv->input(0), op::SpaceToDepth) : nullptr;
+  const int64_t block = toSpace.intAttribute("blocksize", 0);
+  if (toDepth == nullptr || toDepth->intAttribute("blocksize", 0) != block || block < 1 ||
+      block > kLargestBlock || toSpace.stringAttribute("mode", "DCR") != "DCR" ||
+      toDepth->stringAttribute("mode", "DCR") != "DCR" ||
+      conv->stringAttribute("auto_pad", "NOTSET").starts_with("SAME") ||
+      !isAbsentOrAll(*conv, "pads", 0) || !isAbsentOrAll(*conv, "strides", 1) ||
+      !isAbsentOrAll(*conv, "dilations", 1) || isInQuantizedGroup(*conv) ||
+      !rewriter.has(op::Transpose)) {
+    return false;
+  }
+  Values inputs = conv->inputs();
+  inputs[0] = rewriter.transpose(toDepth->input(0), batchAndChannelsSwapped());
+  const Node& dilated = rewriter.createLike(*conv, inputs, {{"dilations", Ints{block, block}}});
+  rewriter.replaceNode(toSpace, {rewriter.transpose(dilated.output(), batchAndChannelsSwapped())});
+  return true;
+}
+
+}  // namespace
+
+void addDilationRules(RuleSet& rules) {
+  rules.add({.name = "fuse-dilated-conv",
+             .summary = "Turn space to batch, Conv and batch to space into a dilated Conv",
+             .roots = {op::DepthToSpace},
+             .apply = fuseDilatedConv});
+}
+
+}  // namespace onnxopt::fuse

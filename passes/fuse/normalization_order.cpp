@@ -1,0 +1,131 @@
+#include "passes/fuse/normalization_order.h"
+
+#include "ir/ops/operands.h"
+#include "passes/framework/match.h"
+#include "passes/framework/rewriter.h"
+
+// TensorFlow and Flax compute a gain, scale / Sqrt(variance + epsilon), before they touch the data.
+
+namespace onnxopt::fuse {
+namespace {
+
+/// Sqrt(variance + epsilon), and a constant over it.
+struct Gain {
+  Value* root;
+  /// Null for 1.
+  Value* scale;
+};
+
+/// Such a root is neither 0 nor so small that a quotient by it overflows.
+bool isRootWithEpsilon(const Value* value) {
+  constexpr double kLeastEpsilon = 0x1p-60;
+  const Node* root = value->producerIf(op::Sqrt);
+  const auto sum =
+      root != nullptr ? scalarOperationOf(root->input(0)->producer(), op::Add) : std::nullopt;
+  return sum && sum->number >= kLeastEpsilon && value->dtype() == DType::Float;
+}
+
+std::optional<Gain> quotientOf(const Node* node) {
+  if (node == nullptr) return std::nullopt;
+  if (node->is(op::Reciprocal) && isRootWithEpsilon(node->input(0))) {
+    return Gain{node->input(0), nullptr};
+  }
+  if (!node->is(op::Div) || !node->input(0)->isConstant() || !isRootWithEpsilon(node->input(1))) {
+    return std::nullopt;
+  }
+  const bool isOne =
+      scalarOf(node->input(0)) == 1 && node->input(0)->rank() <= node->input(1)->rank();
+  return Gain{node->input(1), isOne ? nullptr : node->input(0)};
+}
+
+std::optional<Gain> gainOf(const Value* value) {
+  const Node* mul = value->producerIf(op::Mul);
+  if (mul == nullptr) return quotientOf(value->producer());
+  const size_t side = mul->input(0)->isConstant() ? 0 : 1;
+  const auto gain = quotientOf(soleProducer(mul->input(1 - side)));
+  if (!gain || gain->scale != nullptr || !mul->input(side)->isConstant()) return std::nullopt;
+  return Gain{gain->root, mul->input(side)};
+}
+
+bool isMean(const Value* value, const Value* x) {
+  const Node* mean = value->producer();
+  return mean != nullptr && (mean->is(op::ReduceMean) || mean->is(op::GlobalAveragePool)) &&
+         mean->input(0) == x;
+}
+
+/// bias - mean * gain, where the bias may be absent.
+struct Offset {
+  const Node* product;
+  Value* bias;
+  /// Whether the product is of the negated mean.
+  bool isNegated;
+};
+
+std::optional<Offset> offsetOf(const Node& root, size_t side) {
+  const Node* node = soleProducer(root.input(side));
+  if (node == nullptr) return std::nullopt;
+  if (node->is(op::Mul)) return Offset{node, nullptr, root.is(op::Add)};
+  const Node* product = node->is(op::Sub) ? soleProducer(node->input(1), op::Mul) : nullptr;
+  if (product == nullptr || !root.is(op::Add)) return std::nullopt;
+  return Offset{product, node->input(0), false};
+}
+
+// x * gain + (bias - mean * gain) -> (x - mean) * gain + bias
+//
+// Only rounding differs, and for the better. An infinite x makes the mean and the result NaN alike.
+bool centerBeforeScaling(Node& root, Rewriter& rewriter) {
+  for (size_t side = root.is(op::Sub) ? 1 : 0; side < 2; ++side) {
+    const Node* scaled = soleProducer(root.input(1 - side), op::Mul);
+    const auto offset = scaled != nullptr ? offsetOf(root, side) : std::nullopt;
+    if (!offset || !rewriter.has(op::Sub)) continue;
+    Value* gain = scaled->input(gainOf(scaled->input(0)) ? 0 : 1);
+    Value* x = otherOperand(*scaled, gain);
+    Value* mean = otherOperand(*offset->product, gain);
+    if (!gainOf(gain) || otherOperand(*offset->product, mean) != gain) continue;
+    if (offset->isNegated) {
+      const Node* negation = mean->producerIf(op::Neg);
+      if (negation == nullptr) continue;
+      mean = negation->input(0);
+    }
+    if (!isMean(mean, x)) continue;
+    Value* y = rewriter.createLike(*scaled, {rewriter.create(op::Sub, {x, mean}), gain}).output();
+    if (offset->bias != nullptr) y = rewriter.createLike(root, {y, offset->bias}).output();
+    rewriter.replaceNode(root, {y});
+    return true;
+  }
+  return false;
+}
+
+// x * (scale / Sqrt(v + epsilon)) -> (x * (1 / Sqrt(v + epsilon))) * scale
+//
+// The reciprocal stays where there is one, as divide-by-root knows when to keep it.
+bool scaleAfterNormalizing(Node& mul, Rewriter& rewriter) {
+  for (const size_t side : {1, 0}) {
+    const Node* producer = soleProducer(mul.input(side));
+    const auto gain = producer != nullptr ? gainOf(mul.input(side)) : std::nullopt;
+    Value* x = mul.input(1 - side);
+    if (!gain || gain->scale == nullptr || x->isConstant() || scalarOf(gain->scale)) continue;
+    Value* unit =
+        producer->is(op::Div)
+            ? rewriter.createLike(*producer, {x, gain->root}).output()
+            : rewriter.createLike(*producer, {x, otherOperand(*producer, gain->scale)}).output();
+    rewriter.replaceNode(mul, {rewriter.createLike(mul, {unit, gain->scale}).output()});
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void addNormalizationOrderRules(RuleSet& rules) {
+  rules.add({.name = "center-before-scaling",
+             .summary = "Subtract the mean from the data instead of from the bias",
+             .roots = {op::Add, op::Sub},
+             .apply = centerBeforeScaling});
+  rules.add({.name = "scale-after-normalizing",
+             .summary = "Multiply by the scale of a normalization last",
+             .roots = {op::Mul},
+             .apply = scaleAfterNormalizing});
+}
+
+}  // namespace onnxopt::fuse
