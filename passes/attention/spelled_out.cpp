@@ -106,8 +106,9 @@ Node* guardOf(const Value* probabilities) {
 /// Follows the probabilities through a guard and a Cast to their product with the values.
 bool matchResult(Value* probabilities, SpelledOut& attention) {
   const auto passGuard = [&] {
-    if (attention.guard == nullptr && (attention.guard = guardOf(probabilities)) != nullptr)
-      probabilities = attention.guard->output();
+    if (attention.guard != nullptr) return;
+    attention.guard = guardOf(probabilities);
+    if (attention.guard != nullptr) probabilities = attention.guard->output();
   };
   passGuard();
   if (const Node* cast = soleReader(probabilities, op::Cast)) probabilities = cast->output();
@@ -132,8 +133,8 @@ bool matchResult(Value* probabilities, SpelledOut& attention) {
 
 std::optional<ScalarOperation> scalingOf(const Value* value) {
   auto scaling = scalarOperationOf(value->producer(), op::Mul);
-  if (!scaling && (scaling = scalarOperationOf(value->producer(), op::Div)))
-    scaling->number = 1 / scaling->number;
+  if (const auto division = scalarOperationOf(value->producer(), op::Div))
+    scaling = {division->x, 1 / division->number};
   return scaling && std::isnormal(scaling->number) && scaling->number > 0 ? scaling : std::nullopt;
 }
 

@@ -16,7 +16,9 @@ struct Staircase {
   double lower;
   double upper;
 
-  Staircase mapped(auto function) const { return {offset, function(lower), function(upper)}; }
+  Staircase mapped(const auto& function) const {
+    return {offset, function(lower), function(upper)};
+  }
 };
 
 /// Recognizes a constant, a Trilu and a comparison of positions, also after a Cast or a Where.

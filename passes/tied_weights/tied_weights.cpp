@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/ops/operands.h"
+#include "passes/eval/evaluator.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
@@ -73,7 +74,7 @@ class WeightTier {
       return false;
     }
     auto [known, isNew] = originals_.try_emplace(weights, nullptr);
-    if (isNew) known->second = findOriginal(*tensor, rewriter.model());
+    if (isNew) known->second = findOriginal(*tensor, rewriter);
     Value* table = known->second;
     // The table may have gone since, with its last reader.
     if (table == nullptr || !table->isConstant()) return false;
@@ -82,12 +83,13 @@ class WeightTier {
   }
 
  private:
-  Value* findOriginal(const Tensor& copy, const Model& model) {
-    if (!tables_) listTables(model);
+  Value* findOriginal(const Tensor& copy, const Rewriter& rewriter) {
+    if (!tables_) listTables(rewriter.model());
     const auto found = tables_->find(Ints{copy.dims()[1], copy.dims()[0]});
     if (found == tables_->end()) return nullptr;
     const auto table = std::ranges::find_if(found->second, [&](const Value* each) {
-      return each->constant() != nullptr && isTransposedCopy(copy, *each->constant());
+      return each->constant() != nullptr &&
+             isTransposedCopy(copy, *each->constant(), rewriter.evaluator().threads());
     });
     return table != found->second.end() ? *table : nullptr;
   }

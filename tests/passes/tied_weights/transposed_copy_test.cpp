@@ -10,7 +10,7 @@ namespace onnxopt::testing {
 namespace {
 
 constexpr int64_t kWords = 2500;
-constexpr int64_t kWidth = 256;
+constexpr int64_t kWidth = 512;
 
 TensorPtr distinctTable() {
   std::string bytes(kWords * kWidth * sizeof(float), '\0');
@@ -25,11 +25,12 @@ TEST_CASE("one wrong bit in any band tells a weight from a transposed copy") {
   const TensorPtr table = distinctTable();
   const TensorPtr copy = transposed(table, Ints{1, 0});
   REQUIRE(tied_weights::isTransposedCopy(*copy, *table));
-  for (const int64_t element : Ints{0, 2, 35, 36, kWords - 1, kWords, (kWords * kWidth) - 1}) {
+  for (const int64_t element :
+       Ints{0, kWords / 2, 2047, 2048, kWords - 1, kWords, (kWords * kWidth) - 1}) {
     std::string bytes(copy->bytes()->view());
     bytes[element * sizeof(float)] ^= 1;
     const TensorPtr other = Tensor::fromBytes(DType::Float, copy->dims(), std::move(bytes));
-    CHECK_FALSE(tied_weights::isTransposedCopy(*other, *table));
+    CHECK_FALSE(tied_weights::isTransposedCopy(*other, *table, 2));
   }
   const Tensor missing(DType::Float, copy->dims(), Tensor::Missing());
   CHECK_FALSE(tied_weights::isTransposedCopy(missing, *table));
