@@ -11,6 +11,7 @@ namespace {
 
 /// A cut that keeps more saves too little to be sure of a gain.
 constexpr double kLargestKeptShare = 0.75;
+constexpr int64_t kPastAnyEnd = std::numeric_limits<int32_t>::max();
 
 bool hasConstantBounds(const SliceRange& range) {
   return range.start.isConstant() && range.end.isConstant();
@@ -43,7 +44,9 @@ std::vector<Cut> Cut::madeBy(const Node& reader, const Value* wide) {
   if (!wide->rank() || wide->rank() != reader.input(0)->rank()) return {};
   std::vector<Cut> cuts =
       reader.is(op::Slice) ? madeBySlice(reader, wide) : madeByGather(reader, wide);
-  std::erase_if(cuts, [](const Cut& cut) { return cut.keptShare() > kLargestKeptShare; });
+  std::erase_if(cuts, [](const Cut& cut) {
+    return cut.keptShare() > kLargestKeptShare || cut.mayTakeNothing();
+  });
   return cuts;
 }
 
@@ -83,9 +86,15 @@ double Cut::keptShare() const {
          std::max(extent_.estimate(kAssumedDimension), 1.0);
 }
 
+bool Cut::mayTakeNothing() const {
+  if (count_.isPositive() || zeroImpliesZero(count_, extent_)) return false;
+  if (!bounds_ || bounds_->step < 0) return true;
+  const auto [start, end, step] = *bounds_;
+  return !(start == 0 && end > 0) && !(start < 0 && end >= kPastAnyEnd);
+}
+
 bool Cut::takesAnEnd() const {
   if (bounds_) {
-    constexpr int64_t kPastAnyEnd = std::numeric_limits<int32_t>::max();
     return bounds_ == Bounds{0, 1} ||
            (bounds_->start == -1 && bounds_->end >= kPastAnyEnd && bounds_->step == 1);
   }

@@ -55,6 +55,9 @@ class Cut {
 
   static std::vector<Cut> madeBySlice(const Node& slice, const Value* wide);
   static std::vector<Cut> madeByGather(const Node& gather, const Value* wide);
+  /// Whether it may leave nothing of an axis that is not empty. Kernels that never met an empty
+  /// tensor would then have to take one, and many cannot.
+  bool mayTakeNothing() const;
 
   /// Null for a cut that no node makes yet.
   const Node* reader_ = nullptr;
