@@ -91,6 +91,8 @@ bool hasOperatorsShapes(const Fusion& fusion) {
   const Dims& query = *fusion.query.value->shape();
   const Dims& scores = *fusion.spelled.softmax->input(0)->shape();
   const Dim heads = fusion.keys.heads();
+  // A mask can stretch the scores of a single key to any number of values.
+  if (fusion.keys.length() == 1 && fusion.values.length() != 1) return false;
   return std::equal(query.begin(), query.end() - 1, scores.begin()) &&
          dimensionOf(fusion.keys.value, 0) == query[0] &&
          dimensionOf(fusion.values.value, 0) == query[0] && fusion.values.heads() == heads &&
