@@ -29,7 +29,6 @@ class Table:
 
 
 TABLES = [
-    Table("CPU time, in seconds", lambda r: r.cpu_seconds, CONTENDERS),
     Table("Wall time, in seconds", lambda r: r.seconds, CONTENDERS),
     Table("Peak memory, in MiB", lambda r: r.peak_mib, CONTENDERS),
     Table("Nodes left", lambda r: r.nodes, [COPY, *OPTIMIZERS], "original"),
