@@ -5,14 +5,17 @@
 
 #include "ir/ops/operands.h"
 #include "ir/shape/reshape.h"
+#include "passes/cleanup/loops.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/reshaping.h"
+#include "passes/fuse/einsum.h"
 
 // Each function gives null where it does not apply.
 
 namespace onnxopt::lower {
 namespace {
 
+constexpr size_t kMostUnrolledNodes = 4096;
 /// For a ScatterND that compares each position with each index.
 constexpr int64_t kMostComparisons = 1 << 24;
 
@@ -200,6 +203,8 @@ Value* lowerScatterND(const Node& node, Builder& builder) {
 
 Value* lowerOnlyResult(const Node& node, Builder& builder) {
   switch (node.op()) {
+    case op::Einsum:
+      return fuse::spellOutEinsum(node, builder);
     case op::Flatten:
     case op::Squeeze:
     case op::Unsqueeze:
@@ -226,6 +231,12 @@ Value* lowerOnlyResult(const Node& node, Builder& builder) {
 
 std::optional<Values> applyLowering(const Node& node, Builder& builder) {
   if (builder.opset() < 7) return std::nullopt;
+  if (node.is(op::Loop)) {
+    const std::optional<int64_t> trips = cleanup::fixedTripsOf(node);
+    const size_t mostTrips = kMostUnrolledNodes / (1 + node.subgraph("body")->nodeCount());
+    if (!trips || std::cmp_greater(*trips, mostTrips)) return std::nullopt;
+    return cleanup::unrollLoop(node, builder);
+  }
   Value* result = node.outputCount() == 1 ? lowerOnlyResult(node, builder) : nullptr;
   return result != nullptr ? std::optional(Values{result}) : std::nullopt;
 }

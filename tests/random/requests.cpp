@@ -36,10 +36,11 @@ PassOptions chooseOptions(const Model& model, Random& random) {
 bool marksPadding(const PassOptions& options) { return options.passes.front() == "mark-padding"; }
 
 void fixShapes(Model& model, const NamedTensors& feed) {
-  InterfaceEdits edits;
+  surgery::InterfaceEdits edits;
   for (const auto& [name, tensor] : feed)
     edits.inputShapes[name].assign(tensor->dims().begin(), tensor->dims().end());
-  applyInterfaceEdits(model, edits);
+  std::vector<std::shared_ptr<const IntendedChange>> checks;
+  surgery::applyInterfaceEdits(model, edits, checks);
 }
 
 void pinSomeNodes(Model& model, Random& random) {

@@ -57,6 +57,11 @@ TEST_CASE("An avoided operator is spelled out, with the same results", "[lower]"
        13,
        "(float[2,N] x, float[3,2] w, float[3] b) => (float[N,3] y) { y = Gemm<transA = 1, transB = "
        "1, alpha = 2.0, beta = 0.5>(x, w, b) }"},
+      {{"Einsum"},
+       13,
+       R"((float[N,2,3] a, float[3,M] b) => (float[M,N] y) { y = Einsum<equation = "bij,jk->kb">(a, b) })"},
+      {{"Loop"}, 13, R"((float[2] x) => (float[2] y, float[20,2] z) <int64 n = {20}> {
+         y, z = Loop<body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w, float[2] s) { d = Identity(c)  w = Sin(v)  s = Neg(v) }>(n, "", x) })"},
       {{"IsNaN"}, 9, "(float[N] x) => (bool[N] y) { s = Sqrt(x)  y = IsNaN(s) }"},
       {{"IsNaN"}, 17, "(float[N] x) => (bool[N] y) { s = Sqrt(x)  y = IsNaN(s) }"},
       {{"Unsqueeze"},
