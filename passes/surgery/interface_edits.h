@@ -71,13 +71,4 @@ std::vector<std::string> applyInterfaceEdits(
 /// the original names and types. Returns and throws likewise.
 std::vector<std::string> applyFinalEdits(Model& model, const InterfaceEdits& edits);
 
-inline std::vector<std::string> applyInterfaceEdits(Model& model, const InterfaceEdits& edits) {
-  std::vector<std::shared_ptr<const IntendedChange>> checks;
-  return applyInterfaceEdits(model, edits, checks);
-}
-
 }  // namespace onnxopt::surgery
-
-namespace onnxopt {
-using surgery::InterfaceEdits;
-}

@@ -236,7 +236,7 @@ class RowFollower {
 
   static std::string_view obstacleAt(const Use& use, const Value& result) {
     const Node& node = use.user();
-    if (node.isPinned()) return "is among --keep-nodes, so the rows cannot be followed through it";
+    if (node.isPinned()) return "is kept as it is, so the rows cannot be followed through it";
     if (isReshaping(node.op()) && result.rank()) return "leaves the rows no axis to lie along";
     if (!result.rank() || !rowAxes(node, use.index())) return "is not known to keep rows apart";
     return "mixes the rows";

@@ -169,6 +169,7 @@ class Matcher {
   /// The replacement may compute every output from every input. A long search counts as a yes.
   bool wouldFormCycle() const {
     std::vector<const Value*> pending;
+    pending.reserve(rule_.lateInputs.size());
     for (const Value* input : rule_.lateInputs) pending.push_back(match_.valueFor(input));
     absl::flat_hash_set<const Node*> seen;
     while (!pending.empty()) {

@@ -115,7 +115,7 @@ class ConfigReader {
   }
 
   void anchorPath(const Flag& flag, std::string& value) const {
-    size_t start = flag.form == Form::Path || flag.value == "FILE" ? 0 : std::string::npos;
+    size_t start = flag.form == Form::Path ? 0 : std::string::npos;
     if (const size_t equals = value.find('='); flag.form == Form::AssignmentOrFile &&
                                                equals == value.find("=@") &&
                                                equals != std::string::npos) {
