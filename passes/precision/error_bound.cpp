@@ -9,33 +9,46 @@
 #include "ir/ops/flops.h"
 #include "ir/support/error.h"
 #include "passes/precision/sensitivity.h"
+#include "passes/runtime/isolated_session.h"
 #include "passes/runtime/reference_session.h"
 #include "passes/verify/comparison.h"
 
 namespace onnxopt::precision {
 namespace {
 
-std::vector<NamedTensors> resultsOf(Model& model, std::span<const NamedTensors> samples) {
-  ReferenceSession session(model);
+template <typename Session>
+std::vector<NamedTensors> resultsOf(Session session, std::span<const NamedTensors> samples) {
   std::vector<NamedTensors> results;
   for (const NamedTensors& sample : samples) results.push_back(session.run(sample));
   return results;
 }
 
-/// The largest relative error of an output, each taken over all samples.
+/// The largest error of an output, each taken over all samples, as verification measures it.
 double errorBetween(std::span<const NamedTensors> expected, std::span<const NamedTensors> actual) {
-  std::map<std::string, Deviation> deviations;
+  std::map<std::pair<std::string, bool>, Deviation> deviations;
   for (size_t i = 0; i < expected.size(); ++i) {
     for (const auto& [name, tensor] : expected[i]) {
       const auto found = actual[i].find(name);
-      if (found == actual[i].end()) return std::numeric_limits<double>::infinity();
-      if (isNumeric(tensor->dtype())) deviations[name].add(*tensor, *found->second);
+      if (found == actual[i].end() || found->second->dims() != tensor->dims())
+        return std::numeric_limits<double>::infinity();
+      deviations[{name, isFloat(tensor->dtype())}].add(*tensor, *found->second);
     }
   }
   double largest = 0;
-  for (const auto& [name, deviation] : deviations)
-    largest = std::max(largest, deviation.relativeError());
+  for (const auto& [output, deviation] : deviations) {
+    const bool isReal = output.second;
+    largest = std::max(largest, isReal ? deviation.relativeError() : deviation.differingShare());
+  }
   return largest;
+}
+
+/// The runtime's fusions round otherwise, which moves the error of a small output by a good part.
+double errorAsDeployed(Model& model, std::span<const NamedTensors> samples,
+                       std::span<const NamedTensors> expected) try {
+  return errorBetween(expected, resultsOf(IsolatedSession(model, {.asDeployed = true}), samples));
+} catch (const RuntimeRefusal&) {
+  // The runtime's faults have yet to be worked around, and the plain run has to do.
+  return 0;
 }
 
 void holdLayer(const Layer& layer, Holds& holds) {
@@ -86,21 +99,23 @@ void holdSensitiveLayers(Model& model, Converter& converter, std::span<const Nam
                          double bound, Holds& holds, PassReport& report, const Progress& progress) {
   const std::vector<Layer> layers = converter.layersOf(model, holds);
   if (layers.empty()) return;
-  const std::vector<NamedTensors> expected = resultsOf(model, samples);
+  const std::vector<NamedTensors> expected = resultsOf(ReferenceSession(model), samples);
   const size_t mostTrials = mostTrialsFor(layers.size());
   size_t trials = 0;
-  const auto errorWith = [&](std::span<const size_t> converted) {
+  const auto errorWith = [&](std::span<const size_t> converted, Trial trial) {
     progress(trials++, mostTrials);
     std::vector<bool> isConverted(layers.size());
     for (const size_t index : converted) isConverted[index] = true;
-    Holds trial = holds;
+    Holds tried = holds;
     for (size_t i = 0; i < layers.size(); ++i) {
-      if (!isConverted[i]) holdLayer(layers[i], trial);
+      if (!isConverted[i]) holdLayer(layers[i], tried);
     }
-    const Draft draft(model, trial);
+    const Draft draft(model, tried);
     PassReport ignored;
     converter.convert(*draft.model, draft.holds, ignored, [](uint64_t, uint64_t) {});
-    return errorBetween(expected, resultsOf(*draft.model, samples));
+    const double error = errorBetween(expected, resultsOf(ReferenceSession(*draft.model), samples));
+    if (trial == Trial::Probe || error > bound) return error;
+    return std::max(error, errorAsDeployed(*draft.model, samples, expected));
   };
 
   std::vector<uint64_t> costs(layers.size());

@@ -24,13 +24,24 @@ Progress progressOf(const PassOptions& options, std::string_view task) {
   };
 }
 
+std::vector<NamedTensors> samplesOf(const PassContext& context) {
+  std::vector<NamedTensors> samples;
+  for (const auto& file : context.options.sampleFiles) {
+    samples.push_back(loadSample(file, context.model));
+    try {
+      checkSample(samples.back(), context.model);
+    } catch (const Error& error) {
+      throw Error(fmt::format("{}: {}", printable(file.string()), error.what()));
+    }
+  }
+  return samples;
+}
+
 void holdBySamples(PassContext& context, Converter& converter, Holds& holds) try {
   const PrecisionOptions& options = context.options.precision;
   const bool measuresRanges = options.type == Precision::Float16;
   if (!measuresRanges && !options.maxError) return;
-  std::vector<NamedTensors> samples;
-  for (const auto& file : context.options.sampleFiles)
-    samples.push_back(loadSample(file, context.model));
+  const std::vector<NamedTensors> samples = samplesOf(context);
   if (measuresRanges) {
     context.report.notes.push_back(fmt::format(
         "Values that the samples take near the limits of float16, which stay in float: {}",
@@ -70,6 +81,9 @@ size_t reducePrecision(PassContext& context) {
   if (changes == 0) {
     context.report.warnings.emplace_back(
         "--precision changed nothing: no layer is left that would gain from it");
+  } else if (options.type == Precision::Float16 && context.options.sampleFiles.empty()) {
+    context.report.notes.emplace_back(
+        "Activations are taken to fit float16; with --inputs, those that do not stay in float");
   }
   if (!model.functions.empty()) {
     context.report.warnings.emplace_back(

@@ -26,7 +26,7 @@ class LayerSearch {
   KeptLayers run() const {
     Layers order(costs_.size());
     std::iota(order.begin(), order.end(), 0);
-    const double error = errorWith_(order);
+    const double error = errorWith_(order, Trial::Candidate);
     if (error <= bound_) return {.error = error};
     order = ranked({order, error});
     const KeptLayers best = *shortestPrefix(order, order.size());
@@ -65,8 +65,8 @@ class LayerSearch {
       const size_t half = worst.layers.size() / 2;
       Layers back(worst.layers.begin() + half, worst.layers.end());
       worst.layers.resize(half);
-      worst.error = errorWith_(worst.layers);
-      const double error = errorWith_(back);
+      worst.error = errorWith_(worst.layers, Trial::Probe);
+      const double error = errorWith_(back, Trial::Probe);
       groups.push_back({std::move(back), error});
     }
     std::ranges::stable_sort(groups, std::greater(), [&](const Group& group) {
@@ -83,7 +83,8 @@ class LayerSearch {
   /// The fewest of the first `most` layers that meet the bound, which none at all do not.
   std::optional<KeptLayers> shortestPrefix(const Layers& order, size_t most) const {
     const auto errorKeeping = [&](size_t count) {
-      return count == order.size() ? 0 : errorWith_(std::span(order).subspan(count));
+      return count == order.size() ? 0
+                                   : errorWith_(std::span(order).subspan(count), Trial::Candidate);
     };
     double error = errorKeeping(most);
     if (error > bound_) return std::nullopt;

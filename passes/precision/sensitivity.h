@@ -7,8 +7,15 @@
 
 namespace onnxopt::precision {
 
+enum class Trial : uint8_t {
+  /// Only shows how sensitive a group of layers is.
+  Probe,
+  /// Becomes the result if it meets the bound.
+  Candidate,
+};
+
 /// The error of the model with only these layers converted. It is not NaN.
-using ErrorWith = std::function<double(std::span<const size_t> converted)>;
+using ErrorWith = std::function<double(std::span<const size_t> converted, Trial)>;
 
 struct KeptLayers {
   /// The most sensitive first.

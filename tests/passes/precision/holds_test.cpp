@@ -9,6 +9,7 @@
 #include "passes/precision/measured_ranges.h"
 #include "passes/precision/sensitivity.h"
 #include "tests/passes/precision/fixtures.h"
+#include "tests/support/scratch.h"
 
 namespace onnxopt::precision::tests {
 namespace {
@@ -113,8 +114,31 @@ TEST_CASE("An error bound keeps the layer that breaks it", "[precision]") {
   CHECK(floatWeightsOf(*model) == kept);
   const double error = largestError(expected, ReferenceSession(*model).run(samples[0]));
   CHECK(error <= bound);
-  CHECK(report.figures.at("precision_error") == error);
+  CHECK(report.figures.at("precision_error") >= error);
+  CHECK(report.figures.at("precision_error") <= bound);
   CHECK(mentions(report.notes, "'first': 49,152 bytes") == !kept.empty());
+}
+
+TEST_CASE("Sample files reach both the ranges and the search", "[precision]") {
+  const std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': (1, 128), }\n";
+  const Scratch folder;
+  const auto sample = folder / "x.npy";
+  writeFile(sample, std::string("\x93NUMPY\x01\x00", 8) + static_cast<char>(header.size()) + '\0' +
+                        header + std::string(noise({1, 128}, 13000)->bytes()->view()));
+  PassOptions options = only(Precision::Float16);
+  options.precision.maxError = 0.01;
+  CHECK(mentions(runPasses(*modelWithWeights(kThreeLayers), options).warnings, "without --inputs"));
+
+  options.sampleFiles = {sample};
+  const auto model = modelWithWeights(kThreeLayers);
+  const PassReport report = runPasses(*model, options);
+  CHECK(computedTypeOf(*model, "a") == DType::Float16);
+  CHECK(computedTypeOf(*model, "y") == DType::Float);
+  CHECK(report.figures.at("precision_trials") == 1);
+
+  const auto other =
+      modelWithWeights("(float[1,8] x, float[8,8] w) => (float[1,8] y) { y = MatMul(x, w) }");
+  CHECK_THROWS_WITH(runPasses(*other, options), Catch::Matchers::ContainsSubstring("x.npy"));
 }
 
 TEST_CASE("The search finds a few layers among many in few trials", "[precision]") {
@@ -122,7 +146,7 @@ TEST_CASE("The search finds a few layers among many in few trials", "[precision]
   std::vector<double> squares(1000, 1e-4);
   squares[3] = squares[517] = squares[998] = 1;
   size_t trials = 0;
-  const auto errorWith = [&](std::span<const size_t> converted) {
+  const auto errorWith = [&](std::span<const size_t> converted, Trial) {
     ++trials;
     double sum = 0;
     for (const size_t layer : converted) sum += squares[layer];
