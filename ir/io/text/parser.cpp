@@ -49,7 +49,12 @@ std::string compileText(std::string_view text) {
   onnx::ModelProto proto;
   try {
     const auto status = parser.Parse(proto);
-    if (!status.IsOK()) failSyntax(status.ErrorMessage());
+    if (!status.IsOK()) {
+      // libonnx adds a function to the model before it parses its body.
+      const std::string name = proto.functions().empty() ? "" : proto.functions().rbegin()->name();
+      failSyntax((name.empty() ? "" : "in the function " + quote(name) + ": ") +
+                 status.ErrorMessage());
+    }
   } catch (const std::logic_error&) {  // from std::stof and its like
     failSyntax("a number is malformed or out of range before " + parser.GetCurrentPos());
   }

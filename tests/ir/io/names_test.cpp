@@ -99,6 +99,13 @@ TEST_CASE("nothing is written once a file that was read has changed", "[io]") {
   }
 }
 
+TEST_CASE("a syntax error names the function that it is in", "[io]") {
+  CHECK_THROWS_WITH(
+      parseModelText(
+          R"(<ir_version: 8> g () => () {} <domain: "d"> swish (x) => (y) { y = Neg(x })"),
+      ContainsSubstring("in the function 'swish'"));
+}
+
 TEST_CASE("text may begin with a byte order mark", "[io]") {
   CHECK(parseModelText("\xEF\xBB\xBF<ir_version: 8, opset_import: [\"\" : 17]> g (float x) => "
                        "(float y) { y = Neg(x) }")
