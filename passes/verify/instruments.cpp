@@ -13,7 +13,7 @@
 namespace onnxopt::verification {
 namespace {
 
-// A sketch adds each element, with a random sign, to a random bucket, which keeps L2 distances.
+// A sketch deals the elements into buckets, each with a random sign, which keeps L2 distances.
 // Huge elements, such as those of a mask, have buckets of their own, where they cannot drown the
 // rest.
 constexpr size_t kBuckets = 64;
@@ -26,7 +26,8 @@ constexpr size_t kHugeBuckets = kOrdinaryBuckets + kBuckets;
 uint64_t scrambled(uint64_t x) {
   constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
   x = (x + 1) * kOdd;
-  return (x ^ (x >> 32U)) * kOdd;
+  x = (x ^ (x >> 32U)) * kOdd;
+  return x ^ (x >> 32U);
 }
 
 /// A finite stand-in for a huge number, an infinity or NaN.
@@ -91,13 +92,20 @@ TensorPtr sketchOf(const TensorPtr& tensor) {
   sketch[kTypeField] = static_cast<double>(tensor->dtype());
   sketch[kSizeField] = static_cast<double>(numbers->size());
   sketch[kShapeField] = static_cast<double>(shape);
-  uint64_t position = 0;
-  for (const double x : *numbers) {
-    const uint64_t draw = scrambled(position++) >> 57U;
-    const double sign = (draw & 1U) != 0 ? 1 : -1;
-    const bool isOrdinary = std::abs(x) < kHugeMagnitude;
-    sketch[(isOrdinary ? kOrdinaryBuckets : kHugeBuckets) + (draw >> 1U)] +=
-        sign * (isOrdinary ? x : tamed(x));
+  double* const ordinary = &sketch[kOrdinaryBuckets];
+  double* const huge = &sketch[kHugeBuckets];
+  for (size_t start = 0; start < numbers->size(); start += kBuckets) {
+    const double* const block = &(*numbers)[start];
+    const size_t size = std::min(kBuckets, numbers->size() - start);
+    const uint64_t signs = scrambled(start);
+    for (size_t i = 0; i < size; ++i) {
+      const auto sign = static_cast<double>(static_cast<int>((signs >> i) & 1U) * 2 - 1);
+      if (block[i] < kHugeMagnitude && block[i] > -kHugeMagnitude) {
+        ordinary[i] += sign * block[i];
+      } else {
+        huge[i] += sign * tamed(block[i]);
+      }
+    }
   }
   return Tensor::fromDoubles(DType::Double, {std::ssize(sketch)}, sketch);
 }
