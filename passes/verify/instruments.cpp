@@ -37,6 +37,26 @@ double tamed(double x) {
   return std::copysign(std::min(std::log(std::abs(x)), kBeyondAll), x);
 }
 
+template <typename T>
+void addToBuckets(std::span<const T> numbers, std::vector<double>& sketch) {
+  double* const ordinary = &sketch[kOrdinaryBuckets];
+  double* const huge = &sketch[kHugeBuckets];
+  for (size_t start = 0; start < numbers.size(); start += kBuckets) {
+    const T* const block = &numbers[start];
+    const size_t size = std::min(kBuckets, numbers.size() - start);
+    const uint64_t signs = scrambled(start);
+    for (size_t i = 0; i < size; ++i) {
+      const double x =
+          block[i] * ((static_cast<double>(static_cast<int>((signs >> i) & 1U)) * 2) - 1);
+      if (x < kHugeMagnitude && x > -kHugeMagnitude) {
+        ordinary[i] += x;
+      } else {
+        huge[i] += tamed(x);
+      }
+    }
+  }
+}
+
 double relativeDistance(std::span<const double> expected, std::span<const double> actual) {
   double error = 0;
   double length = 0;
@@ -84,28 +104,18 @@ void perturbRounding(Model& model) {
 }
 
 TensorPtr sketchOf(const TensorPtr& tensor) {
-  const auto numbers = tensor->toDoubles();
-  if (!numbers) return Tensor::fromDoubles(DType::Double, {0}, {});
+  if (!isNumeric(tensor->dtype())) return Tensor::fromDoubles(DType::Double, {0}, {});
   std::vector<double> sketch(kHugeBuckets + kBuckets);
   uint64_t shape = 0;
   for (const int64_t dim : tensor->dims()) shape = scrambled(shape + static_cast<uint64_t>(dim));
   sketch[kTypeField] = static_cast<double>(tensor->dtype());
-  sketch[kSizeField] = static_cast<double>(numbers->size());
+  sketch[kSizeField] = static_cast<double>(tensor->elementCount());
   sketch[kShapeField] = static_cast<double>(shape);
-  double* const ordinary = &sketch[kOrdinaryBuckets];
-  double* const huge = &sketch[kHugeBuckets];
-  for (size_t start = 0; start < numbers->size(); start += kBuckets) {
-    const double* const block = &(*numbers)[start];
-    const size_t size = std::min(kBuckets, numbers->size() - start);
-    const uint64_t signs = scrambled(start);
-    for (size_t i = 0; i < size; ++i) {
-      const auto sign = static_cast<double>(static_cast<int>((signs >> i) & 1U) * 2 - 1);
-      if (block[i] < kHugeMagnitude && block[i] > -kHugeMagnitude) {
-        ordinary[i] += sign * block[i];
-      } else {
-        huge[i] += sign * tamed(block[i]);
-      }
-    }
+  // Nearly all bytes are floats, and widening them first would cost more than the sketch.
+  if (tensor->dtype() == DType::Float) {
+    addToBuckets(tensor->bytes().value().as<float>(), sketch);
+  } else {
+    addToBuckets<double>(tensor->toDoubles().value(), sketch);
   }
   return Tensor::fromDoubles(DType::Double, {std::ssize(sketch)}, sketch);
 }

@@ -62,7 +62,8 @@ SharedValues::SharedValues(const ModelPair& models, const NamedTensors& feed)
 
 void SharedValues::divideIntoWindows() {
   constexpr double kMostElements = 1U << 29U;
-  constexpr double kGuessedSize = 64;
+  // For a value whose size depends on data.
+  constexpr int64_t kGuessedElements = 1 << 18;
   const auto sized = cloneModel(models_.reference);
   InputShapes shapes;
   for (const auto& [name, tensor] : feed_) shapes[name] = tensor->dims();
@@ -76,9 +77,9 @@ void SharedValues::divideIntoWindows() {
     }
     windows_.back().push_back(i);
     const Value* result = results[entries_[i].name];
-    if (result != nullptr && result->shape() != nullptr) {
-      elements += product(*result->shape()).estimate(kGuessedSize);
-    }
+    const bool hasShape = result != nullptr && result->shape() != nullptr;
+    const Dim count = hasShape ? product(*result->shape()) : Dim();
+    elements += static_cast<double>(count.constant().value_or(kGuessedElements));
   }
 }
 
