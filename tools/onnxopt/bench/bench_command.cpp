@@ -25,7 +25,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t kFewestRounds = 10;
 constexpr size_t kMostRounds = 20'000;
-constexpr size_t kProfiledRuns = 5;
+constexpr size_t kProfiledRounds = 7;
 
 /// Times models in turns, so that a change in the machine's load meets all alike.
 class Bench {
@@ -164,10 +164,11 @@ class Bench {
       fs::remove_all(folder, ignored);
     };
     const auto session = load(*entry.model, folder);
-    session->time(entry.feeds.front());
-    for (size_t i = 0; i < kProfiledRuns; ++i) timeOnce(*session, entry.feeds);
+    for (size_t i = 0; i < kProfiledRounds; ++i) timeOnce(*session, entry.feeds);
     session->writeProfile();
-    for (const fs::path& file : fs::directory_iterator(folder)) addCosts(file, timings);
+    for (const fs::path& file : fs::directory_iterator(folder)) {
+      addCosts(file, kProfiledRounds, entry.feeds.size(), timings);
+    }
   }
 
   const Request& request_;

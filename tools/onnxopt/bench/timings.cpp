@@ -52,26 +52,29 @@ bool isWithinNoise(std::span<const double> first, std::span<const double> second
   return std::max(firstWins, secondWins) <= (rounds / 2) + (0.98 * std::sqrt(rounds));
 }
 
-void addCosts(const std::filesystem::path& profile, Timings& timings) {
+void addCosts(const std::filesystem::path& profile, size_t rounds, size_t samples,
+              Timings& timings) {
   const auto events = nlohmann::json::parse(std::ifstream(profile), nullptr, false);
   if (!events.is_array()) throw Error("ONNX Runtime wrote a profile that is not JSON");
   std::map<std::string, Cost> nodes;
-  // A run's own event follows those of its nodes.
-  double runs = -1;
+  std::map<std::string, std::vector<double>> secondsByRound;
+  size_t runs = 0;
   for (const nlohmann::json& event : events) {
     const std::string label = event.value("name", "");
+    // A run's own event follows those of its nodes.
     if (label == "model_run") ++runs;
     std::string_view name = label;
-    if (runs < 0 || !absl::ConsumeSuffix(&name, "_kernel_time")) continue;
+    if (!absl::ConsumeSuffix(&name, "_kernel_time")) continue;
     const std::string op = event.at("args").value("op_name", "");
     // Their time is that of the nodes inside, which have events of their own.
     if (op == "If" || op == "Loop" || op == "Scan") continue;
-    nodes.try_emplace(label, Cost{std::string(name), op}).first->second.seconds +=
+    nodes.try_emplace(label, Cost{std::string(name), op});
+    secondsByRound.try_emplace(label, rounds).first->second.at(runs / samples) +=
         1e-6 * event.value("dur", 0.0);
   }
   std::map<std::string, Cost> operators;
   for (auto& [label, node] : nodes) {
-    node.seconds /= std::max(runs, 1.0);
+    node.seconds = medianOf(secondsByRound.at(label)) / static_cast<double>(samples);
     Cost& total = operators.try_emplace(node.op, Cost{node.op, node.op, 0, 0}).first->second;
     total.seconds += node.seconds;
     ++total.nodes;

@@ -36,7 +36,9 @@ double spreadOf(std::span<const double> numbers);
 /// Whether the rounds fail to show that one of two models is the faster.
 bool isWithinNoise(std::span<const double> first, std::span<const double> second);
 
-/// Fills in the costs from a profile of ONNX Runtime's, leaving out its first run.
-void addCosts(const std::filesystem::path& profile, Timings& timings);
+/// Fills in the costs from a profile of ONNX Runtime's, in each of whose `rounds` all `samples`
+/// ran. A node's time is its median over the rounds.
+void addCosts(const std::filesystem::path& profile, size_t rounds, size_t samples,
+              Timings& timings);
 
 }  // namespace onnxopt::cli
