@@ -14,6 +14,9 @@ const std::string kSmall = R"(g (float[N] x) => (float[N] y) {
   y = Add(a, one)
 })";
 
+/// LeakSanitizer cannot work under a tracer.
+const std::string kTraced = "ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 strace -f ";
+
 TEST_CASE("A real export is optimized, verified and reported", "[cli]") {
   const Shell shell;
   const Outcome run = shell.run(
@@ -209,6 +212,55 @@ TEST_CASE("the option --target packs weights, and says when there were none", "[
   shell.model("in.onnx", kSmall);
   CHECK_THAT(shell.fails(0, "onnxopt in.onnx out.onnx --target onnxruntime-cpu"),
              ContainsSubstring("did nothing"));
+}
+
+TEST_CASE("A run opens no socket, and writes no file but its outputs", "[cli][offline]") {
+  const Shell shell;
+  // Every network call is made to fail, so that not even a broken build reports its use.
+  shell.ok(kTraced + R"(-o trace -e trace=%network,%file -e inject=%network:error=EPERM \
+    env -u ORT_DISABLE_TELEMETRY HOME=$PWD TMPDIR=$PWD \
+    onnxopt $REPO/testdata/models/bert.onnx new/out.onnx --verify --target onnxruntime-cpu)");
+  CHECK_THAT(shell.read("trace"), ContainsSubstring("libonnxruntime") &&
+                                      !ContainsSubstring("socket") && !ContainsSubstring("EPERM"));
+  CHECK(shell.ok(R"(grep -E 'O_WRONLY|O_RDWR|O_CREAT|mkdir|mknod' trace |
+    { grep -Ev '"(new|\./\.onnxopt-spill|/proc/self/fd/|/dev/null)' || true; })") == "");
+  CHECK(shell.list() == "new new/out.onnx new/out.onnx.data trace");
+}
+
+TEST_CASE("A --target that is killed as it packs leaves nothing", "[cli][offline]") {
+  const Shell shell;
+  const Outcome run = shell.run(kTraced + R"(-y -e trace=write,writev \
+    -e inject=write,writev:signal=KILL \
+    onnxopt $REPO/testdata/models/bert.onnx out.onnx -q --target onnxruntime-cpu)");
+  CHECK_THAT(run.err, ContainsSubstring("deleted") && ContainsSubstring("SIGKILL"));
+  CHECK(shell.list().empty());
+}
+
+TEST_CASE("the option --verify names the value and the rule at fault", "[cli][blame]") {
+  const Shell shell;
+  shell.model("in.onnx", R"(g (float[N] x) => (float[N] y) {
+    a = Identity(x)  b = Tanh(a)  c = Sin(b)  d = Identity(c)  y = Exp(d) })");
+  shell.write("rules.onnxtxt", R"(<ir_version: 10, opset_import: ["" : 17]> rules () => () {}
+    <domain: "find", opset_import: ["" : 17]> fine (x) => (y) { y = Tanh(x) }
+    <domain: "replace", opset_import: ["" : 17]> fine (x) => (y) {
+      s = Sinh(x)  c = Cosh(x)  y = Div(s, c) }
+    <domain: "find", opset_import: ["" : 17]> wrong (x) => (y) { y = Sin(x) }
+    <domain: "replace", opset_import: ["" : 17]> wrong (x) => (y) { y = Cos(x) })");
+  const std::string command = "onnxopt in.onnx out.onnx --rules rules.onnxtxt --verify";
+  CHECK_THAT(shell.fails(3, command + " --report r.json"),
+             ContainsSubstring("Cos node") && ContainsSubstring("--skip-passes=wrong avoids"));
+  CHECK(jsonAt(shell.read("r.json"), "/verification/skip_passes") == R"(["wrong"])");
+  shell.ok(command + " --skip-passes=wrong");
+}
+
+TEST_CASE("the option --verify holds reduced precision to a relative error", "[cli][blame]") {
+  const Shell shell;
+  const std::string command =
+      "onnxopt $REPO/testdata/models/bert.onnx --dry-run --verify --precision fp16";
+  CHECK_THAT(shell.ok(command + " --report r.json"),
+             ContainsSubstring("Cosine") && ContainsSubstring("relative error of 0.02"));
+  CHECK(std::stod(jsonAt(shell.read("r.json"), "/verification/outputs/0/relative_error")) > 0);
+  shell.fails(3, command + " --rtol 0 --atol 0");
 }
 
 TEST_CASE("The summary points out weights that are also inputs", "[cli]") {
