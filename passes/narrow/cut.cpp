@@ -90,7 +90,8 @@ bool Cut::mayTakeNothing() const {
   if (count_.isPositive() || zeroImpliesZero(count_, extent_)) return false;
   if (!bounds_ || bounds_->step < 0) return true;
   const auto [start, end, step] = *bounds_;
-  return !(start == 0 && end > 0) && !(start < 0 && end >= kPastAnyEnd);
+  const bool holdsAnEnd = (start == 0 && end > 0) || (start < 0 && end >= kPastAnyEnd);
+  return !holdsAnEnd;
 }
 
 bool Cut::takesAnEnd() const {
