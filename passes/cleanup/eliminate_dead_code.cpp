@@ -1,6 +1,7 @@
 #include "passes/cleanup/eliminate_dead_code.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "ir/structure.h"
 #include "passes/framework/rewriter.h"
@@ -18,41 +19,54 @@ bool eraseDeadNode(Node& node, Rewriter& rewriter) {
   return true;
 }
 
-void eraseGraphOutput(Graph& graph, size_t index, Rewriter& rewriter) {
-  rewriter.released(graph.output(index));
-  graph.eraseOutput(index);
+void eraseGraphOutputs(Graph& graph, const std::vector<bool>& marked, Rewriter& rewriter) {
+  for (size_t i = 0; i < marked.size(); ++i) {
+    if (marked[i]) rewriter.released(graph.output(i));
+  }
+  graph.eraseOutputs(marked);
+}
+
+std::vector<bool> unreadOutputsOf(const Node& node) {
+  std::vector<bool> unread(node.outputCount());
+  for (size_t i = 0; i < unread.size(); ++i) unread[i] = isUnread(node.output(i));
+  return unread;
 }
 
 // An If stops returning what nothing reads, so that its branches can stop computing it.
 bool dropUnreadBranchOutputs(Node& node, Rewriter& rewriter) {
   if (node.isUnused() || std::ranges::none_of(node.outputs(), isUnread)) return false;
-  for (size_t i = node.outputCount(); i-- > 0;) {
-    if (!isUnread(node.output(i))) continue;
-    for (Graph* branch : node.subgraphs()) eraseGraphOutput(*branch, i, rewriter);
-    node.eraseOutput(i);
-  }
+  const std::vector<bool> unread = unreadOutputsOf(node);
+  for (Graph* branch : node.subgraphs()) eraseGraphOutputs(*branch, unread, rewriter);
+  node.eraseOutputs(unread);
   return true;
 }
 
 // A Loop stops stacking what nothing reads, and stops carrying what its body does not read either.
 bool dropUnreadLoopOutputs(Node& loop, Rewriter& rewriter) {
   Graph& body = *loop.subgraph("body");
-  if (loop.isUnused() || body.outputCount() != loop.outputCount() + 1) return false;
-  const size_t countBefore = loop.outputCount();
-  Values inputs = loop.inputs();
-  for (size_t i = countBefore; i-- > 0;) {
-    if (!isUnread(loop.output(i))) continue;
-    if (i + 2 < inputs.size()) {
-      Value* carried = body.inputs()[i + 2];
-      // Before opset 11, a Loop has to carry something.
-      if (!carried->isUnused() || (inputs.size() == 3 && rewriter.opset() < 11)) continue;
-      body.eraseInputs({&carried, 1});
-      inputs.erase(inputs.begin() + i + 2);
+  if (loop.isUnused() || body.outputCount() != loop.outputCount() + 1 ||
+      loop.inputCount() > loop.outputCount() + 2)
+    return false;
+  std::vector<bool> going = unreadOutputsOf(loop);
+  Values inputs{loop.input(0), loop.input(1)};
+  Values dropped;
+  for (size_t i = 2; i < loop.inputCount(); ++i) {
+    // Before opset 11, a Loop has to carry something.
+    const bool isRequired =
+        rewriter.opset() < 11 && inputs.size() == 2 && i + 1 == loop.inputCount();
+    if (going[i - 2] && body.inputs()[i]->isUnused() && !isRequired) {
+      dropped.push_back(body.inputs()[i]);
+    } else {
+      going[i - 2] = false;
+      inputs.push_back(loop.input(i));
     }
-    eraseGraphOutput(body, i + 1, rewriter);
-    loop.eraseOutput(i);
   }
-  if (loop.outputCount() == countBefore) return false;
+  if (std::ranges::count(going, true) == 0) return false;
+  body.eraseInputs(dropped);
+  loop.eraseOutputs(going);
+  // The body returns its condition first.
+  going.insert(going.begin(), false);
+  eraseGraphOutputs(body, going, rewriter);
   rewriter.setInputs(loop, inputs);
   return true;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/ops/operands.h"
+#include "ir/opset/schema_check.h"
 #include "ir/structure.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
@@ -38,6 +39,8 @@ bool dropIdleLoop(Node& loop, Rewriter& rewriter) {
   for (size_t i = 0; i < loop.outputCount(); ++i) {
     if (loop.output(i) == nullptr || loop.output(i)->isUnused()) continue;
     results[i] = loop.input(i + 2);
+    if (loop.output(i)->isGraphOutput() && !identityTakes(*loop.output(i), loop.model()))
+      return false;
     if (results[i] == nullptr) stacks[i] = emptyStack(*loop.subgraph("body"), i + 1);
     if (results[i] != nullptr ? !hasSameKindOfType(*results[i], loop.output(i))
                               : stacks[i] == nullptr)
@@ -72,10 +75,11 @@ bool forwardUnchangedState(Node& loop, Rewriter& rewriter) {
 // Loop(2, true, x) { v -> f(v) } -> f(f(x))
 bool unrollShortLoop(Node& loop, Rewriter& rewriter) {
   const int64_t count = intOf(loop.input(0)).value_or(0);
-  if (count < 1 || count > kMostUnrolledTrips || loop.isUnused()) return false;
+  if (count < 1 || count > kMostUnrolledTrips || loop.isUnused() || !fixedTripsOf(loop))
+    return false;
   const size_t stacked = loop.outputCount() + kFirstCarried - loop.inputCount();
   const size_t nodesPerTrip = loop.subgraph("body")->nodeCount() + stacked;
-  if ((count > 1 && count * nodesPerTrip > kMostUnrolledNodes) || !fixedTripsOf(loop) ||
+  if ((count > 1 && count * nodesPerTrip > kMostUnrolledNodes) ||
       (stacked > 0 && !(rewriter.has(op::Unsqueeze) && rewriter.has(op::Concat)))) {
     return false;
   }
@@ -123,7 +127,10 @@ class Trip {
 std::optional<int64_t> fixedTripsOf(const Node& loop) {
   const Graph& body = *loop.subgraph("body");
   const auto count = intOf(loop.input(0));
-  if (count.value_or(0) < 1 || body.outputCount() != loop.outputCount() + 1) return std::nullopt;
+  if (count.value_or(0) < 1 || body.outputCount() != loop.outputCount() + 1 ||
+      loop.inputCount() > loop.outputCount() + kFirstCarried) {
+    return std::nullopt;
+  }
   const Value* goesOn = returnedBy(body, 0);
   const bool neverStops = (loop.input(1) == nullptr || intOf(loop.input(1)) == 1) &&
                           (goesOn == body.inputs()[1] || intOf(goesOn) == 1);

@@ -93,6 +93,13 @@ bool joinsTwoQuantizers(const Value& value, const Use& use) {
          !haveSameGrid(*first, second) && mayBeReadBy(second.output(), isDequantizeLinear);
 }
 
+bool multipliesBlocksAsIntegers(const Value& value, const Use& use) {
+  return isOperand(use, op::MatMul, 1) && isDequantized(&value) &&
+         isDequantized(use.user().input(0)) &&
+         value.producer()->intAttribute("block_size", 0) != 0 &&
+         bitWidth(value.producer()->input(0)->dtype()) == 8;
+}
+
 bool multipliesByOddReciprocal(const Value& value, const Use& use) {
   const Node* div = runsAs(use.user(), op::Mul) ? madeBy(&value, op::Div) : nullptr;
   if (div == nullptr || scalarOf(div->input(0)) != 1) return false;

@@ -13,6 +13,7 @@ bool multipliesTransposeByVector(const Value& value, const Use& use);
 bool movesOddlyDequantized(const Value& value, const Use& use);
 bool quantizesClipWithDequantizedBound(const Value& value, const Use& use);
 bool joinsTwoQuantizers(const Value& value, const Use& use);
+bool multipliesBlocksAsIntegers(const Value& value, const Use& use);
 bool multipliesByOddReciprocal(const Value& value, const Use& use);
 bool clipsReluOfOtherType(const Value& value, const Use& use);
 bool dividesLikeNormalization(const Value& value, const Use& use);

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "ir/ops/operands.h"
 #include "passes/framework/input_dimensions.h"
@@ -78,13 +79,12 @@ bool isShapeOfInput(const Node* node) {
          node->input(0)->graph() == &node->model().graph();
 }
 
-/// Whether the node is Shape(input), or picks from that by constants as well as the opset allows.
+/// Whether the node is Shape(input), or picks from that by constants.
 bool readsInputDirectly(const Node& node) {
   const auto isFixed = [](const Use& use) {
     return use.index() == 0 || use.value() == nullptr || use.value()->isConstant();
   };
-  const bool picks = (node.is(op::Gather) && node.output()->rank() == 0) ||
-                     (node.is(op::Slice) && node.model().opset() < 15);
+  const bool picks = (node.is(op::Gather) && node.output()->rank() == 0) || node.is(op::Slice);
   return isShapeOfInput(&node) || (picks && isShapeOfInput(node.input(0)->producer()) &&
                                    std::ranges::all_of(node.operands(), isFixed));
 }
@@ -219,6 +219,19 @@ class ListBuilder {
   std::optional<InputDimensions> inputs_;
 };
 
+// Shape<start = 1, end = 2>(x) -> Slice(Shape(x), 1:2)
+//
+// Both count from the end and clamp alike. See the consumer fault shape-range.
+bool sliceWholeShape(Node& shape, Rewriter& rewriter) {
+  if (shape.attributes().empty() || !rewriter.has(op::Slice)) return false;
+  const int64_t start = shape.intAttribute("start", 0);
+  const int64_t end = shape.intAttribute("end", std::numeric_limits<int64_t>::max());
+  Value* whole = rewriter.create(op::Shape, {shape.input(0)});
+  const bool takesAll = sameShape(whole, shape.output());
+  rewriter.replaceNode(shape, {takesAll ? whole : rewriter.slice(whole, {start}, {end}, {0})});
+  return true;
+}
+
 }  // namespace
 
 void addShapeValueRules(RuleSet& rules) {
@@ -240,6 +253,11 @@ void addShapeValueRules(RuleSet& rules) {
              .summary = "Concatenate a shape from as few pieces as possible",
              .roots = {},
              .apply = ListBuilder(),
+             .late = true});
+  rules.add({.name = "slice-whole-shape",
+             .summary = "Use a Slice for the start and end of a Shape, which some tools ignore",
+             .roots = {op::Shape},
+             .apply = sliceWholeShape,
              .late = true});
 }
 
