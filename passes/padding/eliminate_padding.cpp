@@ -10,7 +10,7 @@
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "passes/padding/embedding.h"
-#include "passes/padding/matching_inputs.h"
+#include "passes/padding/input_assumptions.h"
 #include "passes/padding/packer.h"
 #include "passes/padding/padding.h"
 #include "passes/padding/padding_check.h"
@@ -96,7 +96,7 @@ std::string obstacleTo(const Request& request) {
 }
 
 /// Completes the requests from the options, and keeps those that may be met.
-std::vector<Request> admit(PassContext& context, std::vector<Request> requests) {
+std::vector<Request> keepFeasible(PassContext& context, std::vector<Request> requests) {
   std::vector<Request> admitted;
   for (Request& request : requests) {
     PaddingOptions options = context.options.padding;
@@ -211,14 +211,14 @@ size_t eliminate(PassContext& context, const Request& request, bool isFirst) {
     decline(context, request, problem);
     return 0;
   }
-  const MatchingInputs matching(context.model, *embedding.input(kIdsOperand));
+  const InputAssumptions assumptions(context.model, *embedding.input(kIdsOperand));
   const TokenLayouts layouts(embedding);
   const PaddingWitnesses witnesses = findWitnesses(embedding, request.source);
   std::string attentionObstacle = objectionToLoops(context);
   const std::vector<PackingPlan> plans = planPacking(
       embedding, layouts, attentionObstacle.empty() ? &witnesses : nullptr, attentionObstacle);
   const Coverage coverage = coverageOf(plans);
-  // As for the embedding of positions, once that of the tokens has taken all the work.
+  // The embedding of positions, say, has nothing left to pack after that of the tokens.
   if (plans.empty() || (!isFirst && !coverage.multiplies)) return 0;
 
   const std::vector<TokenOutput> outputs = findTokenOutputs(embedding.graph(), layouts);
@@ -235,7 +235,7 @@ size_t eliminatePadding(PassContext& context) {
   inferTypes(context.model);
   context.report.intendedChanges.push_back(ignoringMarkers());
   const std::vector<Request> marked = readMarkers(context);
-  std::vector<Request> requests = admit(context, marked);
+  std::vector<Request> requests = keepFeasible(context, marked);
   const size_t unmarked = unmark(context, requests, /*lowersEmbeddings=*/!marked.empty());
   size_t packed = 0;
   for (const Request& request : requests) {

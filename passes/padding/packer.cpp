@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "ir/clone.h"
 #include "ir/ops/operands.h"
 #include "ir/shape/contents.h"
 #include "ir/structure.h"
@@ -62,9 +63,7 @@ class Packer {
     Node& node = *plan.node;
     builder_.setInsertionPoint(graph_, &node);
     if (plan.attention) {
-      const auto pack = [&](Value* value) { return packed(value, *layouts_.rowsOf(value)); };
-      Value* result = buildRowLoop(builder_, index_, layouts_, *plan.attention, pack);
-      packed_[node.output()] = result;
+      packed_[node.output()] = attend(*plan.attention, plan.rows);
       return;
     }
     Values operands = node.inputs();
@@ -85,6 +84,36 @@ class Packer {
     }
   }
 
+  /// Row by row, or for many short rows on the padded batch, whichever is faster at run time.
+  Value* attend(const RowAttention& attention, TokenRows rows) {
+    const auto pack = [&](Value* value) { return packed(value, *layouts_.rowsOf(value)); };
+    if (guardsAgainstNaN_ || layouts_.batch() == 1 || !builder_.has(op::If)) {
+      return buildRowLoop(builder_, index_, layouts_, attention, pack);
+    }
+    Builder byRow(graph_.model().newGraph());
+    Builder atOnce(graph_.model().newGraph());
+    byRow.graph().name = "attention_by_row";
+    atOnce.graph().name = "attention_padded";
+    byRow.graph().addOutput(buildRowLoop(byRow, index_, layouts_, attention, pack), {});
+
+    Cloner cloner(graph_.model());
+    for (const RowTensor& tensor : attention.tensors) {
+      Value* value = tensor.value;
+      if (cloner.lookup(value) != value) continue;
+      if (tensor.source == RowTensor::Source::Tokens) {
+        cloner.map(value,
+                   index_.unpack(atOnce, pack(value), *layouts_.rowsOf(value), *value->shape()));
+      } else if (tensor.source == RowTensor::Source::Computed) {
+        cloner.cloneNode(*value->producer(), atOnce.graph());
+      }
+    }
+    Value* result = attention.tensors.back().value;
+    atOnce.graph().addOutput(
+        index_.pack(atOnce, cloner.lookup(result), rows, featuresOf(*result, rows)), {});
+    return builder_.create(op::If, {index_.hasManyShortRows()},
+                           {{"then_branch", &atOnce.graph()}, {"else_branch", &byRow.graph()}});
+  }
+
   void zeroPaddingIn(const TokenOutput& output) {
     builder_.setInsertionPoint(graph_);
     Value* padded = graph_.output(output.index);
@@ -92,7 +121,7 @@ class Packer {
     if (const std::optional<TokenRows> rows = layouts_.rowsOf(padded)) {
       Value* real = index_.realRows(*rows, *padded->rank());
       Value* kept = keepWhere(real, packed(padded, *rows), padded->dtype());
-      zeroed = index_.unpack(kept, *rows, *padded->shape());
+      zeroed = index_.unpack(builder_, kept, *rows, *padded->shape());
     } else {
       zeroed =
           keepWhere(index_.realPlaces(output.layout, *padded->rank()), padded, padded->dtype());
@@ -108,7 +137,7 @@ class Packer {
       if (result == nullptr) continue;
       answerShapeReads(*result);
       if (result->isUnused()) continue;
-      Value* padded = index_.unpack(packed_.at(result), plan.rows, *result->shape());
+      Value* padded = index_.unpack(builder_, packed_.at(result), plan.rows, *result->shape());
       padded->name = result->name;
       result->replaceAllUsesWith(padded);
     }
@@ -154,7 +183,7 @@ class Packer {
   Value* packed(Value* value, TokenRows rows) {
     Value*& result = packed_[value];
     if (result != nullptr) return result;
-    result = index_.pack(value, rows, featuresOf(*value, rows));
+    result = index_.pack(builder_, value, rows, featuresOf(*value, rows));
     if (guardsAgainstNaN_ && isFloat(value->dtype())) {
       Value* isNumber = builder_.create(op::Not, {builder_.create(op::IsNaN, {result})});
       Value* keep = builder_.create(op::Or, {isNumber, index_.realRows(rows, *value->rank())});
@@ -175,11 +204,11 @@ class Packer {
       features.push_back(dimensionOf(value, axis).constant().value_or(1));
     }
     // Only the numbers of its rows are broadcast: also where the shape seems to fit already, as
-    // MatchingInputs may have mistaken a 1.
+    // InputAssumptions may have mistaken a 1.
     const auto [table, numbers] = asLookup(value, features);
     Value* padded = builder_.create(
         op::Expand, {numbers, index_.list(std::span(target).first(rows.leadingAxes))});
-    result = builder_.create(op::Gather, {table, index_.pack(padded, rows, {})});
+    result = builder_.create(op::Gather, {table, index_.pack(builder_, padded, rows, {})});
     return result;
   }
 

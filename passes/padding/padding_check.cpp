@@ -94,7 +94,8 @@ TensorPtr zeroedAtPadding(const Tensor& tensor, const TokenLayout& layout, const
 
 /// `expected`, with the values of `actual` for the rows in which pooling is likely to read padding.
 /// Null unless `actual` is finite, which is all that is promised there.
-TensorPtr excusingOddRows(const Tensor& expected, const Tensor& actual, const Occupancy& real) {
+TensorPtr ignoringIrregularRows(const Tensor& expected, const Tensor& actual,
+                                const Occupancy& real) {
   const auto numbers = actual.toDoubles();
   const auto isFinite = [](double number) { return std::isfinite(number); };
   if (!numbers || !std::ranges::all_of(*numbers, isFinite)) return nullptr;
@@ -125,6 +126,7 @@ class RealTokenComparison : public IntendedChange {
       : probe_(embedding, source),
         source_(source),
         samplesAreGenerated_(options.sampleFiles.empty()),
+        isRounded_(options.precision.type.has_value()),
         padsOnlyOnTheRight_(!options.earlyExit.ramps.empty()) {
     for (TokenOutput& output : outputs) layouts_.emplace(std::move(output.name), output.layout);
     findPaddedInputs(embedding.model());
@@ -194,7 +196,12 @@ class RealTokenComparison : public IntendedChange {
                        const Occupancy& real, std::vector<std::string>& notes) const {
     if (matches(*expected, actual)) return;
     const bool isPerToken = layouts_.contains(name);
-    const TensorPtr excused = isPerToken ? nullptr : excusingOddRows(*expected, actual, real);
+    const TensorPtr excused = isPerToken ? nullptr : ignoringIrregularRows(*expected, actual, real);
+    // A lower precision changes every row, and sets its own limit for that.
+    if (isRounded_) {
+      if (excused != nullptr && samplesAreGenerated_) expected = excused;
+      return;
+    }
     if (excused == nullptr || !matches(*excused, actual)) {
       return addOnce(notes, fmt::format("output {} changed on a padded sample: padding leaks into "
                                         "it unless the model masks every padded position",
@@ -210,7 +217,8 @@ class RealTokenComparison : public IntendedChange {
   PaddingProbe probe_;
   PaddingSource source_;
   bool samplesAreGenerated_;
-  /// Ramps that read a padded position could not be excused, as the new model does not give them.
+  bool isRounded_;
+  /// A ramp that reads a padded position would make rows leave at other ramps.
   bool padsOnlyOnTheRight_;
   std::map<std::string, TokenLayout> layouts_;
   std::string lead_;

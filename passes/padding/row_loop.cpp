@@ -126,7 +126,7 @@ class RowLoopBuilder {
 
   Value* gather(const RowTensor& tensor) {
     const RowAxes& axes = tensor.axes;
-    // Also where the shape seems to fit already, as MatchingInputs may have mistaken a 1.
+    // Also where the shape seems to fit already, as InputAssumptions may have mistaken a 1.
     Dims full(*tensor.value->rank(), 1);
     if (axes.batch) full[axes.batch->axis] = layouts_.batch();
     for (const AxisPart& part : axes.positions) full[part.axis] = layouts_.sequence();

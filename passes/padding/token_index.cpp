@@ -7,6 +7,10 @@
 namespace onnxopt::padding {
 namespace {
 
+/// A trip of a Loop takes about as long as attention on a dozen padded tokens.
+constexpr int64_t kLongestShortRow = 8;
+constexpr int64_t kMostFewRows = 7;
+
 /// The shape [-1, features...], which has a row for each token.
 Ints asTable(Ints features) {
   features.insert(features.begin(), -1);
@@ -63,9 +67,17 @@ const RowSpans& TokenIndex::rowSpans() {
   spans.ends = builder_.squeeze(builder_.create(op::Add, {starts, lengths}), {1});
   spans.allColumns = countTo(sizeOf(sequence_));
   Value* grid = builder_.create(op::Expand, {spans.allColumns, builder_.dimensions(real_, 0, 2)});
-  spans.columns = pack(grid, {1}, {});
+  spans.columns = pack(builder_, grid, {1}, {});
   spans.stackedTokens = nonZeroIn(builder_.create(op::Less, {spans.allColumns, lengths}));
   return spans;
+}
+
+Value* TokenIndex::hasManyShortRows() {
+  if (hasManyShortRows_ != nullptr) return hasManyShortRows_;
+  Value* many = builder_.create(op::Greater, {sizeOf(batch_), builder_.list({kMostFewRows})});
+  Value* areShort =
+      builder_.create(op::Less, {sizeOf(sequence_), builder_.list({kLongestShortRow + 1})});
+  return hasManyShortRows_ = builder_.create(op::And, {many, areShort});
 }
 
 Value* TokenIndex::standInOf(TensorPtr fill, const Ints& features) {
@@ -75,21 +87,21 @@ Value* TokenIndex::standInOf(TensorPtr fill, const Ints& features) {
                          {builder_.constant(std::move(fill)), builder_.concat(sizes, 0)});
 }
 
-Value* TokenIndex::pack(Value* padded, TokenRows rows, const Ints& features) {
+Value* TokenIndex::pack(Builder& place, Value* padded, TokenRows rows, const Ints& features) {
   Value* indices = positions(rows.isSequenceMajor);
   if (rows.leadingAxes != 2) indices = builder_.reshape(indices, packedShape(rows, {}));
-  return builder_.create(op::Gather, {builder_.reshape(padded, asTable(features)), indices});
+  return place.create(op::Gather, {place.reshape(padded, asTable(features)), indices});
 }
 
-Value* TokenIndex::unpack(Value* packed, TokenRows rows, const Dims& shape) {
+Value* TokenIndex::unpack(Builder& place, Value* packed, TokenRows rows, const Dims& shape) {
   const Ints features = *constantsOf(std::span(shape).subspan(rows.leadingAxes));
-  Value* table = rows.leadingAxes == 1 ? packed : builder_.reshape(packed, asTable(features));
+  Value* table = rows.leadingAxes == 1 ? packed : place.reshape(packed, asTable(features));
   Value* indices = inverse(rows.isSequenceMajor, std::span(shape).first(rows.leadingAxes));
-  return builder_.create(op::Gather, {table, indices});
+  return place.create(op::Gather, {table, indices});
 }
 
 Value* TokenIndex::realRows(TokenRows rows, size_t rank) {
-  return pack(real_, {rows.leadingAxes, false}, Ints(rank - rows.leadingAxes, 1));
+  return pack(builder_, real_, {rows.leadingAxes, false}, Ints(rank - rows.leadingAxes, 1));
 }
 
 Value* TokenIndex::realPlaces(const TokenLayout& layout, size_t rank) {
@@ -158,7 +170,7 @@ Value* TokenIndex::positions(bool sequenceMajor) {
     Value* rows = builder_.unsqueeze(countTo(sizeOf(batch_)), {1});
     Value* columns = countTo(sizeOf(sequence_));
     Value* starts = builder_.create(op::Mul, {columns, sizeOf(batch_)});
-    positions_[1] = pack(builder_.create(op::Add, {starts, rows}), {2}, {});
+    positions_[1] = pack(builder_, builder_.create(op::Add, {starts, rows}), {2}, {});
   }
   return positions_[1];
 }

@@ -39,9 +39,10 @@ class TokenIndex {
   TokenIndex(Builder& builder, Value* real, const TokenLayouts& layouts);
 
   /// `features` are the dimensions of `padded` after its leading ones.
-  Value* pack(Value* padded, TokenRows rows, const Ints& features);
+  /// `place` builds in the graph of the index or within it.
+  Value* pack(Builder& place, Value* padded, TokenRows rows, const Ints& features);
   /// `shape` is that of the result.
-  Value* unpack(Value* packed, TokenRows rows, const Dims& shape);
+  Value* unpack(Builder& place, Value* packed, TokenRows rows, const Dims& shape);
 
   /// Whether each row of a packed tensor of `rank` is real, ready to broadcast against it.
   Value* realRows(TokenRows rows, size_t rank);
@@ -49,6 +50,8 @@ class TokenIndex {
   Value* realPlaces(const TokenLayout& layout, size_t rank);
 
   const RowSpans& rowSpans();
+  /// A bool that says whether the batch has so many rows, and so short, that a Loop would lose.
+  Value* hasManyShortRows();
   /// A table with `features` that holds `fill` for the stand-in, and no real token.
   Value* standInOf(TensorPtr fill, const Ints& features);
 
@@ -82,6 +85,7 @@ class TokenIndex {
   /// [1, 1], or [1, 0] if the ids are empty: the stand-in's place among the padded tokens.
   Value* standIn_;
   std::optional<RowSpans> rowSpans_;
+  Value* hasManyShortRows_ = nullptr;
   /// [1, tokens]: where each packed row is among the padded ones, by isSequenceMajor.
   std::array<Value*, 2> positions_ = {};
   /// [batch, sequence]: the packed row of each position.

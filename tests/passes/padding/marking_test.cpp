@@ -321,6 +321,27 @@ TEST_CASE("Verification passes a packed model whose ramps became exits", "[paddi
   CHECK(verifyPasses(perToken, options).failure == "");
 }
 
+TEST_CASE("Thresholds are chosen while the marker and its ATen embedding are there", "[padding]") {
+  const Encoder encoder{.body = attentionLayer() + R"(
+      early = Gather<axis = 1>(h, first)
+      late = Gather<axis = 1>(y, first))",
+                        .outputs = "float[B, 4] early, float[B, 4] late",
+                        .embedding = flaggedAten(0)};
+  const auto model = encoder.parse();
+  const NamedTensors weights = feedFor(*model, kDense);
+  for (Value* input : model->graph().inputs()) {
+    if (isFloat(input->dtype())) input->setDefaultValue(weights.at(input->name));
+  }
+  const Scratch scratch;
+  writeSample(scratch / "set", kRightPadded);
+  PassOptions options{.passes = {"default", "early-exit"}, .sampleFiles = {scratch / "set"}};
+  options.earlyExit = {{"early", "late"}, ExitRule::MaxProbability, {}, 1.0};
+  const PassReport report = runPasses(*model, options);
+  CHECK(report.figures.at("exit_agreement") == 1);
+  CHECK(report.figures.at("exit_branches") == 1);
+  CHECK(report.figures.at("packed_flops_share") > 0);
+}
+
 TEST_CASE("Verification fails where padding leaks", "[padding]") {
   const std::string places = R"(
       length = Shape<start = 1, end = 2>(ids)

@@ -7,13 +7,16 @@
 #include "ir/io/load.h"
 #include "ir/io/save.h"
 #include "passes/registry.h"
+#include "passes/runtime/reference_session.h"
 #include "tests/support/encoders.h"
 
 namespace onnxopt::testing {
 namespace {
 
-const std::vector<Batch> kEveryPadding = {kRightPadded, kScattered, kDense, kWithEmptyRow,
-                                          kAllPadding};
+/// So many that they take the padded form.
+const Batch kShortRows = {{1, 2}, {3, 0}, {0, 4}, {0, 0}, {5, 6}, {7, 0}, {8, 9}, {2, 0}};
+const std::vector<Batch> kEveryPadding = {kRightPadded,  kScattered,  kDense,
+                                          kWithEmptyRow, kAllPadding, kShortRows};
 
 /// `distance`, [S, S], is the key's position less the query's.
 const std::string kDistances = R"(
@@ -49,7 +52,8 @@ struct Packed {
   bool masksScores() const {
     bool masks = false;
     forEachNode(model->graph(), [&](const Node& node) {
-      masks |= node.is(op::Softmax) && node.input(0)->producerIf(op::MatMul) == nullptr;
+      masks |= node.is(op::Softmax) && node.graph().owner()->is(op::Loop) &&
+               node.input(0)->producerIf(op::MatMul) == nullptr;
     });
     return masks;
   }
@@ -175,6 +179,23 @@ TEST_CASE("Attention stays padded, and says why, where rows are not shown to be 
              attentionLayer() + "total = ReduceMax<axes = [0, 1, 2, 3]>(weights)  e = Sign(total)",
          .outputs = "float[B, S, 4] y, float[1, 1, 1, 1] e"},
         "read elsewhere");
+}
+
+TEST_CASE("Many short rows go without the Loop", "[padding]") {
+  const Packed packed({.body = attentionLayer()});
+  Graph& graph = packed.model->graph();
+  for (const Node& node : graph.nodes()) {
+    if (!node.is(op::If)) continue;
+    REQUIRE(node.subgraph("then_branch")->name == "attention_padded");
+    graph.addOutput(node.input(0), {"padded", {.type = {DType::Bool}}});
+  }
+  ReferenceSession session(*packed.model);
+  const auto isPadded = [&](const Batch& batch) {
+    return session.run(feedFor(*packed.model, batch)).at("padded")->toInts() == Ints{1};
+  };
+  CHECK(isPadded(kShortRows));
+  CHECK_FALSE(isPadded(kDense));
+  CHECK_FALSE(isPadded(Batch(8, Ints(9, 1))));
 }
 
 TEST_CASE("Loops and sequences can be turned off", "[padding]") {

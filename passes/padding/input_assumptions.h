@@ -17,14 +17,14 @@ namespace onnxopt::padding {
 /// all. Each sum with those then has a size of its own, and no longer provably one row per token.
 /// An input's dimension that is broadcast against one of `ids` can only be equal to it or 1, unless
 /// a single id stands for many tokens, which the marker rules out.
-class MatchingInputs {
+class InputAssumptions {
  public:
   /// Infers the types of `model`, which must be sorted.
-  MatchingInputs(Model& model, const Value& ids);
-  MatchingInputs(const MatchingInputs&) = delete;
-  MatchingInputs& operator=(const MatchingInputs&) = delete;
+  InputAssumptions(Model& model, const Value& ids);
+  InputAssumptions(const InputAssumptions&) = delete;
+  InputAssumptions& operator=(const InputAssumptions&) = delete;
   /// Restores the inputs' types and bounds. All others must then be inferred again.
-  ~MatchingInputs();
+  ~InputAssumptions();
 
  private:
   struct Original {

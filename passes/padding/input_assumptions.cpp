@@ -1,4 +1,4 @@
-#include "passes/padding/matching_inputs.h"
+#include "passes/padding/input_assumptions.h"
 
 #include <absl/container/flat_hash_set.h>
 
@@ -26,7 +26,7 @@ absl::flat_hash_set<Dim> computedDimensionsIn(const Graph& graph) {
 
 }  // namespace
 
-MatchingInputs::MatchingInputs(Model& model, const Value& ids) {
+InputAssumptions::InputAssumptions(Model& model, const Value& ids) {
   for (const Value* input : model.graph().inputs()) {
     for (const Dim dim : input->type.shape.value_or(Dims())) {
       if (dim.isSymbol() && !dim.isPositive()) mayBeZero_.push_back(loneAtomOf(dim));
@@ -39,7 +39,7 @@ MatchingInputs::MatchingInputs(Model& model, const Value& ids) {
   } while (round++ < kMostRounds && ids.shape() != nullptr && matchOnce(model, *ids.shape()));
 }
 
-MatchingInputs::~MatchingInputs() {
+InputAssumptions::~InputAssumptions() {
   for (Atom* symbol : mayBeZero_) symbol->bounds.low = 0;
   for (auto original = originals_.rbegin(); original != originals_.rend(); ++original) {
     original->input->type = std::move(original->type);
@@ -47,7 +47,7 @@ MatchingInputs::~MatchingInputs() {
   }
 }
 
-bool MatchingInputs::matchOnce(const Model& model, const Dims& ids) {
+bool InputAssumptions::matchOnce(const Model& model, const Dims& ids) {
   const absl::flat_hash_set<Dim> computed = computedDimensionsIn(model.graph());
   const size_t countBefore = originals_.size();
   for (Value* input : model.graph().inputs()) {
