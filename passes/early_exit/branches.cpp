@@ -70,7 +70,7 @@ class Brancher {
     for (int attempt = 1; attempt <= kMostPlans; ++attempt) {
       guards_ = assignGuards(analysis_, placeholders_, alwaysRuns_);
       std::vector<Region> regions = formRegions(flow_, analysis_.choices, guards_);
-      std::erase_if(regions, [&](const Region& region) { return dissolveIfTrifling(region); });
+      std::erase_if(regions, [&](const Region& region) { return dissolveIfSmall(region); });
       if (keepIrreplaceableValues(regions)) continue;
       if (attempt == kMostPlans || !analysis_.savings.dropUnprofitable(flopsByGuard()))
         return regions;
@@ -100,7 +100,7 @@ class Brancher {
   }
 
   /// Unguards a region that is too small for an If of its own, unless it could meet a placeholder.
-  bool dissolveIfTrifling(const Region& region) {
+  bool dissolveIfSmall(const Region& region) {
     double flops = 0;
     for (const Step step : region.steps) flops += skippableFlops(flow_, step);
     if (flops >= leastFlops_) return false;

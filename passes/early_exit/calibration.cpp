@@ -67,12 +67,12 @@ std::string percent(double part, double whole) {
 }
 
 void reportExits(PassReport& report, const Ramps& ramps, const Scores& scores,
-                 const std::vector<double>& costs, const std::vector<double>& bars) {
+                 const std::vector<double>& costs, const std::vector<double>& confidences) {
   const auto rows = static_cast<double>(scores[0].size());
   std::vector<double> leaving(scores.size());
   std::vector<double> agreeing(scores.size());
   for (size_t row = 0; row < scores[0].size(); ++row) {
-    const size_t ramp = exitOf(scores, row, bars);
+    const size_t ramp = exitOf(scores, row, confidences);
     ++leaving[ramp];
     if (scores[ramp][row].label == scores.back()[row].label) ++agreeing[ramp];
   }
@@ -95,7 +95,7 @@ void reportExits(PassReport& report, const Ramps& ramps, const Scores& scores,
 }
 
 SampleSavings savingsOf(const Samples& samples, const std::vector<double>& costs,
-                        const std::vector<double>& bars) {
+                        const std::vector<double>& confidences) {
   SampleSavings savings;
   const double whole = costs.back() * static_cast<double>(samples.ends.back());
   if (whole <= 0) return savings;
@@ -103,7 +103,7 @@ SampleSavings savingsOf(const Samples& samples, const std::vector<double>& costs
     const auto rows = static_cast<double>(end - row);
     size_t deepest = 0;
     for (; row < end; ++row) {
-      const size_t ramp = exitOf(samples.scores, row, bars);
+      const size_t ramp = exitOf(samples.scores, row, confidences);
       deepest = std::max(deepest, ramp);
       savings.byRow += (costs.back() - costs[ramp]) / whole;
     }
@@ -112,9 +112,9 @@ SampleSavings savingsOf(const Samples& samples, const std::vector<double>& costs
   return savings;
 }
 
-/// Rounds to float, as the model does, and turns thresholds into bars or bars into thresholds.
-std::vector<double> mirrorAll(ExitRule rule, std::vector<double> values) {
-  for (double& value : values) value = mirrored(rule, static_cast<float>(value));
+/// Rounds to float, as the model does, and applies asConfidence to each.
+std::vector<double> asConfidences(ExitRule rule, std::vector<double> values) {
+  for (double& value : values) value = asConfidence(rule, static_cast<float>(value));
   return values;
 }
 
@@ -160,15 +160,16 @@ Calibration calibrate(PassContext& context, const Ramps& ramps) {
   }
   const std::vector<double> costs = costsOf(context.model.graph(), ramps);
   if (options.agreement) {
-    thresholds = mirrorAll(*options.rule, searchBars(samples.scores, costs, *options.agreement));
+    thresholds =
+        asConfidences(*options.rule, searchThresholds(samples.scores, costs, *options.agreement));
     thresholds.back() = 0;
     context.report.notes.push_back(
         fmt::format("early-exit: chose --exit-threshold={}",
                     fmt::join(std::vector<float>(thresholds.begin(), thresholds.end()), ",")));
   }
-  const std::vector<double> bars = mirrorAll(*options.rule, thresholds);
-  reportExits(context.report, ramps, samples.scores, costs, bars);
-  return {thresholds, savingsOf(samples, costs, bars)};
+  const std::vector<double> confidences = asConfidences(*options.rule, thresholds);
+  reportExits(context.report, ramps, samples.scores, costs, confidences);
+  return {thresholds, savingsOf(samples, costs, confidences)};
 }
 
 }  // namespace onnxopt::early_exit

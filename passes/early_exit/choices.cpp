@@ -8,7 +8,7 @@
 namespace onnxopt::early_exit {
 
 Choices::Choices(const DataFlow& flow) : flow_(flow), flags_(flow), choices_(flow.size()) {
-  for (Step step = 0; step < flow.size(); ++step) noteSteering(flow.node(step));
+  for (Step step = 0; step < flow.size(); ++step) noteDataSelector(flow.node(step));
   for (Step step = 0; step < flow.size(); ++step) addChoices(step);
 }
 
@@ -17,10 +17,10 @@ const Choice* Choices::ignoring(Step step, size_t input) const {
   return found != choices_[step].end() ? &*found : nullptr;
 }
 
-void Choices::noteSteering(const Node& node) {
-  if (node.is(op::Where)) steering_.insert(flags_.of(node.input(0)).root);
+void Choices::noteDataSelector(const Node& node) {
+  if (node.is(op::Where)) dataSelectors_.insert(flags_.of(node.input(0)).root);
   if (node.is(op::Mul) && !flags_.decidingTruthOf(node)) {
-    for (Value* input : node.inputs()) steering_.insert(flags_.of(input).root);
+    for (Value* input : node.inputs()) dataSelectors_.insert(flags_.of(input).root);
   }
 }
 
@@ -37,10 +37,10 @@ void Choices::addChoices(Step step) {
   if (!selector) return;
   add(step, *selector, 1 - *selector, truth);
   if (deciding) {
-    const ConditionId cause = at(step).front().condition;
-    idOf({node.output(), truth}, cause);
-    const Value* lineage = lineageOf(cause);
-    lineages_[node.output()] = lineage;
+    const ConditionId parent = at(step).front().condition;
+    idOf({node.output(), truth}, parent);
+    const Value* firstFlag = firstFlagOf(parent);
+    firstFlags_[node.output()] = firstFlag;
   }
 }
 
@@ -59,8 +59,9 @@ bool Choices::isDecision(const Node& node, size_t input) const {
          (flag.isBinary() && flow_.isLearned(flag.root));
 }
 
-// In Or(done, sure) either input could excuse the other, but only `done` is known in time. It is
-// the one that has been running for longer, or that steers data, or that is cheaper to reach.
+// In Or(done, sure) either input could make the other needless, but only `done` is known in time.
+// It is the one that has been running for longer, or that selects data, or that is cheaper to
+// reach.
 std::optional<size_t> Choices::selectorOf(const Node& node, bool truth) {
   const bool first = isDecision(node, 0);
   const bool second = isDecision(node, 1);
@@ -68,25 +69,25 @@ std::optional<size_t> Choices::selectorOf(const Node& node, bool truth) {
   if (first != second) return first ? 0 : 1;
   const auto merit = [&](size_t input) {
     const Condition condition = flags_.of(node.input(input)).whenAll(truth);
-    return std::tuple(tree_.depthOf(idOf(condition)), steering_.contains(condition.root),
+    return std::tuple(tree_.depthOf(idOf(condition)), dataSelectors_.contains(condition.root),
                       -flow_.depthOf(condition.root));
   };
   const auto firstMerit = merit(0);
   return firstMerit >= merit(1) ? 0 : 1;
 }
 
-ConditionId Choices::idOf(Condition condition, ConditionId cause) {
+ConditionId Choices::idOf(Condition condition, ConditionId parent) {
   const auto [entry, isNew] = ids_.try_emplace({condition.root, condition.truth}, tree_.size());
   if (isNew) {
-    tree_.add(cause);
+    tree_.add(parent);
     conditions_.push_back(condition);
   }
   return entry->second;
 }
 
-const Value* Choices::lineageOf(const Value* root) const {
-  const auto found = lineages_.find(root);
-  return found != lineages_.end() ? found->second : root;
+const Value* Choices::firstFlagOf(const Value* root) const {
+  const auto found = firstFlags_.find(root);
+  return found != firstFlags_.end() ? found->second : root;
 }
 
 }  // namespace onnxopt::early_exit

@@ -21,8 +21,8 @@ struct Choice {
 
 /// The choices that the Where, And, Or and gating Mul nodes of a graph make.
 ///
-/// Only a decision can choose: a verdict of the network itself, or one flag per row. A mask is all
-/// of one truth too rarely to be worth testing.
+/// The selector must be computed by the network's layers, or have one flag per row. An attention
+/// mask is too rarely all true or all false to be worth testing.
 class Choices {
  public:
   explicit Choices(const DataFlow& flow);
@@ -33,16 +33,16 @@ class Choices {
   const Condition& condition(ConditionId id) const { return conditions_[id]; }
   const ImplicationTree& tree() const { return tree_; }
   /// The first flag of the running And or Or that the root of `id` continues, or else that root.
-  const Value* lineageOf(ConditionId id) const { return lineageOf(condition(id).root); }
+  const Value* firstFlagOf(ConditionId id) const { return firstFlagOf(condition(id).root); }
 
  private:
-  void noteSteering(const Node& node);
+  void noteDataSelector(const Node& node);
   void addChoices(Step step);
   void add(Step step, size_t selector, size_t ignored, bool truth);
   bool isDecision(const Node& node, size_t input) const;
   std::optional<size_t> selectorOf(const Node& node, bool truth);
-  ConditionId idOf(Condition condition, ConditionId cause = kNever);
-  const Value* lineageOf(const Value* root) const;
+  ConditionId idOf(Condition condition, ConditionId parent = kNever);
+  const Value* firstFlagOf(const Value* root) const;
 
   const DataFlow& flow_;
   Flags flags_;
@@ -51,8 +51,8 @@ class Choices {
   absl::flat_hash_map<std::pair<const Value*, bool>, ConditionId> ids_;
   std::vector<absl::InlinedVector<Choice, 1>> choices_;
   /// The roots that select or gate data, and not merely other flags.
-  absl::flat_hash_set<const Value*> steering_;
-  absl::flat_hash_map<const Value*, const Value*> lineages_;
+  absl::flat_hash_set<const Value*> dataSelectors_;
+  absl::flat_hash_map<const Value*, const Value*> firstFlags_;
 };
 
 }  // namespace onnxopt::early_exit

@@ -28,7 +28,7 @@ class DataFlow {
   /// Absent for null, and for a value that no node of this graph produces.
   std::optional<Step> producerOf(const Value* value) const;
 
-  /// The FLOPs on the dearest path that leads to `value`, and one for each node on it.
+  /// The FLOPs on the costliest path that leads to `value`, and one for each node on it.
   double depthOf(const Value* value) const;
   /// Whether the elements of `value` depend on a matrix product or the like. A classifier's
   /// verdict does, and a mask does not.

@@ -20,8 +20,8 @@ class ExitChange : public IntendedChange {
   void adjustSample(NamedTensors& feed, size_t index) const override {
     if (index == 0) return;
     constexpr double kSurelyExceeded = -1e30;
-    std::vector<double> thresholds(ramps_.size(), mirrored(rule_, kUnreachableBar));
-    thresholds[(ramps_.size() - 1) / 2] = mirrored(rule_, kSurelyExceeded);
+    std::vector<double> thresholds(ramps_.size(), asConfidence(rule_, kUnreachableConfidence));
+    thresholds[(ramps_.size() - 1) / 2] = asConfidence(rule_, kSurelyExceeded);
     feed[kThresholdsInput] = Tensor::fromDoubles(DType::Float, {std::ssize(ramps_)}, thresholds);
   }
 
@@ -54,11 +54,12 @@ class ExitChange : public IntendedChange {
     return logits;
   }
 
-  std::vector<double> barsFor(const NamedTensors& feed, double shift) const {
+  std::vector<double> confidencesFor(const NamedTensors& feed, double shift) const {
     const auto fed = feed.find(kThresholdsInput);
-    std::vector<double> bars = fed != feed.end() ? fed->second->toDoubles().value() : thresholds_;
-    for (double& bar : bars) bar = mirrored(rule_, bar) + shift;
-    return bars;
+    std::vector<double> confidences =
+        fed != feed.end() ? fed->second->toDoubles().value() : thresholds_;
+    for (double& confidence : confidences) confidence = asConfidence(rule_, confidence) + shift;
+    return confidences;
   }
 
   /// Where each row should leave. One that rounding may put on either side of a threshold follows
@@ -68,9 +69,9 @@ class ExitChange : public IntendedChange {
     Scores scores(logits.size());
     for (size_t i = 0; i < logits.size(); ++i) appendScores(*logits[i], rule_, scores[i]);
     const double slack = toleranceFor(logits[0]->dtype()).absolute;
-    const std::vector<double> exact = barsFor(feed, 0);
-    const std::vector<double> strict = barsFor(feed, slack);
-    const std::vector<double> lenient = barsFor(feed, -slack);
+    const std::vector<double> exact = confidencesFor(feed, 0);
+    const std::vector<double> strict = confidencesFor(feed, slack);
+    const std::vector<double> lenient = confidencesFor(feed, -slack);
     const auto isDefensible = [&](size_t row, size_t ramp) {
       return ramp <= exitOf(scores, row, strict) &&
              (ramp + 1 == scores.size() || scores[ramp][row].confidence > lenient[ramp]);

@@ -52,10 +52,11 @@ class GuardAssigner {
     secureShape(*value, *flow_.node(step).input(choice->selector));
   }
 
-  /// A node has one guard, so where two unrelated conditions excuse it, the richer family wins.
+  /// A node has one guard, so where two unrelated conditions would skip it, that which saves
+  /// more in all wins.
   bool isBetter(ConditionId inner, ConditionId outer) const {
     if (choices_.tree().implies(inner, outer)) return false;
-    return outer == kNever || savings_.ofFamily(inner) >= savings_.ofFamily(outer);
+    return outer == kNever || savings_.ofTree(inner) >= savings_.ofTree(outer);
   }
 
   /// An ignored input still broadcasts the result, except along axes that the selector spans.
@@ -92,7 +93,7 @@ class GuardAssigner {
   const Choices& choices_;
   const Savings& savings_;
   const Placeholders& placeholders_;
-  /// By step: the weakest condition that excuses the node for all readers seen so far.
+  /// By step: the weakest condition under which no reader so far needs the node.
   std::vector<std::optional<ConditionId>> demands_;
   Guards guards_;
 };

@@ -9,10 +9,11 @@
 
 namespace onnxopt::early_exit {
 
-/// For each node, the one condition under which it is skipped and its outputs are placeholders.
+/// The guard of a node is the condition under which it is skipped. Its outputs are then zeros,
+/// which are called placeholders.
 ///
-/// A node that runs always computes its true value: an input of it is a placeholder only while the
-/// node ignores that input. The roots of guards are never skipped, so every test is true as well.
+/// No placeholder reaches a result: whoever reads one is skipped too, or is a select or gate that
+/// ignores it. The flags that guards test are always computed.
 struct Guards {
   /// By step. kNever for a node that always runs.
   std::vector<ConditionId> of;

@@ -4,20 +4,20 @@
 
 namespace onnxopt::early_exit {
 
-ConditionId ImplicationTree::add(ConditionId cause) {
+ConditionId ImplicationTree::add(ConditionId parent) {
   const ConditionId id = size();
-  const ConditionId near = entries_[cause].jump;
+  const ConditionId near = entries_[parent].jump;
   const ConditionId far = entries_[near].jump;
-  const bool equalJumps = depthOf(cause) - depthOf(near) == depthOf(near) - depthOf(far);
-  entries_.push_back({.cause = cause,
-                      .jump = equalJumps ? far : cause,
-                      .family = cause == kNever ? id : familyOf(cause),
-                      .depth = depthOf(cause) + 1});
+  const bool equalJumps = depthOf(parent) - depthOf(near) == depthOf(near) - depthOf(far);
+  entries_.push_back({.parent = parent,
+                      .jump = equalJumps ? far : parent,
+                      .tree = parent == kNever ? id : treeOf(parent),
+                      .depth = depthOf(parent) + 1});
   return id;
 }
 
 ConditionId ImplicationTree::commonAncestor(ConditionId a, ConditionId b) const {
-  if (familyOf(a) != familyOf(b)) return kNever;
+  if (treeOf(a) != treeOf(b)) return kNever;
   if (depthOf(a) < depthOf(b)) std::swap(a, b);
   while (depthOf(a) > depthOf(b)) {
     a = depthOf(entries_[a].jump) >= depthOf(b) ? entries_[a].jump : parentOf(a);

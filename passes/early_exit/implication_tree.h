@@ -10,17 +10,17 @@ using ConditionId = size_t;
 /// The condition that never holds, and so implies all others.
 inline constexpr ConditionId kNever = 0;
 
-/// Conditions, each implied by its parent, its cause. "All rows left by ramp 2" is the cause of
-/// "all rows left by ramp 3". A cause has a smaller id than its effects.
+/// Conditions, each implied by its parent: "all rows left by ramp 2" is the parent of "all rows
+/// left by ramp 3". kNever is the root, and a parent has a smaller id than its children.
 class ImplicationTree {
  public:
-  ConditionId add(ConditionId cause);
+  ConditionId add(ConditionId parent);
   size_t size() const { return entries_.size(); }
 
-  ConditionId parentOf(ConditionId id) const { return entries_[id].cause; }
+  ConditionId parentOf(ConditionId id) const { return entries_[id].parent; }
   size_t depthOf(ConditionId id) const { return entries_[id].depth; }
-  /// Its first cause other than kNever, which may be itself.
-  ConditionId familyOf(ConditionId id) const { return entries_[id].family; }
+  /// Its ancestor just below kNever, which may be itself. Conditions of two trees are unrelated.
+  ConditionId treeOf(ConditionId id) const { return entries_[id].tree; }
 
   /// The weakest condition that implies both. O(log size).
   ConditionId commonAncestor(ConditionId a, ConditionId b) const;
@@ -28,10 +28,10 @@ class ImplicationTree {
 
  private:
   struct Entry {
-    ConditionId cause = kNever;
+    ConditionId parent = kNever;
     /// A farther ancestor. The distances are skew-binary, which keeps every climb logarithmic.
     ConditionId jump = kNever;
-    ConditionId family = kNever;
+    ConditionId tree = kNever;
     size_t depth = 0;
   };
   std::vector<Entry> entries_ = std::vector<Entry>(1);

@@ -60,7 +60,7 @@ class Unnester {
     const std::optional<Step> inner = flow_.producerOf(rest);
     if (!inner || !rest->hasOneUse() || !isSelect(*inner)) return std::nullopt;
     const ConditionId other = analysis_.choices.at(*inner).front().condition;
-    return analysis_.choices.lineageOf(other) != analysis_.choices.lineageOf(choice.condition)
+    return analysis_.choices.firstFlagOf(other) != analysis_.choices.firstFlagOf(choice.condition)
                ? inner
                : std::nullopt;
   }

@@ -9,7 +9,6 @@
 namespace onnxopt::early_exit {
 namespace {
 
-using early_exit::DataFlow;
 using Outputs = std::vector<size_t>;
 
 /// Several heads on the last layer cost about the same each, and are not ramps.

@@ -7,7 +7,7 @@
 namespace onnxopt::early_exit {
 namespace {
 
-/// Runs the graph in thought: all that is ready of the unguarded nodes, then of one guard, in turn.
+/// Simulates a run: all that is ready of the unguarded nodes, then of one guard, in turn.
 /// Each region runs without a break, so no cycle can pass through it.
 class Scheduler {
  public:
@@ -28,7 +28,7 @@ class Scheduler {
   std::vector<Region> run() && {
     std::vector<Region> regions;
     while (!ready_.empty()) {
-      // kNever sorts first, and causes before their effects.
+      // kNever sorts first, and a condition before those that it implies.
       Region region = drain(ready_.begin()->first);
       if (region.guard != kNever) regions.push_back(std::move(region));
     }

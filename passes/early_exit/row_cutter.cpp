@@ -23,6 +23,10 @@ void RowCutter::add(Node& node, const RowCut* cut) {
   if (node.is(op::Shape) && cuts_.contains(node.input(0)->producer())) answerShapeRead(node);
   if (cut == nullptr) return;
   cuts_[&node] = cut;
+  // What the file says of the results holds for the whole batch.
+  for (Value* result : node.outputs()) {
+    if (result != nullptr) result->declared.reset();
+  }
   if (spellsSizes(node.op())) {
     node.setInput(1, targetOf(node, *cut));
     node.removeAttribute("allowzero");

@@ -11,50 +11,53 @@ namespace onnxopt::early_exit {
 namespace {
 
 /// Conditions, none implying another, under each of which a value is not needed. Innermost first.
-using Excuses = absl::InlinedVector<ConditionId, 4>;
+using SkipConditions = absl::InlinedVector<ConditionId, 4>;
 
-/// Forgetting the outermost excuses keeps the sweep linear, and can only understate a saving.
-constexpr size_t kMostExcuses = 4;
+/// Forgetting the outermost conditions keeps the sweep linear, and can only understate a saving.
+constexpr size_t kMostSkipConditions = 4;
 /// Testing a condition reads all of it a few times.
 constexpr double kLeastFlopsPerElement = 16;
 
-void addExcuse(Excuses& excuses, ConditionId id, const ImplicationTree& tree) {
+void addSkipCondition(SkipConditions& conditions, ConditionId id, const ImplicationTree& tree) {
   const auto covers = [&](ConditionId other) { return tree.implies(id, other); };
-  if (id == kNever || std::ranges::any_of(excuses, covers)) return;
+  if (id == kNever || std::ranges::any_of(conditions, covers)) return;
   const auto isCovered = [&](ConditionId other) { return tree.implies(other, id); };
-  excuses.erase(std::ranges::remove_if(excuses, isCovered).begin(), excuses.end());
-  if (excuses.size() < kMostExcuses) excuses.push_back(id);
+  conditions.erase(std::ranges::remove_if(conditions, isCovered).begin(), conditions.end());
+  if (conditions.size() < kMostSkipConditions) conditions.push_back(id);
 }
 
-Excuses withInnermost(ConditionId id, const Excuses& outer, const ImplicationTree& tree) {
-  Excuses excuses{id};
-  for (const ConditionId other : outer) addExcuse(excuses, other, tree);
-  return excuses;
+SkipConditions withInnermost(ConditionId id, const SkipConditions& outer,
+                             const ImplicationTree& tree) {
+  SkipConditions conditions{id};
+  for (const ConditionId other : outer) addSkipCondition(conditions, other, tree);
+  return conditions;
 }
 
-Excuses intersect(const Excuses& a, const Excuses& b, const ImplicationTree& tree) {
-  Excuses both;
+SkipConditions intersect(const SkipConditions& a, const SkipConditions& b,
+                         const ImplicationTree& tree) {
+  SkipConditions both;
   for (const ConditionId x : a) {
-    for (const ConditionId y : b) addExcuse(both, tree.commonAncestor(x, y), tree);
+    for (const ConditionId y : b) addSkipCondition(both, tree.commonAncestor(x, y), tree);
   }
   return both;
 }
 
-std::vector<double> flopsByExcuse(const DataFlow& flow, const Choices& choices) {
+std::vector<double> flopsByCondition(const DataFlow& flow, const Choices& choices) {
   const ImplicationTree& tree = choices.tree();
-  std::vector<std::optional<Excuses>> excusesOf(flow.size());
-  const auto demand = [&](const Value* value, const Excuses& excuses) {
+  std::vector<std::optional<SkipConditions>> conditionsOf(flow.size());
+  const auto demand = [&](const Value* value, const SkipConditions& conditions) {
     const std::optional<Step> producer = flow.producerOf(value);
     if (!producer) return;
-    std::optional<Excuses>& known = excusesOf[*producer];
-    known = known ? intersect(*known, excuses, tree) : excuses;
+    std::optional<SkipConditions>& known = conditionsOf[*producer];
+    known = known ? intersect(*known, conditions, tree) : conditions;
   };
   for (const Use& output : flow.graph().returnNode().operands()) demand(output.value(), {});
 
   std::vector<double> flops(tree.size());
   for (Step step = flow.size(); step-- > 0;) {
-    const Excuses own =
-        isSkippable(flow.node(step)) ? excusesOf[step].value_or(Excuses()) : Excuses();
+    const SkipConditions own = isSkippable(flow.node(step))
+                                   ? conditionsOf[step].value_or(SkipConditions())
+                                   : SkipConditions();
     for (const ConditionId id : own) flops[id] += skippableFlops(flow, step);
     for (size_t i = 0; i < flow.reads(step).size(); ++i) {
       const Choice* choice = choices.ignoring(step, i);
@@ -85,11 +88,11 @@ double skippableFlops(const DataFlow& flow, Step step) {
 Savings::Savings(const DataFlow& flow, const Choices& choices, double leastFlops)
     : choices_(choices),
       leastFlops_(leastFlops),
-      own_(flopsByExcuse(flow, choices)),
-      families_(own_.size()),
+      own_(flopsByCondition(flow, choices)),
+      trees_(own_.size()),
       tested_(own_.size()) {
   for (ConditionId id = 0; id < own_.size(); ++id) {
-    families_[choices.tree().familyOf(id)] += own_[id];
+    trees_[choices.tree().treeOf(id)] += own_[id];
   }
   std::iota(tested_.begin(), tested_.end(), kNever);
   dropUnprofitable(own_);

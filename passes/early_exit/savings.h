@@ -19,22 +19,22 @@ class Savings {
   /// It does so for all conditions in one backward sweep. A branch must save `leastFlops`.
   Savings(const DataFlow& flow, const Choices& choices, double leastFlops);
 
-  /// The FLOPs that die under `id`, but under none of its effects.
+  /// The FLOPs that die under `id`, but not under a condition that it implies.
   double of(ConditionId id) const { return own_[id]; }
-  /// The FLOPs that die under any condition of the family of `id`.
-  double ofFamily(ConditionId id) const { return families_[choices_.tree().familyOf(id)]; }
-  /// `id` if it is worth testing, or else its nearest cause that is, or else kNever.
+  /// The FLOPs that die under any condition in the tree of `id`.
+  double ofTree(ConditionId id) const { return trees_[choices_.tree().treeOf(id)]; }
+  /// `id` if it is worth testing, or else its nearest ancestor that is, or else kNever.
   ConditionId tested(ConditionId id) const { return tested_[id]; }
 
   /// Gives up the conditions for which `flops`, by condition, are too few. What they would have
-  /// skipped falls to their causes. Returns whether it gave up any.
+  /// skipped falls to their parents. Returns whether it gave up any.
   bool dropUnprofitable(std::vector<double> flops);
 
  private:
   const Choices& choices_;
   double leastFlops_;
   std::vector<double> own_;
-  std::vector<double> families_;
+  std::vector<double> trees_;
   std::vector<ConditionId> tested_;
 };
 

@@ -29,9 +29,9 @@ void appendScores(const Tensor& logits, ExitRule rule, std::vector<Score>& score
   }
 }
 
-size_t exitOf(const Scores& scores, size_t row, std::span<const double> bars) {
+size_t exitOf(const Scores& scores, size_t row, std::span<const double> thresholds) {
   for (size_t ramp = 0; ramp + 1 < scores.size(); ++ramp) {
-    if (scores[ramp][row].confidence > bars[ramp]) return ramp;
+    if (scores[ramp][row].confidence > thresholds[ramp]) return ramp;
   }
   return scores.size() - 1;
 }

@@ -21,12 +21,13 @@ using Scores = std::vector<std::vector<Score>>;
 /// Appends a score for each row of `logits`, whose last axis holds the classes.
 void appendScores(const Tensor& logits, ExitRule rule, std::vector<Score>& scores);
 
-/// Turns a threshold into the confidence that a row must exceed, or back.
-inline double mirrored(ExitRule rule, double value) {
+/// Turns a threshold of `rule` into the confidence that a row must exceed. It is its own inverse.
+inline double asConfidence(ExitRule rule, double value) {
   return rule == ExitRule::Entropy ? -value : value;
 }
 
-/// The first ramp at which the row's confidence exceeds the ramp's bar, or else the last.
-size_t exitOf(const Scores& scores, size_t row, std::span<const double> bars);
+/// The first ramp at which the row's confidence exceeds the ramp's threshold on it, or else the
+/// last.
+size_t exitOf(const Scores& scores, size_t row, std::span<const double> thresholds);
 
 }  // namespace onnxopt::early_exit

@@ -9,9 +9,10 @@
 namespace onnxopt::early_exit {
 namespace {
 
-using Bars = std::vector<double>;
+using Thresholds = std::vector<double>;
 
-/// A bar keeps this far from every sample, so that the runtime's rounding moves none across it.
+/// A threshold keeps this far from every sample, so that the runtime's rounding moves none across
+/// it.
 constexpr double kClearance = 1e-6;
 constexpr int kMostSweeps = 8;
 constexpr int kPricesTried = 24;
@@ -28,8 +29,8 @@ struct Candidate {
   size_t row;
 };
 
-/// The bar that lets candidates 0 to `last` through and no others, if there is room for one.
-std::optional<double> barAfter(const std::vector<Candidate>& sorted, size_t last) {
+/// The threshold that lets candidates 0 to `last` through and no others, if there is room for one.
+std::optional<double> thresholdAfter(const std::vector<Candidate>& sorted, size_t last) {
   const double lowest = sorted[last].confidence;
   if (last + 1 == sorted.size()) return lowest - (100 * kClearance);
   const double gap = lowest - sorted[last + 1].confidence;
@@ -58,12 +59,12 @@ class Search {
     }
   }
 
-  Bars run() const {
+  Thresholds run() const {
     const auto withinLimit = [&](Outcome o) {
       return std::pair(std::max(o.errors, mostErrors_), o.cost);
     };
-    const Bars shared = bestSharedBar();
-    Bars best = descend(shared, withinLimit);
+    const Thresholds shared = bestSharedThreshold();
+    Thresholds best = descend(shared, withinLimit);
     // The price is in rows' worth of work, from a hundredth of one up to all of them.
     const double growth = std::pow(100 * static_cast<double>(rows_), 1.0 / (kPricesTried - 1));
     for (int i = 0; i < kPricesTried; ++i) {
@@ -71,9 +72,10 @@ class Search {
       const auto priced = [&](Outcome o) {
         return o.cost + (price * static_cast<double>(o.errors));
       };
-      for (const Bars& start : {shared, Bars(last_ + 1, kUnreachableBar)}) {
-        Bars bars = descend(descend(start, priced), withinLimit);
-        if (withinLimit(outcomeOf(bars)) < withinLimit(outcomeOf(best))) best = std::move(bars);
+      for (const Thresholds& start : {shared, Thresholds(last_ + 1, kUnreachableConfidence)}) {
+        Thresholds thresholds = descend(descend(start, priced), withinLimit);
+        if (withinLimit(outcomeOf(thresholds)) < withinLimit(outcomeOf(best)))
+          best = std::move(thresholds);
       }
     }
     return best;
@@ -86,67 +88,69 @@ class Search {
     if (scores_[ramp][row].label != scores_[last_][row].label) outcome.errors += sign;
   }
 
-  Outcome outcomeOf(const Bars& bars) const {
+  Outcome outcomeOf(const Thresholds& thresholds) const {
     Outcome outcome;
-    for (size_t row = 0; row < rows_; ++row) count(outcome, row, exitOf(scores_, row, bars), 1);
+    for (size_t row = 0; row < rows_; ++row)
+      count(outcome, row, exitOf(scores_, row, thresholds), 1);
     return outcome;
   }
 
-  Bars bestSharedBar() const {
+  Thresholds bestSharedThreshold() const {
     std::vector<Candidate> all;
     for (const auto& candidates : byRamp_)
       all.insert(all.end(), candidates.begin(), candidates.end());
     sortByConfidence(all);
     std::vector<size_t> exits(rows_, last_);
-    double best = kUnreachableBar;
-    Outcome outcome = outcomeOf(Bars(last_ + 1, best));
+    double best = kUnreachableConfidence;
+    Outcome outcome = outcomeOf(Thresholds(last_ + 1, best));
     for (size_t i = 0; i < all.size(); ++i) {
       size_t& exit = exits[all[i].row];
       count(outcome, all[i].row, exit, -1);
       exit = std::min(exit, all[i].ramp);
       count(outcome, all[i].row, exit, 1);
-      if (outcome.errors <= mostErrors_) best = barAfter(all, i).value_or(best);
+      if (outcome.errors <= mostErrors_) best = thresholdAfter(all, i).value_or(best);
     }
-    return Bars(last_ + 1, best);
+    return Thresholds(last_ + 1, best);
   }
 
-  /// Sets one bar after the other to what minimizes `loss`, until none moves.
+  /// Sets one threshold after the other to what minimizes `loss`, until none moves.
   template <typename Loss>
-  Bars descend(Bars bars, Loss loss) const {
+  Thresholds descend(Thresholds thresholds, Loss loss) const {
     for (int sweep = 0; sweep < kMostSweeps; ++sweep) {
-      const Bars before = bars;
+      const Thresholds before = thresholds;
       std::vector<size_t> reached(rows_);
-      for (size_t row = 0; row < rows_; ++row) reached[row] = exitOf(scores_, row, bars);
+      for (size_t row = 0; row < rows_; ++row) reached[row] = exitOf(scores_, row, thresholds);
       // Where each row would leave if it passed the ramp at hand.
       std::vector<size_t> fallback(rows_, last_);
       for (size_t ramp = last_; ramp-- > 0;) {
-        bars[ramp] = bestBar(ramp, reached, fallback, loss);
+        thresholds[ramp] = bestThreshold(ramp, reached, fallback, loss);
         for (size_t row = 0; row < rows_; ++row) {
-          if (scores_[ramp][row].confidence > bars[ramp]) fallback[row] = ramp;
+          if (scores_[ramp][row].confidence > thresholds[ramp]) fallback[row] = ramp;
         }
       }
-      if (bars == before) break;
+      if (thresholds == before) break;
     }
-    return bars;
+    return thresholds;
   }
 
-  /// Of equally good bars it takes the highest, which is the safest on new data.
+  /// Of equally good thresholds it takes the highest, which is the safest on new data.
   template <typename Loss>
-  double bestBar(size_t ramp, const std::vector<size_t>& reached,
-                 const std::vector<size_t>& fallback, Loss loss) const {
+  double bestThreshold(size_t ramp, const std::vector<size_t>& reached,
+                       const std::vector<size_t>& fallback, Loss loss) const {
     Outcome outcome;
     for (size_t row = 0; row < rows_; ++row) {
       count(outcome, row, reached[row] < ramp ? reached[row] : fallback[row], 1);
     }
-    double best = kUnreachableBar;
+    double best = kUnreachableConfidence;
     auto least = loss(outcome);
     for (size_t i = 0; i < byRamp_[ramp].size(); ++i) {
       if (const size_t row = byRamp_[ramp][i].row; reached[row] >= ramp) {
         count(outcome, row, fallback[row], -1);
         count(outcome, row, ramp, 1);
       }
-      if (const auto bar = barAfter(byRamp_[ramp], i); bar && loss(outcome) < least) {
-        best = *bar;
+      if (const auto threshold = thresholdAfter(byRamp_[ramp], i);
+          threshold && loss(outcome) < least) {
+        best = *threshold;
         least = loss(outcome);
       }
     }
@@ -164,8 +168,8 @@ class Search {
 
 }  // namespace
 
-std::vector<double> searchBars(const Scores& scores, std::span<const double> costs,
-                               double agreement) {
+std::vector<double> searchThresholds(const Scores& scores, std::span<const double> costs,
+                                     double agreement) {
   return Search(scores, costs, agreement).run();
 }
 

@@ -7,13 +7,13 @@
 
 namespace onnxopt::early_exit {
 
-/// A bar that no confidence exceeds under either rule.
-inline constexpr double kUnreachableBar = 2;
+/// A threshold that no confidence exceeds under either rule.
+inline constexpr double kUnreachableConfidence = 2;
 
-/// The bars, one per ramp, with the least work that a local search finds among those at which a
-/// share of `agreement` of the rows get the last ramp's label. `costs` is the work of leaving at
-/// each ramp. The result is never worse than the best single bar for all ramps.
-std::vector<double> searchBars(const Scores& scores, std::span<const double> costs,
-                               double agreement);
+/// The thresholds on confidence, one per ramp, with the least work that a local search finds among
+/// those at which a share of `agreement` of the rows get the last ramp's label. `costs` is the work
+/// of leaving at each ramp. The result is never worse than the best single threshold for all ramps.
+std::vector<double> searchThresholds(const Scores& scores, std::span<const double> costs,
+                                     double agreement);
 
 }  // namespace onnxopt::early_exit

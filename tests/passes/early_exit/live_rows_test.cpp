@@ -9,6 +9,7 @@
 #include "ir/clone.h"
 #include "ir/io/load.h"
 #include "ir/io/save.h"
+#include "passes/early_exit/branches.h"
 #include "passes/runtime/reference_session.h"
 #include "tests/support/exit_networks.h"
 
@@ -59,7 +60,7 @@ Ints workIn(const Model& model, const NamedTensors& feed, int64_t unit = kLength
   const std::unique_ptr<Model> probed = cloneModel(model);
   std::vector<std::string> names;
   for (Node& node : probed->graph().nodes()) {
-    if (!node.is(op::If)) continue;
+    if (!node.is(op::If) || !early_exit::isExitBranch(*node.subgraph("then_branch"))) continue;
     for (Graph* branch : node.subgraphs()) {
       Value* measured = probed->addConstant(Tensor::fromInts(DType::Float, {0}, Ints{}));
       for (const Node& inner : branch->nodes()) {
@@ -107,8 +108,7 @@ TEST_CASE("a fixed batch loses its rows too", "[exit]") {
   const std::string layer =
       "x# = Reshape(h@, flat)  m# = Gemm(x#, w_layer#)  e# = Tanh(m#)"
       "z# = Constant<value_ints = [4, -1, 64]>()  a# = Reshape(e#, z#)  ";
-  const PassOptions options{.passes = {"fold-constants", "early-exit"}};
-  requireWork(Conversion(stackOf(layer + kSelected, "4", "4"), options), {3, 1, 2, 2}, {3, 1});
+  requireWork(Conversion(stackOf(layer + kSelected, "4", "4")), {3, 1, 2, 2}, {3, 1});
 }
 
 TEST_CASE("an operand may have its rows merged with other axes", "[exit]") {

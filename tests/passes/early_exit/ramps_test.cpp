@@ -194,6 +194,9 @@ TEST_CASE("chosen thresholds give the reported agreement in the runtime", "[exit
   CHECK(layersSkipped > 0);
   CHECK(model.report.figures.at("exit_agreement") == agreed / 100);
   CHECK(std::abs(model.report.figures.at("exit_flops_saved") - (layersSkipped / 400)) < 1e-9);
+  // These layers are too small for rows to leave, so the batch goes as deep as its hardest row.
+  const auto skippedByAll = static_cast<double>(3 - std::ranges::max(exits));
+  CHECK(std::abs(model.report.figures.at("exit_batch_flops_saved") - (skippedByAll / 4)) < 1e-9);
 }
 
 TEST_CASE("the search for thresholds comes close to trying them all", "[exit]") {
@@ -205,12 +208,12 @@ TEST_CASE("the search for thresholds comes close to trying them all", "[exit]") 
   for (size_t i = 0; i < 3 * kRows; ++i) {
     scores[i % 3][i / 3] = {draws[2 * i], draws[2 * i] + draws[(2 * i) + 1] < -0.2 ? 1U : 0U};
   }
-  const auto costOf = [&](const std::vector<double>& bars) {
+  const auto costOf = [&](const std::vector<double>& thresholds) {
     double cost = 0;
     size_t errors = 0;
     for (size_t row = 0; row < kRows; ++row) {
-      cost += costs[exitOf(scores, row, bars)];
-      errors += scores[exitOf(scores, row, bars)][row].label;
+      cost += costs[exitOf(scores, row, thresholds)];
+      errors += scores[exitOf(scores, row, thresholds)][row].label;
     }
     return errors <= 4 ? cost : INFINITY;
   };
@@ -222,7 +225,7 @@ TEST_CASE("the search for thresholds comes close to trying them all", "[exit]") 
       }
     }
   }
-  CHECK(costOf(searchBars(scores, costs, 0.9)) <= 1.03 * least);
+  CHECK(costOf(searchThresholds(scores, costs, 0.9)) <= 1.03 * least);
 }
 
 TEST_CASE("FLOPs follow the shapes", "[exit]") {
