@@ -29,7 +29,7 @@ class LayerSearch {
     const double error = errorWith_(order, Trial::Candidate);
     if (error <= bound_) return {.error = error};
     order = ranked({order, error});
-    const KeptLayers best = *shortestPrefix(order, order.size());
+    KeptLayers best = *shortestPrefix(order, order.size());
 
     // The last layer to be kept may be huge, where a few small ones would do in its place.
     const auto last = order.begin() + std::ssize(best.layers) - 1;
