@@ -17,6 +17,14 @@ constexpr double kStep = 1.0 / 127;
 /// Gives a row of zeros a peak with a finite inverse.
 constexpr double kLeastPeak = 1e-30;
 
+/// Whether nothing reads `value` but the model's caller, perhaps through a reshape.
+bool leavesModel(const Value* value) {
+  const Node* reader = value->soleUser();
+  if (reader != nullptr && isReshaping(reader->op()) && reader->output() != nullptr)
+    reader = reader->output()->soleUser();
+  return reader == &value->graph()->model().graph().returnNode();
+}
+
 }  // namespace
 
 Value* Int8Builder::product(Node& original, Int8Weight weight) {
@@ -33,11 +41,16 @@ Value* Int8Builder::product(Node& original, Int8Weight weight) {
   integers.name = original.name;
   integers.extras = original.extras;
 
-  // The peaks get a Mul of their own. ONNX Runtime would fuse them into the product with the other
-  // scales, and then apply them to the bias as well.
-  Value* step = stepSize(rows.peaks);
-  Value* y = dequantize(integers.output(), create(Op::Mul, {step, weight.scales}), DType::Float);
-  y = create(Op::Mul, {y, rows.peaks});
+  // ONNX Runtime fuses one Mul of all scales into the product, which saves a copy of the logits.
+  // But it would apply the peaks to a bias as well, so where one may follow they get their own Mul.
+  Value* y = nullptr;
+  if (original.input(2) == nullptr && leavesModel(original.output())) {
+    Value* steps = create(Op::Mul, {rows.peaks, scalar(DType::Float, kStep)});
+    y = dequantize(integers.output(), create(Op::Mul, {steps, weight.scales}), DType::Float);
+  } else {
+    Value* scales = create(Op::Mul, {stepSize(rows.peaks), weight.scales});
+    y = create(Op::Mul, {dequantize(integers.output(), scales, DType::Float), rows.peaks});
+  }
   y = converted(scaled(y, original.floatAttribute("alpha", 1), DType::Float), dtype);
   const float beta = original.floatAttribute("beta", 1);
   if (original.input(2) == nullptr || beta == 0) return y;

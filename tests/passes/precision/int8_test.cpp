@@ -34,7 +34,8 @@ TEST_CASE("A product runs in 8 bits, in a quarter of the space", "[precision]") 
 }
 
 TEST_CASE("An int8 product is right as deployed, and after optimizing again", "[precision]") {
-  const auto model = modelWithWeights(kLinear);
+  const auto model = modelWithWeights(GENERATE(
+      kLinear, "(float[B,T,128] x, float[128,512] w) => (float[B,T,512] y) { y = MatMul(x, w) }"));
   const NamedTensors feed{{"x", noise({2, 5, 128}, 10)}};
   const NamedTensors expected = ReferenceSession(*model).run(feed);
   for (const PassOptions& options :
