@@ -26,7 +26,7 @@ bool lacksBFloat16(Op op, DType dtype, int64_t /*opset*/) {
 
 bool lacksActivation(Op op, DType dtype, int64_t /*opset*/) {
   using enum Op;
-  return isOneOf(op, {Gelu, HardSigmoid, HardSwish, LeakyRelu, Mish, Swish}) &&
+  return isOneOf(op, {Gelu, HardSigmoid, HardSwish, LeakyRelu, Mish, PRelu, Swish}) &&
          !isOneOf(dtype, {DType::Float, DType::Float16});
 }
 
@@ -62,7 +62,8 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      lacksMovement},
     {"bfloat16", kOrt, "Expand or Gemm on bfloat16", "No kernel.", kNotAdded, lacksBFloat16},
     {"activation-types", kOrt,
-     "Gelu, HardSigmoid, HardSwish, LeakyRelu, Mish or Swish on other types than float and float16",
+     "Gelu, HardSigmoid, HardSwish, LeakyRelu, Mish, PRelu or Swish on other types than float and "
+     "float16",
      "No kernel.", kNotAdded, lacksActivation},
     {"attention-types", kOrt, "Attention or RotaryEmbedding on other types than float and float16",
      "No kernel.", kNotAdded, lacksAttention},

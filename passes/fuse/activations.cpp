@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 #include "ir/ops/operands.h"
@@ -293,6 +294,35 @@ bool fuseLeakyRelu(Node& root, Rewriter& rewriter) {
   return true;
 }
 
+// Relu(x) + c * Relu(-x) -> PRelu(x, -c), which Keras spells so.
+//
+// One of the two terms is 0, as long as c is finite, and both pass NaN on.
+bool fusePRelu(Node& add, Rewriter& rewriter) {
+  for (size_t side = 0; side < 2; ++side) {
+    const Node* positive = soleProducer(add.input(side), op::Relu);
+    const Node* mul = positive != nullptr ? soleProducer(add.input(1 - side), op::Mul) : nullptr;
+    if (mul == nullptr || !hasActivations(add) || !rewriter.has(op::PRelu)) continue;
+    Value* x = positive->input(0);
+    const Value* factor = mul->input(mul->input(0)->constant() != nullptr ? 0 : 1);
+    const Node* negative = soleProducer(otherOperand(*mul, factor), op::Relu);
+    const Node* negation = negative != nullptr ? negative->input(0)->producerIf(op::Neg) : nullptr;
+    if (negation == nullptr || negation->input(0) != x || factor->constant() == nullptr ||
+        x->shape() == nullptr || !broadcastsInto(factor, *x->shape()) ||
+        !rewriter.affords(factor->constant()->byteSize(), {mul})) {
+      continue;
+    }
+    auto slopes = factor->constant()->toDoubles();
+    if (!slopes || !std::ranges::all_of(*slopes, [](double c) { return std::isfinite(c); }))
+      continue;
+    std::ranges::transform(*slopes, slopes->begin(), std::negate());
+    TensorPtr slope = Tensor::fromDoubles(x->dtype(), factor->constant()->dims(), *slopes);
+    rewriter.replaceNode(
+        add, {rewriter.create(op::PRelu, {x, successorOf(factor, std::move(slope), rewriter)})});
+    return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void addActivationRules(RuleSet& rules) {
@@ -329,6 +359,8 @@ void addActivationRules(RuleSet& rules) {
              .summary = "Recognize LeakyRelu",
              .roots = {op::Max, op::Where},
              .apply = fuseLeakyRelu});
+  rules.add(
+      {.name = "fuse-prelu", .summary = "Recognize PRelu", .roots = {op::Add}, .apply = fusePRelu});
 }
 
 }  // namespace onnxopt::fuse

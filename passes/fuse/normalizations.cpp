@@ -100,11 +100,13 @@ std::optional<Normalization> centeredNormalizationOf(const Node& root) {
       centering != nullptr ? averagedAxesOf(centering->input(1)->producer()) : std::nullopt;
   if (!axes || !isMeanOf(centering->input(1), centering->input(0), *axes)) return std::nullopt;
   const Node* square = squareAveragedBy(found->spread, found->x);
+  // The moments may be those of the centered data, which has the same variance.
   const bool matches =
       square != nullptr
           ? averagedAxesOf(found->spread) == axes &&
                 found->x->useCount() == (square->is(op::Mul) ? 3U : 2U)
-          : found->x->hasOneUse() && isVarianceByMoments(found->spread, centering->input(0), *axes);
+          : isVarianceByMoments(found->spread,
+                                found->x->hasOneUse() ? centering->input(0) : found->x, *axes);
   if (!matches) return std::nullopt;
   return Normalization{centering->input(0), *axes, found->epsilon};
 }

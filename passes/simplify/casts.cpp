@@ -110,10 +110,12 @@ bool dropRequantization(Node& quantize, Rewriter& rewriter) {
   if (dequantize == nullptr || !haveSameGrid(*dequantize, quantize)) return false;
   Value* q = dequantize->input(0);
   const double scale = std::abs(*scalarOf(quantize.input(1)));
-  if (q->dtype() != quantize.output()->dtype() || !isInteger(q->dtype()) ||
-      bitWidth(q->dtype()) > 16 || real->dtype() != DType::Float ||
-      quantize.input(1)->dtype() != DType::Float || quantize.intAttribute("precision", 0) != 0 ||
-      !(scale > 0x1p-100 && scale < 0x1p100) || !(moves.empty() || q->isConstant())) {
+  const bool isExact =
+      isInteger(q->dtype()) && bitWidth(q->dtype()) <= 16 && real->dtype() == DType::Float &&
+      quantize.input(1)->dtype() == DType::Float && quantize.intAttribute("precision", 0) == 0 &&
+      scale > 0x1p-100 && scale < 0x1p100;
+  if (!isExact || q->dtype() != quantize.output()->dtype() ||
+      (!moves.empty() && !q->isConstant())) {
     return false;
   }
   rewriter.replaceNode(quantize, {repeat(moves, q, rewriter)});
