@@ -33,8 +33,9 @@ class RowLoopBuilder {
         body_(outer.model().newGraph()),
         inner_(body_) {
     body_.name = "attention_of_row";
-    trip_ = addBodyInput(body_, "row", {DType::Int64, Dims()});
-    Value* goesOn = addBodyInput(body_, "goes_on", {DType::Bool, Dims()});
+    const Dims scalar;
+    trip_ = addBodyInput(body_, "row", {DType::Int64, scalar});
+    Value* goesOn = addBodyInput(body_, "goes_on", {DType::Bool, scalar});
     body_.addOutput(inner_.create(op::Identity, {goesOn}), {});
     Value* start = inner_.create(op::Gather, {spans_.starts, trip_});
     Value* end = inner_.create(op::Gather, {spans_.ends, trip_});
