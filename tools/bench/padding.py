@@ -38,12 +38,12 @@ SENTENCES_PER_BATCH = 16
 
 
 def real_tokens(tokens: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    return tokens[mask == 1]
+    return np.asarray(tokens[mask == 1])
 
 
 def sentence_embeddings(tokens: np.ndarray, mask: np.ndarray) -> np.ndarray:
     sums = (tokens * mask[..., None]).sum(axis=1)
-    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
 
 
 def load_both(onnxopt: Path, model: Path, pad_id: int, work: Path) -> list[ort.InferenceSession]:
