@@ -127,7 +127,8 @@ class Trip {
 std::optional<int64_t> fixedTripsOf(const Node& loop) {
   const Graph& body = *loop.subgraph("body");
   const auto count = intOf(loop.input(0));
-  if (count.value_or(0) < 1 || body.outputCount() != loop.outputCount() + 1 ||
+  if (count.value_or(0) < 1 || loop.inputCount() < kFirstCarried ||
+      body.outputCount() != loop.outputCount() + 1 ||
       loop.inputCount() > loop.outputCount() + kFirstCarried) {
     return std::nullopt;
   }

@@ -1,10 +1,10 @@
 #include "passes/framework/fault_patterns.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "ir/ops/operands.h"
 #include "passes/framework/match.h"
+#include "passes/framework/reshaping.h"
 
 namespace onnxopt::faults {
 namespace {
@@ -78,9 +78,13 @@ bool givesDimensionToTopK(const Node& reshape) {
 }
 
 bool poolsAxisThatPadFills(const Node& pool) {
-  const Node* pad = pool.input(0)->producerIf(op::Pad);
+  const Node* transpose = pool.input(0)->producerIf(op::Transpose);
+  const Node* pad = (transpose != nullptr ? *transpose : pool).input(0)->producerIf(op::Pad);
   if (pad == nullptr) return false;
-  for (int64_t axis = 2; std::cmp_less(axis, pad->input(0)->rank().value_or(3)); ++axis) {
+  const auto axes = transpose != nullptr ? permutationOf(*transpose)
+                                         : identityOf(pad->input(0)->rank().value_or(0));
+  if (!axes || axes->size() < 2) return true;
+  for (const int64_t axis : std::span(*axes).subspan(2)) {
     const Dim size = dimensionOf(pad->input(0), axis);
     if (!size.isPositive() && size != dimensionOf(pad->output(), axis)) return true;
   }

@@ -133,7 +133,7 @@ class LayoutRegion {
         risksFault("normalized-axis", node)) {
       return false;
     }
-    if (node.is(op::Resize) && !resizesOnlyImageAxes(node)) return false;
+    if (node.is(op::Resize) && !canMoveResize(node)) return false;
     const auto hasOtherRank = [&](const Value* output) {
       return output != nullptr && output->rank() != rank();
     };
@@ -145,11 +145,20 @@ class LayoutRegion {
     return axes && keepsOrderOf([&](int64_t axis) { return (*axes)[axis] != kNoAxis; });
   }
 
-  /// Runtimes interpolate the axes after batch and channels, and few others.
-  bool resizesOnlyImageAxes(const Node& resize) const {
-    return rank() > 2 && std::ranges::all_of(std::span(permutation_).first(2), [&](int64_t axis) {
-             return dimensionOf(resize.input(0), axis) == dimensionOf(resize.output(), axis);
-           });
+  /// Runtimes interpolate the axes after batch and channels, and few others. How they round
+  /// integers depends on the layout.
+  bool canMoveResize(const Node& resize) const {
+    const Value* given = resize.input(rewriter_.opset() >= 11 ? 2 : 1);
+    const auto scales =
+        given != nullptr && given->constant() ? given->constant()->toDoubles() : std::nullopt;
+    const auto isUnscaled = [&](int64_t axis) {
+      if (scales && scales->size() == rank()) return (*scales)[axis] == 1;
+      return dimensionOf(resize.input(0), axis) == dimensionOf(resize.output(), axis);
+    };
+    const bool rounds = !isFloat(resize.input(0)->dtype()) &&
+                        resize.stringAttribute("mode", "nearest") != "nearest";
+    return rank() > 2 && !rounds &&
+           std::ranges::all_of(std::span(permutation_).first(2), isUnscaled);
   }
 
   void enqueueNeighborsOf(const Value* value) {
