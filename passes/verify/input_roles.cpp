@@ -1,9 +1,9 @@
 #include "passes/verify/input_roles.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <cmath>
+#include <initializer_list>
 
 #include "ir/node.h"
 #include "ir/ops/operands.h"
@@ -123,13 +123,16 @@ std::optional<int64_t> constantTestedFor(const Value& input) {
   return found;
 }
 
+bool mentionsAny(std::string_view name, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words, [&](std::string_view word) { return mentions(name, word); });
+}
+
 /// A few floats that stretch or sharpen something, and make no sense near or below zero.
 bool isFactor(const Value& input) {
   constexpr int64_t kMostFactors = 4;
-  const auto isMentioned = [&](std::string_view word) { return mentions(input.name, word); };
   return isFloat(input.dtype()) && input.shape() != nullptr &&
          product(*input.shape()).constant().value_or(INT64_MAX) <= kMostFactors &&
-         std::ranges::any_of(std::array{"speed", "scale", "temperature"}, isMentioned);
+         mentionsAny(input.name, {"speed", "scale", "temperature"});
 }
 
 InputRole::Kind kindOf(const Value& input) {
@@ -147,7 +150,8 @@ InputRole::Kind kindOf(const Value& input) {
 }  // namespace
 
 InputRole roleOf(const Value& input) {
-  return {kindOf(input), rowsIndexedBy(input), sizesRequiredOf(input), constantTestedFor(input)};
+  return {kindOf(input), rowsIndexedBy(input), sizesRequiredOf(input), constantTestedFor(input),
+          mentionsAny(input.name, {"embed", "style", "speaker"})};
 }
 
 bool mentions(std::string_view name, std::string_view word) {

@@ -17,6 +17,8 @@ struct InputRole {
   std::map<int64_t, int64_t> requiredSizes = {};
   /// The constant that an integer is tested for equality with, such as a sampling rate.
   std::optional<int64_t> testedFor = {};
+  /// A learned vector, whose elements are far below 1.
+  bool isEmbedding = false;
 };
 
 /// O(1): it looks at a bounded number of readers.

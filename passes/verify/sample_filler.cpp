@@ -49,7 +49,8 @@ std::string SampleFiller::choose(DType dtype, const InputRole& role, int64_t row
   }
   if (role.kind == InputRole::Kind::Factor) return fillReals(0.75, 1.25, numbers);
   if (isFloat(dtype) && !role.rows) {
-    return daring_ == Daring::Positive ? fillReals(0.125, 1, numbers) : fillReals(-2, 2, numbers);
+    if (daring_ == Daring::Positive) return fillReals(0.125, 1, numbers);
+    return role.isEmbedding ? fillReals(-0.25, 0.25, numbers) : fillReals(-2, 2, numbers);
   }
   if (daring_ == Daring::Positive) return fillIntegers(1, 1, numbers);
   if (daring_ == Daring::Modest || dtype == DType::Bool) {

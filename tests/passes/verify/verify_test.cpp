@@ -133,6 +133,7 @@ TEST_CASE("sequences, maps, rates and factors are generated", "[verify]") {
        "m.keys string[2]"},
       {"(int64 sr) => (y) <int64 k = {16000}> { y = Equal(sr, k) }", "all 16000"},
       {"(float[1] speed) => (y) { y = Neg(speed) }", "from 0.75 to 1.25"},
+      {"(float[9] speaker) => (y) { y = Neg(speaker) }", "from -0.25 to 0.25"},
   }));
   CHECK_THAT(compareWithItself(graph).samples.at(0), ContainsSubstring(expected));
 }
