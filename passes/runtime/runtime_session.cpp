@@ -120,6 +120,7 @@ struct RuntimeSession::State {
       values.push_back(std::move(value));
     }
     std::vector<const char*> outputNames;
+    outputNames.reserve(outputs.size());
     for (const std::string& name : outputs) outputNames.push_back(name.c_str());
     Stopwatch stopwatch;
     const std::vector<Ort::Value> results =

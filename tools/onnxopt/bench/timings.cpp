@@ -24,6 +24,7 @@ double quantileOf(std::span<const double> numbers, double share) {
 
 std::vector<Cost> costliestFirst(const std::map<std::string, Cost>& costs) {
   std::vector<Cost> sorted;
+  sorted.reserve(costs.size());
   for (const auto& [name, cost] : costs) sorted.push_back(cost);
   std::ranges::stable_sort(sorted, std::greater(), &Cost::seconds);
   return sorted;

@@ -129,7 +129,7 @@ Table outputsOf(const Verdict& verdict) {
 std::string summaryOf(const Verdict& verdict) {
   Table samples{{"Samples"}, "l"};
   for (const std::string& sample : verdict.samples) samples.rows.push_back({sample});
-  const std::string text = toText({samples, outputsOf(verdict)}) + linesOf(verdict.notes);
+  std::string text = toText({samples, outputsOf(verdict)}) + linesOf(verdict.notes);
   if (!verdict.passed) return text;
   return fmt::format("{}{}: the outputs {}\n", text, emphasized("Verified"),
                      hasRelativeErrors(verdict) ? "are close enough" : "match");
