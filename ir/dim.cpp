@@ -266,6 +266,11 @@ bool DimTable::assumeNonZero(Dim dim) {
   if (dim.isConstant() || dim.offset() != 0 || dim.expr()->terms.size() != 1) return false;
   bool news = false;
   for (Atom* factor : dim.expr()->terms[0].factors) {
+    // A quotient that rounds up, as the size after a stride does, is 0 if its dividend is.
+    if (factor->kind == Atom::Kind::FloorDiv && factor->right.isConstant() &&
+        factor->left.offset() >= 0 && factor->left.offset() < factor->right.offset()) {
+      news |= assumeNonZero({factor->left.expr(), 0});
+    }
     if (factor->kind != Atom::Kind::InputSymbol || factor->bounds.low > 0) continue;
     factor->bounds.low = 1;
     news = true;

@@ -11,6 +11,7 @@
 #include "ir/shape/native_shapes.h"
 #include "ir/shape/reshape.h"
 #include "ir/shape/schema_inference.h"
+#include "ir/shape/window_shapes.h"
 
 namespace onnxopt {
 namespace {
@@ -203,9 +204,12 @@ class Sweep {
   }
 
   bool assumeSuccess(const Node& node) {
-    if (!node.is(Op::Reshape)) return false;
+    Dims required;
+    if (node.is(Op::Reshape)) required = nonZeroRequirementsOf(node);
+    if (node.is(Op::MaxPool) || node.is(Op::AveragePool))
+      required = nonZeroRequirementsOfPool(node);
     bool learned = false;
-    for (const Dim dim : nonZeroRequirementsOf(node)) learned |= dims_.assumeNonZero(dim);
+    for (const Dim dim : required) learned |= dims_.assumeNonZero(dim);
     return learned;
   }
 

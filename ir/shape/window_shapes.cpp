@@ -119,6 +119,12 @@ std::optional<Dims> shapeOfPool(const Node& pool) {
   });
 }
 
+Dims nonZeroRequirementsOfPool(const Node& pool) {
+  const Dims* shape = pool.input(0)->shape();
+  if (shape == nullptr || shape->size() <= kFirstSpatialAxis) return {};
+  return {shape->begin() + kFirstSpatialAxis, shape->end()};
+}
+
 std::optional<Dims> shapeOfGlobalPool(const Node& pool) {
   return mapSpatialAxes(pool, dimensionOf(pool.input(0), 1), [](size_t, Dim) { return Dim(1); });
 }
