@@ -131,9 +131,10 @@ bool hasQuirk(const Node& node) {
       // It reads past weights that do not fit.
       return dimensionOf(x, 2) != dimensionOf(node.input(1), 2);
     case Op::Loop:
-      // It makes up the shape of what is stacked in no trips.
+      // It makes up the shape of what is stacked in no trips, and stacks shapes that differ.
       return node.outputCount() + 2 > node.inputCount() && node.outputs().back() != nullptr &&
-             node.outputs().back()->shape() == nullptr;
+             (node.outputs().back()->shape() == nullptr ||
+              !constantsOf(std::span(*node.outputs().back()->shape()).subspan(1)));
     case Op::Squeeze:
       // It takes an empty list of axes for none given, where onnx's checker squeezes nothing.
       return node.input(1) != nullptr && mayBeEmpty(node.input(1));

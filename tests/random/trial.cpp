@@ -275,6 +275,9 @@ std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed, boo
         hasChanges(runPasses(*parseModel(bytes), options)))
       throw Error("a second run finds more to do");
   } catch (const std::exception& error) {
+    // A mutation may have taken the embedding that was to be marked.
+    if (std::string_view(error.what()).starts_with("mark-padding found no embedding"))
+      return std::nullopt;
     std::vector<NamedTensors> feeds;
     std::ranges::transform(runs, std::back_inserter(feeds), &Run::feed);
     if (isLoading && hasMalformedSubgraph(model, feeds)) return std::nullopt;
