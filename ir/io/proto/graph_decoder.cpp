@@ -29,6 +29,11 @@ void requireDistinctAttributes(const Node& node) {
   }
 }
 
+bool mayHoldGraphs(Op op) {
+  return !isStandard(op) || op == Op::If || op == Op::Loop || op == Op::Scan ||
+         op == Op::SequenceMap;
+}
+
 }  // namespace
 
 GraphDecoder::GraphDecoder(Graph& graph, ExternalFiles& files, const GraphDecoder* outer)
@@ -156,19 +161,19 @@ void GraphDecoder::defineInitializer(std::string_view name, Initializer tensor) 
 }
 
 void GraphDecoder::decodeNodes(const Message& message, Tag tag) {
-  const Node* lastConstant = graph_.lastNode();
-  for (const Field& field : message) {
-    if (field.tag() == tag) createNode(Message(field));
-  }
-  Node* node = lastConstant != nullptr ? lastConstant->next() : graph_.firstNode();
+  // Most nodes read what was defined just before them, while that is still in the cache. The others
+  // wait until every name of this graph is known, as it may come later or hide an outer one.
+  std::vector<std::pair<Field, Node*>> waiting;
   for (const Field& field : message) {
     if (field.tag() != tag) continue;
-    completeNode(Message(field), *node);
-    node = node->next();
+    Node& node = createNode(Message(field));
+    if (!completeNode(Message(field), node, /*localOnly=*/true)) waiting.emplace_back(field, &node);
   }
+  for (const auto& [field, node] : waiting)
+    completeNode(Message(field), *node, /*localOnly=*/false);
 }
 
-void GraphDecoder::createNode(const Message& message) {
+Node& GraphDecoder::createNode(const Message& message) {
   absl::InlinedVector<std::string_view, 4> outputs;
   std::string_view type;
   std::string_view domain;
@@ -194,16 +199,19 @@ void GraphDecoder::createNode(const Message& message) {
       define(outputs[i], node.output(i));
     }
   }
+  return node;
 }
 
-void GraphDecoder::completeNode(const Message& message, Node& node) const {
+bool GraphDecoder::completeNode(const Message& message, Node& node, bool localOnly) const {
+  if (localOnly && mayHoldGraphs(node.op())) return false;
   Values inputs;
   Attributes attributes;
+  std::string extras;
   std::string_view undefined;
   for (const Field& field : message) {
     switch (field.tag()) {
       case node_tag::kInput:
-        inputs.push_back(find(field.bytes()));
+        inputs.push_back(localOnly ? findLocal(field.bytes()) : find(field.bytes()));
         if (inputs.back() == nullptr && undefined.empty()) undefined = field.bytes();
         break;
       case node_tag::kAttribute:
@@ -218,16 +226,19 @@ void GraphDecoder::completeNode(const Message& message, Node& node) const {
       case node_tag::kOverload:
         break;
       default:
-        node.extras += field.verbatim();
+        extras += field.verbatim();
     }
   }
   if (!undefined.empty()) {
+    if (localOnly) return false;
     throw Error(fmt::format("{} reads {}, which is not defined", describe(node), quote(undefined)));
   }
+  node.extras = std::move(extras);
   node.setInputs(inputs);
   if (!attributes.empty()) node.setAttributes(std::move(attributes));
   requireDistinctAttributes(node);
   checkSignature(node);
+  return true;
 }
 
 void GraphDecoder::decodeValueInfos(const Message& message, Tag tag) {

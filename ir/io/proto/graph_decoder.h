@@ -30,8 +30,9 @@ class GraphDecoder {
   template <typename Initializer>
   void defineInitializer(std::string_view name, Initializer tensor);
   void decodeNodes(const Message& message, Tag tag);
-  void createNode(const Message& message);
-  void completeNode(const Message& message, Node& node) const;
+  Node& createNode(const Message& message);
+  /// With `localOnly`, it gives up at an operand that this graph has not defined so far.
+  bool completeNode(const Message& message, Node& node, bool localOnly) const;
   void decodeValueInfos(const Message& message, Tag tag);
   void addOutput(std::string_view name, Annotation annotation);
 
