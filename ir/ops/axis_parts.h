@@ -16,6 +16,9 @@ inline bool isSamePart(const AxisPart& a, const AxisPart& b) {
 /// Whether `part`, which counts to `extent`, is all that its axis of `value` counts.
 bool isWholeAxis(const Value& value, const AxisPart& part, Dim extent);
 
+/// Whether an attribute of `node` repeats the size of its result's `axis`, and so forbids a cut.
+bool spellsHeadCount(const Node& node, size_t axis);
+
 struct OperandPart {
   size_t operand;
   AxisPart part;

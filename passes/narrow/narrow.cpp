@@ -149,11 +149,12 @@ bool narrowMergedProduct(Node& reader, Rewriter& rewriter, const InputDimensions
   if (!ofWhole.pays()) return false;
   const std::vector<Piece> pieces = piecesAround(*split, *axis, reader.input(0)->index(), inputs);
   const Node* product = productSharedOut(pieces, rewriter);
-  if (product == nullptr || std::ranges::count(ofWhole.nodes(), product) == 0) return false;
+  if (product == nullptr) return false;
   const double share =
       dimensionOf(reader.input(0), *axis).estimate(1) / dimensionOf(whole, *axis).estimate(1);
   const auto addedNodes = static_cast<double>(pieces.size() * pieces[0].plan.nodes().size());
-  if (share * ofWhole.gain() <= addedNodes * kFlopsPerNode) return false;
+  // The other pieces read the product's input whole, so nothing above it counts.
+  if (ofWhole.gainUpTo(product, share) <= addedNodes * kFlopsPerNode) return false;
 
   rewriter.setInsertionPoint(split->graph(), split);
   for (const Piece& piece : pieces) {

@@ -1,7 +1,9 @@
 #include "passes/narrow/plan.h"
 
 #include <algorithm>
+#include <limits>
 
+#include "ir/ops/axis_parts.h"
 #include "ir/ops/flops.h"
 #include "ir/ops/operands.h"
 #include "passes/framework/consumer_faults.h"
@@ -31,15 +33,15 @@ double estimateElements(const Value* value) {
 Plan::Plan(Value* wide, const Cut& cut, const InputDimensions& inputs)
     : cut_(cut), inputs_(&inputs), graph_(wide->graph()) {
   read({wide, {cut.axis()}, true});
-  runningGain_ = cut.leavesWork() ? -kFlopsPerNode : 0;
+  price_ = cut.leavesWork() ? kFlopsPerNode : 0;
   size_t bestSize = 0;
   for (size_t next = 0; next < pending_.size() && steps_.size() < kMostSteps; ++next) {
     std::optional<Step> step = stepFor(operands_[pending_[next]]);
     const std::optional<Reads> reads = step ? readsOf(*step) : std::nullopt;
     if (!reads) continue;
     join(std::move(*step), *reads);
-    if (uncuttableCount_ == 0 && runningGain_ > gain_) {
-      gain_ = runningGain_;
+    if (const double gain = steps_.back().saving - steps_.back().price; gain > gain_) {
+      gain_ = gain;
       bestSize = steps_.size();
     }
   }
@@ -52,7 +54,7 @@ size_t Plan::read(const Operand& operand) {
       std::tuple(operand.value, operand.part.axis, operand.part.step), operands_.size());
   if (isNew) {
     operands_.push_back(operand);
-    runningGain_ -= priceOf(operand);
+    price_ += priceOf(operand);
     if (!canCut(operand)) ++uncuttableCount_;
   }
   Operand& known = operands_[entry->second];
@@ -112,7 +114,7 @@ std::optional<Plan::Reads> Plan::readsOf(const Step& step) const {
   const Node& node = *step.node;
   if (isReshaping(node.op())) return readsOfReshaping(step);
   const std::optional<Demand> demand = demandOn(node, step.part.axis);
-  if (!demand) return std::nullopt;
+  if (!demand || spellsHeadCount(node, step.part.axis)) return std::nullopt;
   const Dim size = (*node.output()->shape())[step.part.axis];
   Reads reads;
   for (const OperandAxis& each : *demand) {
@@ -153,15 +155,22 @@ std::optional<Dims> Plan::expandTarget(const Step& step) const {
 }
 
 void Plan::join(Step step, const Reads& reads) {
-  runningGain_ += (1 - cut_.keptShare()) * estimateFlops(*step.node);
+  saving_ += (1 - cut_.keptShare()) * estimateFlops(*step.node);
   for (const std::optional<size_t>& output : step.outputs) {
     if (!output) continue;
-    runningGain_ += priceOf(operands_[*output]);
+    price_ -= priceOf(operands_[*output]);
     if (!canCut(operands_[*output])) --uncuttableCount_;
   }
   step.inputs.resize(step.node->inputCount());
   for (const auto& [position, operand] : reads) step.inputs[position] = read(operand);
+  step.saving = saving_;
+  step.price = uncuttableCount_ == 0 ? price_ : std::numeric_limits<double>::infinity();
   steps_.push_back(std::move(step));
+}
+
+double Plan::gainUpTo(const Node* last, double share) const {
+  const auto step = std::ranges::find(steps_, last, &Step::node);
+  return step != steps_.end() ? (share * step->saving) - step->price : 0;
 }
 
 std::vector<const Node*> Plan::nodes() const {

@@ -30,6 +30,8 @@ class Plan {
   /// The estimated arithmetic that it saves, less the price of the nodes that it adds.
   double gain() const { return gain_; }
   bool pays() const { return gain_ > kFlopsPerNode; }
+  /// The gain if the region ended with `last`, and its nodes did only `share` of their work.
+  double gainUpTo(const Node* last, double share) const;
   /// The nodes to compute on less, each after its readers.
   std::vector<const Node*> nodes() const;
   /// The constants that get cut.
@@ -55,6 +57,9 @@ class Plan {
     AxisPart part;
     std::vector<std::optional<size_t>> inputs = {};
     std::vector<std::optional<size_t>> outputs = {};
+    /// Of the region up to here. The price is infinite if the cut cannot stay there.
+    double saving = 0;
+    double price = 0;
   };
   using Reads = absl::InlinedVector<std::pair<size_t, Operand>, 3>;
 
@@ -79,7 +84,8 @@ class Plan {
   /// Operands whose producers may have become ready to join.
   std::vector<size_t> pending_;
   /// Of the region as far as it has grown.
-  double runningGain_ = 0;
+  double saving_ = 0;
+  double price_ = 0;
   size_t uncuttableCount_ = 0;
   double gain_ = 0;
 };
