@@ -92,12 +92,14 @@ bool hasOperatorsShapes(const Fusion& fusion) {
   const Dims& scores = *fusion.spelled.softmax->input(0)->shape();
   const Dim heads = fusion.keys.heads();
   // A mask can stretch the scores of a single key to any number of values.
-  if (fusion.keys.length() == 1 && fusion.values.length() != 1) return false;
+  const Dim keyCount = fusion.keys.length();
+  if (keyCount.lowerBound() <= 1 && keyCount != scores.back() && keyCount != fusion.values.length())
+    return false;
   return std::equal(query.begin(), query.end() - 1, scores.begin()) &&
          dimensionOf(fusion.keys.value, 0) == query[0] &&
          dimensionOf(fusion.values.value, 0) == query[0] && fusion.values.heads() == heads &&
          heads.isConstant() && exactDiv(fusion.query.heads(), heads).isConstant() &&
-         product(query) != 0 && fusion.keys.length() != 0 && fusion.values.width() != 0;
+         product(query) != 0 && keyCount != 0 && fusion.values.width() != 0;
 }
 
 void findCache(Fusion& fusion) {

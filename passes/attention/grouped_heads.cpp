@@ -4,6 +4,7 @@
 #include <ranges>
 #include <vector>
 
+#include "ir/ops/axis_parts.h"
 #include "ir/ops/operands.h"
 #include "ir/shape/reshape.h"
 #include "passes/attention/sizes.h"
@@ -16,6 +17,7 @@ namespace {
 
 constexpr size_t kHeadAxis = 1;
 constexpr size_t kRowAxis = 2;
+constexpr size_t kColumnAxis = 3;
 
 Value* headsGatheredIn(const Node& gather) {
   constexpr int64_t kMostHeads = 1024;
@@ -69,7 +71,10 @@ const Use* headOperandOf(const Node* node) {
     return nullptr;
   }
   const auto demand = demandOn(*node, kHeadAxis);
-  if (!demand || demand->size() != 1 || demand->front().axis != kHeadAxis) return nullptr;
+  if (!demand || demand->size() != 1 || demand->front().axis != kHeadAxis ||
+      spellsHeadCount(*node, kHeadAxis)) {
+    return nullptr;
+  }
   const Use& use = node->operands()[demand->front().operand];
   return use.value()->rank() == 4 ? &use : nullptr;
 }
@@ -83,8 +88,14 @@ Value* withHeads(Builder& builder, Value* x, int64_t heads, int64_t group, Value
   }
   Value* rows = sizeOf(builder, like, kRowAxis);
   if (group != 1) rows = builder.create(op::Mul, {rows, builder.list({group})});
-  // With no rows, the 0 copies a dimension that is 0 too.
-  const Values parts{builder.list({0, heads}), rows, builder.list({0})};
+  // A computed 0 copies a dimension that is 0 too. ONNX Runtime turns the only computed size of a
+  // target into -1, which fails if there is no batch or no column, so that size is computed too.
+  Value* batch = sizeOf(builder, dimensionOf(x, 0) == dimensionOf(like, 0) ? like : x, 0);
+  const Dim width = dimensionOf(x, -1);
+  const bool readsWidth = dimensionOf(x, 0).isConstant() && !width.isPositive() &&
+                          !provablyLessEqual(dimensionOf(like, kRowAxis), width);
+  Value* columns = readsWidth ? sizeOf(builder, x, kColumnAxis) : builder.list({0});
+  const Values parts{batch, builder.list({heads}), rows, columns};
   return builder.create(op::Reshape, {x, builder.concat(parts, 0)});
 }
 

@@ -42,6 +42,8 @@ struct Magnitude {
     return {finite * other.finite, mayBeInfinite || other.mayBeInfinite};
   }
   Magnitude storedAs(DType dtype) const {
+    // The narrower types are not told apart. Some round the lowest float to -inf.
+    if (dtype != DType::Float16 && dtype != DType::Float && dtype != DType::Double) return {};
     return finite <= largestOf(dtype) ? *this : Magnitude{largestOf(dtype), true};
   }
 };
