@@ -97,7 +97,9 @@ std::optional<Ints> constantReshapeTarget(const Dims* input, const Dims& output)
 Dims nonZeroRequirementsOf(const Node& reshape) {
   std::optional<Resolution> resolution = resolve(reshape);
   if (!resolution) return {};
-  if (!resolution->inferredAxis) return std::move(resolution->required);
+  // With allowzero, ONNX Runtime resolves a -1 beside a 0, and exporters rely on that.
+  if (!resolution->inferredAxis || reshape.intAttribute("allowzero", 0) != 0)
+    return std::move(resolution->required);
   return std::move(resolution->shape);
 }
 

@@ -27,7 +27,7 @@ size_t weightOf(const Node& node) {
   for (const Value* output : node.outputs()) bytes += output != nullptr ? output->name.size() : 0;
   for (const auto& [name, value, extras] : node.attributes()) {
     const auto sizeOf = []<typename T>(const T& held) -> size_t {
-      if constexpr (std::ranges::sized_range<T>) return held.size() * sizeof(held[0]);
+      if constexpr (std::ranges::sized_range<T>) return std::as_bytes(std::span(held)).size();
       return 0;
     };
     bytes += name.size() + extras.size() + std::visit(sizeOf, value);

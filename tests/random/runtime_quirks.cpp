@@ -146,7 +146,7 @@ bool hasQuirk(const Node& node) {
   }
   if (!isReduction(node.op())) return false;
   const Ints axes = listOperand(node, "axes", 1).value_or(Ints());
-  if (hasInvalidAxes(axes, x->rank())) return true;
+  if (hasInvalidAxes(axes, x->rank()) || (!x->rank() && !axes.empty())) return true;
   // On an empty tensor it overlooks negative axes and absent ones.
   return mayBeEmpty(x) && (axes.empty() || std::ranges::min(axes) < 0);
 }

@@ -15,6 +15,7 @@
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
+#include "passes/framework/consumer_faults.h"
 #include "passes/registry.h"
 #include "passes/runtime/isolated_session.h"
 #include "passes/runtime/reference_session.h"
@@ -38,6 +39,22 @@ struct Run {
 bool hasEmptyInput(const Run& run) {
   return std::ranges::any_of(run.feed,
                              [](const auto& input) { return input.second->elementCount() == 0; });
+}
+
+bool hasNonFiniteInput(const Run& run) {
+  return std::ranges::any_of(run.feed, [](const auto& input) {
+    return !std::ranges::all_of(input.second->toDoubles().value_or(std::vector<double>()),
+                                [](double x) { return std::isfinite(x); });
+  });
+}
+
+/// The runtime has kernels for fewer types in older opsets.
+bool lacksKernel(Model& model) try {
+  ReferenceSession session(model);
+  return false;
+} catch (const Error& error) {
+  return std::string_view(error.what()).find("Could not find an implementation") !=
+         std::string_view::npos;
 }
 
 void checkWithOnnx(const std::string& bytes) {
@@ -159,9 +176,14 @@ void compareResults(auto& session, const std::vector<Run>& runs, bool isCoarse) 
 }
 
 /// With the runtime's optimizations on. Returns what is wrong, or nothing.
-std::string faultAsDeployed(Model& model, const std::vector<Run>& runs, bool isCoarse,
-                            bool isolated) {
+std::string faultAsDeployed(Model& model, std::vector<Run> runs, bool isCoarse, bool isolated) {
   constexpr double kTimeoutSeconds = 20;
+  // Its rewrites of Reshape and Expand take no account of empty tensors.
+  std::erase_if(runs, hasEmptyInput);
+  // It shares equal constants, and then overwrites those that are running statistics.
+  if (anyNode(model.graph(),
+              [](const Node& node) { return risksFault("overwritten-statistics", node); }))
+    return "";
   // The runtime multiplies by a dequantized weight in 8 bits, on purpose.
   isCoarse |=
       anyNode(model.graph(), [](const Node& node) { return node.is(Op::DequantizeLinear); });
@@ -247,10 +269,13 @@ std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed, boo
       // docs/limits.md names the operators that may then refuse an empty tensor.
       std::erase_if(runs, hasEmptyInput);
       convertToSomeOpset(result, random);
+      if (lacksKernel(*result)) return std::nullopt;
     }
     inferTypes(*result);
     const bool isCoarse = dump(*result).find("float16") != std::string::npos;
     const PassOptions options = chooseOptions(*result, random);
+    // A closed gate gives 0, where the original multiplied a NaN by it.
+    if (options.passes.back() == "early-exit") std::erase_if(runs, hasNonFiniteInput);
     const bool hides = random.oneIn(6);
     WithheldWeights withheld;
     if (hides) withheld.hideSome(*result, random);
