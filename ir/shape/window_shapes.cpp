@@ -121,7 +121,8 @@ std::optional<Dims> shapeOfPool(const Node& pool) {
 
 Dims nonZeroRequirementsOfPool(const Node& pool) {
   const Dims* shape = pool.input(0)->shape();
-  if (shape == nullptr || shape->size() <= kFirstSpatialAxis) return {};
+  if (shape == nullptr || shape->size() <= kFirstSpatialAxis || !shape->front().isPositive())
+    return {};
   return {shape->begin() + kFirstSpatialAxis, shape->end()};
 }
 
