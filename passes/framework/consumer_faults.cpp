@@ -124,7 +124,7 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
     {"weight-only-kernel", "ONNX Runtime 1.32",
      "DequantizeLinear of a constant, then MatMul with float activations",
      "It becomes MatMulNBits, which rounds the activations to 8 bits.",
-     "`prepack` keeps the node between them."},
+     "`prepack` and `hoist-transpose` keep the node between them.", isTransposedForFloatProduct},
     {"row-scale-before-bias", "ONNX Runtime 1.32",
      "MatMulInteger, Cast, Mul by the product of row and column scales, then a constant bias",
      "The bias is added before the scales are applied.",

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "passes/framework/quantized_groups.h"
+
 namespace onnxopt {
 namespace {
 
@@ -38,6 +40,16 @@ void localizeIn(Graph& graph) {
   }
 }
 
+bool transposesForFloatProduct(const Use& use) {
+  const Node& reader = use.user();
+  // work-around-faults may have put a Concat of one operand in front of the Transpose.
+  if (reader.is(Op::Concat) && reader.inputCount() == 1)
+    return std::ranges::any_of(reader.output()->uses(), transposesForFloatProduct);
+  return reader.is(Op::Transpose) && std::ranges::any_of(reader.output()->uses(), [](const Use& u) {
+           return u.user().is(Op::MatMul) && u.index() == 1 && !isDequantized(u.user().input(0));
+         });
+}
+
 }  // namespace
 
 bool dequantizesInnerWeight(const Node& node) {
@@ -45,6 +57,11 @@ bool dequantizesInnerWeight(const Node& node) {
   // The runtime folds a QuantizeLinear in front.
   const Node* quantize = node.input(0)->producerIf(Op::QuantizeLinear);
   return (quantize != nullptr ? quantize->input(0) : node.input(0))->isConstant();
+}
+
+bool isTransposedForFloatProduct(const Node& node) {
+  return isDequantizeLinear(node) && node.input(0)->isConstant() &&
+         std::ranges::any_of(node.output()->uses(), transposesForFloatProduct);
 }
 
 void localizeDequantizedConstants(Model& model) {

@@ -11,7 +11,12 @@ namespace onnxopt {
 /// Whether `node` is a DequantizeLinear of a constant, in a subgraph.
 bool dequantizesInnerWeight(const Node& node);
 
-/// Gives such nodes a copy of each operand that would be saved in an outer graph.
+/// Whether `node` dequantizes a constant, and only a Transpose keeps it from that fusion with a
+/// product of float activations.
+bool isTransposedForFloatProduct(const Node& node);
+
+/// Gives a DequantizeLinear in a subgraph a copy of each operand that would be saved in an outer
+/// graph.
 void localizeDequantizedConstants(Model& model);
 
 }  // namespace onnxopt

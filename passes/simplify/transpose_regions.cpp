@@ -130,7 +130,7 @@ class LayoutRegion {
     if (&node.graph() != &graph_ || node.is(op::Transpose) || node.output() == nullptr ||
         node.inputCount() + node.outputCount() > kMostSiblings || !canRebuild(node, renaming_) ||
         std::ranges::any_of(node.outputs(), hasManyReaders) || dependsOnOrder(node) ||
-        risksFault("normalized-axis", node)) {
+        risksFault("normalized-axis", node) || risksFault("weight-only-kernel", node)) {
       return false;
     }
     if (node.is(op::Resize) && !canMoveResize(node)) return false;
