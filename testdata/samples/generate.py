@@ -18,8 +18,8 @@ ARRAYS = {
     "bytes": np.array([b"ab", b"c"]),
 }
 
-np.savez(FOLDER / "stored.npz", **ARRAYS)
-np.savez_compressed(FOLDER / "deflated.npz", **ARRAYS)
+np.savez(FOLDER / "stored.npz", allow_pickle=False, **ARRAYS)
+np.savez_compressed(FOLDER / "deflated.npz", allow_pickle=False, **ARRAYS)
 np.savez(FOLDER / "pickled.npz", text=np.array(["a"], object))
 for name in ("fortran", "unicode"):
     np.save(FOLDER / f"{name}.npy", ARRAYS[name])

@@ -83,7 +83,8 @@ def run_time_ratio(converted: Path, cut: Path, depth: int, args: argparse.Namesp
     leaving = partial(session.run, None, tokens | {THRESHOLDS: thresholds})
     ideal = partial(load(cut).run, None, tokens)
     outputs = dict(zip((output.name for output in session.get_outputs()), leaving(), strict=True))
-    checked_error(outputs.get("exit_logits", outputs.get(f"logits_{depth}")), ideal()[0])
+    answer = outputs["exit_logits" if "exit_logits" in outputs else f"logits_{depth}"]
+    checked_error(answer, ideal()[0])
     ours, least = best_seconds([leaving, ideal], args.rounds)
     return ours / least
 

@@ -70,7 +70,7 @@ def result_of_peer(peer: str, folder: Path) -> Path:
     target = Path(os.environ["ONNXOPT_BENCH_CACHE"], "latency", f"{folder.name}-{peer}.onnx")
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
-        command = [
+        command: list[str | Path] = [
             Path(sys.executable).with_name(peer),
             *PEERS[peer],
             folder / "model.onnx",

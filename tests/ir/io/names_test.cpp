@@ -68,7 +68,7 @@ TEST_CASE("a sharding spec names an operand of its node", "[io]") {
   CHECK(node.device_configurations(1).sharding_spec_size() == 0);
 }
 
-TEST_CASE("--value-info chooses the shapes that are saved", "[io]") {
+TEST_CASE("the option --value-info chooses the shapes that are saved", "[io]") {
   const auto namesSaved = [](const std::string& last, ValueInfo choice) {
     const auto model = modelOf(protoOf(R"(g (float[B,S,4] x, float[4] g) => (float[?,?,4] y)
       <int64[1] zero = {0}, int64[1] three = {3}> {

@@ -32,7 +32,7 @@ class Transformer:
             x = self.add_and_normalize(x, self.attention(x))
             x = self.add_and_normalize(x, self.feed_forward(x))
         for values, name in ((self.graph.input, "x"), (self.graph.output, x)):
-            shape = ["batch", "sequence", WIDTH]
+            shape: list[str | int] = ["batch", "sequence", WIDTH]
             values.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
 
     def op(self, op_type: str, *inputs: str, **attributes: Any) -> str:
