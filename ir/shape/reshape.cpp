@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/dim_expr.h"
 #include "ir/ops/operands.h"
 
 namespace onnxopt {
@@ -58,6 +59,12 @@ Dim productWithout(Dims shape, size_t axis) {
   return product(shape);
 }
 
+/// Whether every consumer can divide by `size` to resolve a -1. See the fault `sum-as-divisor`.
+bool isSafeDivisor(Dim size) {
+  return size.isPositive() &&
+         (size.isConstant() || (size.expr()->terms.size() == 1 && size.offset() == 0));
+}
+
 }  // namespace
 
 std::optional<Dims> shapeOfReshape(const Node& reshape) {
@@ -85,7 +92,7 @@ std::optional<Ints> constantReshapeTarget(const Dims* input, const Dims& output)
       target.push_back(output[i].offset());
     } else if (input != nullptr && i < input->size() && (*input)[i] == output[i]) {
       target.push_back(0);
-    } else if (std::ranges::count(target, -1) == 0 && productWithout(output, i).isPositive()) {
+    } else if (std::ranges::count(target, -1) == 0 && isSafeDivisor(productWithout(output, i))) {
       target.push_back(-1);
     } else {
       return std::nullopt;

@@ -121,6 +121,8 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
     {"derived-size-names", "tract 0.23",
      "A dimension in `value_info` that is named like `min(a, b)`", "The model is refused.",
      "`--value-info safe` leaves such names out."},
+    {"sum-as-divisor", "tract 0.23", "Reshape with -1 beside a size such as `past + seq`",
+     "The model is refused.", "Such a target stays computed."},
     {"weight-only-kernel", "ONNX Runtime 1.32",
      "DequantizeLinear of a constant, then MatMul with float activations",
      "It becomes MatMulNBits, which rounds the activations to 8 bits.",

@@ -80,12 +80,12 @@ std::optional<Example> madeUpExample(Op op) {
                                  : op == Op::BitShift ? R"(<direction = "LEFT">)"
                                                       : "";
   for (const char* type : {"float", "uint8", "bool"}) {
-    const Example example{
-        2, opset, fmt::format("{0}[3,4] a, {0}[4] b, {0}[3,4,5] x, int64[1] axes = {{1}}", type),
-        fmt::format("{}{}({})", nameOf(op), attributes,
-                    isReduction(op)      ? "x, axes"
-                    : isBroadcasting(op) ? "a, b"
-                                         : "a")};
+    Example example{2, opset,
+                    fmt::format("{0}[3,4] a, {0}[4] b, {0}[3,4,5] x, int64[1] axes = {{1}}", type),
+                    fmt::format("{}{}({})", nameOf(op), attributes,
+                                isReduction(op)      ? "x, axes"
+                                : isBroadcasting(op) ? "a, b"
+                                                     : "a")};
     const auto model = modelOf(example);
     addResult(model->graph().firstNode()->output(), "y");
     try {
