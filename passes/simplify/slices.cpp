@@ -10,6 +10,7 @@
 #include "passes/framework/quantized_groups.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
+#include "passes/framework/slicing.h"
 
 namespace onnxopt::simplify {
 namespace {
@@ -55,21 +56,6 @@ std::optional<SliceRange> compose(SliceRange inner, SliceRange outer, Dim size) 
   return SliceRange{inner.axis, start, end, step.offset()};
 }
 
-Value* createSlice(Builder& builder, Value* x, std::span<const SliceRange> ranges) {
-  Ints starts;
-  Ints ends;
-  Ints axes;
-  Ints steps;
-  for (const SliceRange& range : ranges) {
-    starts.push_back(range.start.offset());
-    ends.push_back(range.end.offset());
-    axes.push_back(static_cast<int64_t>(range.axis));
-    steps.push_back(range.step);
-  }
-  if (std::ranges::count(steps, 1) == std::ssize(steps)) steps.clear();
-  return builder.slice(x, starts, ends, axes, steps);
-}
-
 // Slice(Slice(x)) -> Slice(x)
 //
 // Ranges on different axes are independent. On one axis they compose if its size is known, or if
@@ -90,7 +76,7 @@ bool mergeSlices(Node& outer, Rewriter& rewriter) {
       return false;
     }
   }
-  rewriter.replaceNode(outer, {createSlice(rewriter, inner->input(0), *ranges)});
+  rewriter.replaceNode(outer, {sliceByRanges(rewriter, inner->input(0), *ranges)});
   return true;
 }
 
