@@ -126,17 +126,26 @@ bool canBeOutput(const Value& value, const Graph& graph, size_t index) {
 
 void separateOutputs(Graph& graph) {
   forEachGraph(graph, [](Graph& each) {
+    std::vector<std::pair<Node*, Value*>> copies;
     // Where outputs share a value, the one that has its name keeps it, or else the first.
     for (const bool namesakes : {false, true}) {
       for (size_t i = each.outputCount(); i-- > 0;) {
         Value* value = each.output(i);
         const bool namesake = value->name == each.outputInfo(i).name;
         if (namesake != namesakes || canBeOutput(*value, each, i)) continue;
-        Value* copy = each.addNode(Op::Identity, {value}).output();
-        copy->type = value->type;
-        each.returnNode().setInput(i, copy);
+        Node& copy = each.addNode(Op::Identity, {});
+        copy.output()->type = value->type;
+        each.returnNode().setInput(i, copy.output());
+        // Whether a subgraph may return a constant depends on its readers, so those count at once.
+        if (value->isConstant() && each.owner() != nullptr) {
+          copy.setInput(0, value);
+        } else {
+          copies.emplace_back(&copy, value);
+        }
       }
     }
+    // Only now, or the search for each further output would pass all the copies so far.
+    for (const auto& [copy, value] : copies) copy->setInput(0, value);
   });
 }
 
