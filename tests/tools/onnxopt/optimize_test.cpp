@@ -229,8 +229,8 @@ TEST_CASE("A run opens no socket, and writes no file but its outputs", "[cli][of
 
 TEST_CASE("A --target that is killed as it packs leaves nothing", "[cli][offline]") {
   const Shell shell;
-  const Outcome run = shell.run(kTraced + R"(-y -e trace=write,writev \
-    -e inject=write,writev:signal=KILL \
+  // ONNX Runtime writes the packed weights with writev. Sanitizers call write themselves.
+  const Outcome run = shell.run(kTraced + R"(-y -e trace=writev -e inject=writev:signal=KILL \
     onnxopt $REPO/testdata/models/bert.onnx out.onnx -q --target onnxruntime-cpu)");
   CHECK_THAT(run.err, ContainsSubstring("deleted") && ContainsSubstring("SIGKILL"));
   CHECK(shell.list().empty());
