@@ -101,7 +101,10 @@ struct RuntimeSession::State {
         options(std::move(given)),
         inputs(session.GetInputNames()),
         outputs(session.GetOutputNames()) {
-    for (const std::string& name : session.GetOverridableInitializerNames()) inputs.push_back(name);
+    // The wrapper's GetOverridableInitializerNames leaks each name.
+    Ort::AllocatorWithDefaultOptions allocator;
+    for (size_t i = 0; i < session.GetOverridableInitializerCount(); ++i)
+      inputs.emplace_back(session.GetOverridableInitializerNameAllocated(i, allocator).get());
   }
 
   /// Calls `use` with the outputs, which may borrow from the inputs, and the seconds they took.
