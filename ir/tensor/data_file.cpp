@@ -78,9 +78,13 @@ void DataFile::requireUnchanged() const {
 
 std::shared_ptr<DataFile> DataFile::createTemporary(const std::filesystem::path& folder) {
   std::string name = (folder / ".onnxopt-spill-XXXXXX").string();
-  const int descriptor = ::mkostemp(name.data(), O_CLOEXEC);
-  if (descriptor < 0) fail("create a temporary file in", folder);
-  ::unlink(name.c_str());
+  // A file that never has a name cannot outlive a killed run. Network file systems lack those.
+  int descriptor = ::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  if (descriptor < 0) {
+    descriptor = ::mkostemp(name.data(), O_CLOEXEC);
+    if (descriptor < 0) fail("create a temporary file in", folder);
+    ::unlink(name.c_str());
+  }
   return std::shared_ptr<DataFile>(new DataFile(name, descriptor, 0));
 }
 
