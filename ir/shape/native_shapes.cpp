@@ -278,6 +278,9 @@ std::optional<Type> firstOutputOf(const Node& node) {
     case ArgMax:
     case ArgMin:
       return Type{DType::Int64, shapeOfArgExtreme(node)};
+    case PRelu:
+      // ONNX Runtime also takes a slope that is larger than the data.
+      return Type{dtype, broadcastOfInputs(node)};
     case Shape:
       return Type{DType::Int64, shapeOfShape(node)};
     case Size:

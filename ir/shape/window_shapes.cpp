@@ -108,7 +108,8 @@ std::optional<Dims> shapeOfPool(const Node& pool) {
     if (window.samePadding)
       return window.dilated || roundsUp ? Dim() : ceilDiv(size, window.stride);
     const Dim slack = size + window.padding - window.extent;
-    // They round a negative slack differently, but the runtime refuses an empty axis anyway.
+    // They round a negative slack differently. Only in an empty batch may an axis be empty.
+    if (size == 0) return Dim();
     const Dim leastSlack = std::max<int64_t>(size.lowerBound(), 1) + window.padding - window.extent;
     if (!leastSlack.isNonNegative() && window.stride != 1) return Dim();
     if (!roundsUp) return floorDiv(slack, window.stride) + 1;

@@ -34,6 +34,17 @@ TEST_CASE("products survive Reshape with -1", "[inference]") {
         "float[B, 4*S, 2]");
 }
 
+TEST_CASE("the slope of PRelu may be larger than its data", "[inference]") {
+  CHECK(derive("float[B,3] x, float[3] s", "y = PRelu(x, s)") == "float[B, 3]");
+  CHECK(derive("float[1] x, float[2,3] s", "y = PRelu(x, s)") == "float[2, 3]");
+}
+
+TEST_CASE("a pool over an empty axis has no agreed size", "[inference]") {
+  CHECK(derive("float[0,2,0] x",
+               "y = MaxPool<kernel_shape = [3], pads = [1, 1], strides = [2]>(x)") ==
+        "float[0, 2, ?]");
+}
+
 TEST_CASE("an annotation that may be stale gives no sizes", "[inference]") {
   const auto believed = [](const std::string& input, const std::string& annotation) {
     const auto model = parseModelText(
