@@ -20,6 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kBufferBytes = 1U << 20U;
+constexpr uint64_t kPage = 4096;
 constexpr uint64_t kSmallestKernelCopy = 64U << 10U;
 constexpr uint64_t kLargestKernelCopy = 64U << 20U;
 constexpr mode_t kNewFileMode = 0666;
@@ -133,7 +134,9 @@ void StagedFile::write(std::string_view bytes) {
 void StagedFile::write(const Tensor& tensor) {
   const uint64_t size = tensor.byteSize();
   const auto* range = std::get_if<Tensor::FileRange>(&tensor.storage());
-  uint64_t done = range != nullptr && size >= kSmallestKernelCopy ? copyInKernel(*range) : 0;
+  // The kernel can then share or copy whole pages. Otherwise it is slower than reading and writing.
+  const bool isAligned = range != nullptr && range->offset % kPage == 0 && size_ % kPage == 0;
+  uint64_t done = isAligned && size >= kSmallestKernelCopy ? copyInKernel(*range) : 0;
   for (; done < size; done += kBufferBytes) {
     write(tensor.bytes(done, std::min(kBufferBytes, size - done))->view());
   }

@@ -27,7 +27,7 @@ class StagedFile {
   ~StagedFile();
 
   void write(std::string_view bytes);
-  /// The tensor's bytes, which must be available. Those in a file are copied by the kernel.
+  /// The tensor's bytes, which must be available.
   void write(const Tensor& tensor);
   /// Hands what is buffered to the system, so that a full disk shows now.
   void flush();

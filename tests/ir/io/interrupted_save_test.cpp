@@ -153,9 +153,8 @@ TEST_CASE("a kill or a failure at any step of saving loses nothing", "[io][fault
     CHECK(scene.hiddenFiles() == 0);
     CHECK(weightsIn(scene.out) == scene.newer);
   }
-  for (const char* call : {"open", "write", "copy_file_range", "rename", "unlink"}) {
-    CHECK(faultyCalls.contains(call));
-  }
+  for (const char* call : {"open", "write", "rename", "unlink"}) CHECK(faultyCalls.contains(call));
+  CHECK(faultyCalls.contains("copy_file_range") == external);
   CHECK(faultyCalls.contains("linkat") != fault.withoutNamelessFiles);
   // Both new files must be on the disk before an older model goes.
   if (place != Place::New) CHECK(faultyCalls.count("fsync") == (mode == "auto" ? 1U : 2U));
