@@ -45,21 +45,19 @@ uint64_t takeLongVarint(std::string_view& bytes) {
   failMalformed();
 }
 
-Field Field::take(std::string_view& bytes, FileImage* image) {
+void Field::take(std::string_view& bytes, FileImage* image) {
   if (image != nullptr) image->fetch(bytes.substr(0, 2 * kLongestVarint));
   const char* start = bytes.data();
   const uint64_t tag = takeVarint(bytes);
-  Field field;
-  field.tag_ = static_cast<Tag>(tag);
-  field.image_ = image;
-  if (tag > std::numeric_limits<Tag>::max() || numberOf(field.tag_) == 0) failMalformed();
-  if (wireTypeOf(field.tag_) == WireType::Varint) field.integer_ = takeVarint(bytes);
-  const uint64_t size = takePayloadSize(field.tag_, bytes);
+  tag_ = static_cast<Tag>(tag);
+  image_ = image;
+  if (tag > std::numeric_limits<Tag>::max() || numberOf(tag_) == 0) failMalformed();
+  integer_ = wireTypeOf(tag_) == WireType::Varint ? takeVarint(bytes) : 0;
+  const uint64_t size = takePayloadSize(tag_, bytes);
   if (size > bytes.size()) failTruncated();
-  field.payload_ = bytes.substr(0, size);
+  payload_ = bytes.substr(0, size);
   bytes.remove_prefix(size);
-  field.whole_ = {start, bytes.data()};
-  return field;
+  whole_ = {start, bytes.data()};
 }
 
 void Message::merge(const Field& field) {

@@ -32,9 +32,9 @@ inline uint64_t takeVarint(std::string_view& bytes) {
 
 class Field {
  public:
-  /// Removes a field from the front of `bytes`, which lie in `image` or, if that is null, in
-  /// memory.
-  static Field take(std::string_view& bytes, FileImage* image);
+  /// Becomes the field that it removes from the front of `bytes`, which lie in `image` or, if that
+  /// is null, in memory.
+  void take(std::string_view& bytes, FileImage* image);
 
   Tag tag() const { return tag_; }
   int64_t integer() const { return static_cast<int64_t>(integer_); }
@@ -96,7 +96,7 @@ class Message {
     Iterator& operator++() {
       if (rest_.empty() && nextPart_ < message_->more_.size()) rest_ = message_->more_[nextPart_++];
       done_ = rest_.empty();
-      if (!done_) field_ = Field::take(rest_, message_->image_);
+      if (!done_) field_.take(rest_, message_->image_);
       return *this;
     }
 
