@@ -1,5 +1,8 @@
 onnxopt_add_folders(onnxopt_core onnxopt_common ${CMAKE_CURRENT_SOURCE_DIR})
 
+# At -O2 alone, GCC vectorizes no loop of unknown length, such as those that round weights.
+target_compile_options(onnxopt_ir_tensor PRIVATE -ftree-vectorize)
+
 # libzip is loaded on first need, so only its header and its folder in the run path are wanted. Its
 # own package file would ask for the headers of zlib and OpenSSL as well.
 find_path(LIBZIP_INCLUDE_DIR zip.h REQUIRED)

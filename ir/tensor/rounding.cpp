@@ -73,8 +73,11 @@ ONNXOPT_VECTORIZED void toSumsAndDifferences(float* upper, float* lower, int64_t
 ONNXOPT_VECTORIZED void raisePeaks(const float* even, const float* odd, int64_t count,
                                    int32_t* peaks) {
   for (int64_t i = 0; i < count; ++i) {
+    // Nested in one expression, the maxima become a choice of addresses, which stays scalar.
     const int32_t single = std::max(magnitudeBits(even[i]), magnitudeBits(odd[i]));
-    peaks[i] = std::max(peaks[i], std::max(single, magnitudeBits(even[i] + odd[i])));
+    const int32_t pair = std::max(single, magnitudeBits(even[i] + odd[i]));
+    const int32_t before = peaks[i];
+    peaks[i] = std::max(before, pair);
   }
 }
 
