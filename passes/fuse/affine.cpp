@@ -6,6 +6,7 @@
 
 #include "ir/ops/operands.h"
 #include "ir/tensor/chunks.h"
+#include "ir/tensor/rounding.h"
 #include "passes/framework/match.h"
 
 namespace onnxopt::fuse {
@@ -164,6 +165,36 @@ class ElementMap {
   bool inRange_ = true;
 };
 
+/// Whether `affine` only scales, and takes no element of a Float tensor near a limit of the range.
+/// That is true of nearly all weights, and leaves an ElementMap nothing to watch.
+bool scalesSafely(const Tensor& tensor, const Affine& affine) {
+  if (tensor.dtype() != DType::Float || !affine.shift.empty() || affine.scale.empty()) return false;
+  const FloatRange range = rangeOf(DType::Float);
+  const Magnitudes found = magnitudesOf(tensor, 1);
+  const auto isSafe = [&](double scale) {
+    return found.smallest * std::abs(scale) >= range.smallestNormal &&
+           found.largest * std::max(std::abs(scale), 1.0) <= range.largest;
+  };
+  return found.allFinite && std::ranges::all_of(affine.scale, isSafe);
+}
+
+/// The factors take turns, each for `run` elements.
+TensorPtr scaledFloats(const Tensor& tensor, std::span<const double> factors, int64_t run) {
+  const auto fill = [&](Chunk chunk, char* out) {
+    const std::span elements(reinterpret_cast<float*>(out), chunk.count);
+    readFloats(tensor, chunk.first, elements);
+    size_t channel = chunk.first / run % factors.size();
+    int64_t left = run - (chunk.first % run);
+    for (float& element : elements) {
+      element = static_cast<float>(element * factors[channel]);
+      if (--left > 0) continue;
+      left = run;
+      if (++channel == factors.size()) channel = 0;
+    }
+  };
+  return ChunkWriter().generate(DType::Float, tensor.dims(), kElementsPerChunk, fill);
+}
+
 }  // namespace
 
 bool Affine::isExact() const { return shift.empty() && std::ranges::all_of(scale, isPowerOfTwo); }
@@ -226,7 +257,9 @@ TensorPtr mapped(const Tensor& tensor, const Affine& affine) {
   }
 
   const auto inner = std::span(tensor.dims()).last(std::min(affine.axesAfter, tensor.rank()));
-  ElementMap map(affine, dtype, elementCountOf(inner).value_or(1));
+  const int64_t run = elementCountOf(inner).value_or(1);
+  if (scalesSafely(tensor, affine)) return scaledFloats(tensor, affine.scale, run);
+  ElementMap map(affine, dtype, run);
   TensorPtr result = ChunkWriter().map(tensor, [&](const Tensor& chunk) {
     std::vector<double> elements = *chunk.toDoubles();
     for (double& element : elements) map.apply(element);

@@ -136,11 +136,15 @@ TEST_CASE("channels stay aligned across the chunks of a large tensor", "[fuse]")
   constexpr size_t kRun = 7001;
   std::vector<double> elements(5 * 3 * kRun);
   std::iota(elements.begin(), elements.end(), 1);
-  const Affine affine{.scale = {2, -3, 5}, .shift = {1, 0, -1}, .axesAfter = 1};
+  Affine affine{.scale = {2, -3, 5}, .axesAfter = 1};
+  const bool shifts = GENERATE(false, true);
+  CAPTURE(shifts);
+  if (shifts) affine.shift = {1, 0, -1};
   const TensorPtr result =
       mapped(*Tensor::fromDoubles(DType::Float, {5, 3, kRun}, elements), affine);
   for (size_t i = 0; i < elements.size(); ++i) {
-    elements[i] = (elements[i] * affine.scale[i / kRun % 3]) + affine.shift[i / kRun % 3];
+    const size_t channel = i / kRun % 3;
+    elements[i] = (elements[i] * affine.scale[channel]) + (shifts ? affine.shift[channel] : 0);
   }
   REQUIRE(result != nullptr);
   CHECK(sameContents(*result, *Tensor::fromDoubles(DType::Float, {5, 3, kRun}, elements)));
