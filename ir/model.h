@@ -44,9 +44,7 @@ enum class ShapeDetail : uint8_t {
   Nothing,
   /// Element types, ranks and constant dimensions.
   Constants,
-  /// Also the names of dimensions, and their sums and products.
-  Polynomials,
-  /// Also quotients, minima and maxima.
+  /// Also the names of dimensions, and expressions over them.
   Everything,
 };
 

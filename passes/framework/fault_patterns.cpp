@@ -126,13 +126,6 @@ bool averagesRowsToNormalize(const Node& node) {
           mayBeReadBy(node.output(), [](const Node& reader) { return reader.is(op::Sub); }));
 }
 
-bool isNormalizedResidual(const Node& add) {
-  return add.output()->rank() == 3 && std::ranges::any_of(add.output()->uses(), [](const Use& use) {
-           const Op reader = use.user().opName().op;
-           return reader == Op::LayerNormalization || reader == Op::ReduceMean;
-         });
-}
-
 bool updatesStatistics(const Node& node) {
   return node.opName().op == op::BatchNormalization && node.outputCount() > 1;
 }

@@ -17,7 +17,6 @@ bool feedsConvolution(const Node& node);
 bool completesRmsNormByDivision(const Node& mul);
 bool raisesRankOfRotaryTable(const Node& reshape);
 bool averagesRowsToNormalize(const Node& node);
-bool isNormalizedResidual(const Node& add);
 bool updatesStatistics(const Node& node);
 bool completesSpelledOutFusion(const Node& node);
 

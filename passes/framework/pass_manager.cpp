@@ -15,7 +15,6 @@
 #include "passes/eval/evaluator.h"
 #include "passes/framework/driver.h"
 #include "passes/framework/named_values.h"
-#include "passes/framework/value_info.h"
 
 namespace onnxopt {
 namespace {
@@ -42,7 +41,8 @@ class PassManager {
     refineDeclaredOutputs(model);
     separateOutputs(model.graph());
     checkNewNodes("a rule");
-    model.savedShapes = shapeDetailFor(model, context_.options.valueInfo);
+    // See the faults `skip-layer-norm`, `buffers-by-shape` and `derived-size-names`.
+    if (context_.options.valueInfo == ValueInfo::Safe) model.savedShapes = ShapeDetail::Constants;
   }
 
  private:

@@ -157,8 +157,7 @@ std::string_view AnnotationEncoder::labelOf(Dim dim) {
       entry->second = std::move(text);
     }
   }
-  const bool isPolynomial = entry->second.find('(') == std::string::npos;
-  return isPolynomial || detail_ == ShapeDetail::Everything ? entry->second : std::string_view();
+  return entry->second;
 }
 
 }  // namespace onnxopt::io

@@ -69,11 +69,10 @@ TEST_CASE("a sharding spec names an operand of its node", "[io]") {
 }
 
 TEST_CASE("the option --value-info chooses the shapes that are saved", "[io]") {
-  const auto namesSaved = [](const std::string& last, ValueInfo choice) {
-    const auto model = modelOf(protoOf(R"(g (float[B,S,4] x, float[4] g) => (float[?,?,4] y)
+  const auto namesSaved = [](ValueInfo choice) {
+    const auto model = modelOf(protoOf(R"(g (float[B,S,4] x) => (float[?,?,4] y)
       <int64[1] zero = {0}, int64[1] three = {3}> {
-      a = Slice(x, zero, three)  b = Sin(a)  c = Add(a, b)  y = )" +
-                                       last + " }"));
+      a = Slice(x, zero, three)  b = Sin(a)  y = Add(a, b) })"));
     runPasses(*model, {.valueInfo = choice});
     const onnx::GraphProto graph = protoFromBytes(serializeModel(*model)).graph();
     if (graph.value_info().empty()) return std::string("nothing");
@@ -81,10 +80,9 @@ TEST_CASE("the option --value-info chooses the shapes that are saved", "[io]") {
     return dims[0].dim_param().substr(0, 3) + "," + dims[1].dim_param() + "," +
            std::to_string(dims[2].dim_value());
   };
-  CHECK(namesSaved("LayerNormalization(c, g)", ValueInfo::All) == "min,S,4");
-  CHECK(namesSaved("Cos(c)", ValueInfo::Safe) == ",S,4");
-  CHECK(namesSaved("LayerNormalization(c, g)", ValueInfo::Safe) == ",,4");
-  CHECK(namesSaved("Cos(c)", ValueInfo::None) == "nothing");
+  CHECK(namesSaved(ValueInfo::All) == "min,S,4");
+  CHECK(namesSaved(ValueInfo::Safe) == ",,4");
+  CHECK(namesSaved(ValueInfo::None) == "nothing");
 }
 
 TEST_CASE("nothing is written once a file that was read has changed", "[io]") {

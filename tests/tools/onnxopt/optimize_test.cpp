@@ -223,7 +223,7 @@ TEST_CASE("A run opens no socket, and writes no file but its outputs", "[cli][of
   CHECK_THAT(shell.read("trace"), ContainsSubstring("libonnxruntime") &&
                                       !ContainsSubstring("socket") && !ContainsSubstring("EPERM"));
   CHECK(shell.ok(R"(grep -E 'O_WRONLY|O_RDWR|O_CREAT|mkdir|mknod' trace |
-    { grep -Ev '"(new|\./\.onnxopt-spill|/proc/self/fd/|/dev/null)' || true; })") == "");
+    { grep -Ev '"(new|\.", .*O_TMPFILE|/proc/self/fd/|/dev/null)' || true; })") == "");
   CHECK(shell.list() == "new new/out.onnx new/out.onnx.data trace");
 }
 
