@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <utility>
 
 #include "ir/dump.h"
 #include "ir/invariants.h"
@@ -37,7 +38,7 @@ class PassManager {
       runPass(*unfinished_.front());
     enterStage(Stage::Finish);
     guard.release();
-    if (!typesAreFresh_) inferTypes(model);
+    refreshTypes();
     refineDeclaredOutputs(model);
     separateOutputs(model.graph());
     checkNewNodes("a rule");
@@ -95,8 +96,13 @@ class PassManager {
     context_.someRulesHaveEnded = true;
   }
 
+  void refreshTypes() {
+    if (!std::exchange(typesAreFresh_, true)) inferTypes(context_.model);
+  }
+
   void runWholeGraphPass(const Pass& pass, PassRecord& record) {
     Stopwatch stopwatch;
+    if (pass.stage == Stage::Finish) refreshTypes();
     const size_t changes = pass.run(context_);
     record.changes += changes;
     // A pass that also has rules only finishes their work.

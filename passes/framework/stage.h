@@ -14,7 +14,7 @@ enum class Stage : uint8_t {
   Restructure,
   /// Choices of operator and element type for the consumer.
   Lower,
-  /// Last touches, after which no rule runs.
+  /// Last touches, on freshly inferred types, after which no rule runs.
   Finish,
 };
 
