@@ -102,6 +102,9 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      "An outer weight or scale is refused, and an outer zero point is ignored.",
      "The subgraph gets copies of its own, which `--fold-limit` does not count.",
      dequantizesInnerWeight},
+    {"constant-inner-if", "ONNX Runtime 1.32",
+     "An If on a constant condition, in a subgraph that returns its constant result",
+     "The output has no value.", "`prune-branches` removes such an If."},
     {"channel-gather", "OpenVINO 2026.5, ncnn 20261020",
      "A Gather that permutes channels, then Conv",
      "OpenVINO silently takes another order. ncnn has no such layer.",
@@ -168,16 +171,33 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      faults::quantizesClipWithDequantizedBound},
     {"two-quantizers", kOrt, "Two pairs of QuantizeLinear and DequantizeLinear on different grids",
      "They become one pair on a third grid.", kSeparated, faults::joinsTwoQuantizers},
-    {"blocked-integer-product", "ONNX Runtime 1.32",
-     "MatMul of two DequantizeLinears of 8 bits, the second in blocks",
-     "They become an integer product that cannot take those scales: an error.", kSeparated,
-     faults::multipliesBlocksAsIntegers},
+    {"integer-product-scales", kOrt,
+     "MatMul of two DequantizeLinears of 8 bits, with scales along another axis than the columns "
+     "of the second, or in blocks",
+     "They become an integer product that takes the scales for the columns': an error, or wrong "
+     "numbers.",
+     kSeparated, faults::multipliesOddScalesAsIntegers},
+    {"shared-quantized-weight", kOrt,
+     "The same as `outer-quantized-weight`, with a weight that has to stay in the main graph",
+     "The model is refused.", kSeparated, faults::multipliesBySharedQuantizedWeight},
+    {"inner-half-weight", "ONNX Runtime 1.32",
+     "In a subgraph, DequantizeLinear of a constant to float16, then MatMul with float activations",
+     "The product is all zeros.", kSeparated, faults::multipliesByInnerHalfWeight},
+    {"one-computed-size", kOrt,
+     "Reshape to a Concat of constants and one computed size, where a 0 copies a dimension that "
+     "is 0, or after the batch may be",
+     "The computed size becomes -1, which an empty tensor cannot resolve: an error.", kSeparated,
+     faults::computesOneSizeBesideEmpty},
+    {"unequal-splits", kOrt,
+     "Two Splits of one value, without sizes, into different numbers of parts",
+     "They are taken for the same node.", kSeparated, faults::splitsIntoOtherNumberOfParts},
     {"reciprocal-product", kOrt, "`(1 / a) * b` on integers, or where the 1 adds axes",
      "It becomes `b / a`.", kSeparated, faults::multipliesByOddReciprocal},
     {"relu-clip", kOrt, "Relu, then Clip, on other types than float and float16",
      "The model is refused.", kSeparated, faults::clipsReluOfOtherType},
     {"false-normalization", kOrt,
-     "The formula of a normalization with another exponent than 2, or a computed epsilon",
+     "The formula of a normalization with another exponent than 2, a computed epsilon, the inverse "
+     "quotient, or another difference than `x - mean(x)`",
      "It becomes the normalization all the same.", kSeparated, faults::dividesLikeNormalization},
     {"batch-norm-of-rows", kOldOrt,
      "MatMul, Reshape or Transpose, then BatchNormalization with as many channels as there were "
@@ -243,9 +263,15 @@ bool risksFault(std::string_view name, const Node& node) {
 }
 
 bool mustStayApart(const Value& value, const Use& use) {
+  constexpr int kMostSteps = 8;
+  const Value* source = &value;
   // A runtime optimizes each graph by itself.
-  return value.producer() != nullptr && value.graph() == &use.user().graph() &&
-         anyFault<ConsumerFault::Joins>(value, use);
+  for (int step = 0; step < kMostSteps && source->graph() == &use.user().graph(); ++step) {
+    if (anyFault<ConsumerFault::Joins>(*source, use)) return true;
+    source = faults::passedThroughTo(*source);
+    if (source == nullptr) break;
+  }
+  return false;
 }
 
 }  // namespace onnxopt

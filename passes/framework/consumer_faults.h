@@ -42,8 +42,8 @@ bool isMovable(DType dtype);
 /// Whether the entry `name`, which must have a Threatens test, applies to `node`.
 bool risksFault(std::string_view name, const Node& node);
 
-/// Whether some consumer goes wrong if `use` reads `value` with no node between. Passes need not
-/// ask: work-around-faults separates such pairs at the end of a run.
+/// Whether some consumer goes wrong if `use` reads `value`, itself or through nodes that it
+/// removes. Passes need not ask: work-around-faults separates such pairs at the end of a run.
 bool mustStayApart(const Value& value, const Use& use);
 
 }  // namespace onnxopt

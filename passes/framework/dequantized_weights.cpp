@@ -4,12 +4,22 @@
 
 #include <algorithm>
 
+#include "passes/framework/faulty_pairs.h"
+#include "passes/framework/match.h"
 #include "passes/framework/quantized_groups.h"
 
 namespace onnxopt {
 namespace {
 
+bool readsWeight(const Node& dequantize) {
+  // The runtime folds a QuantizeLinear in front.
+  const Node* quantize = dequantize.input(0)->producerIf(Op::QuantizeLinear);
+  return faults::tensorAtRunTime((quantize != nullptr ? *quantize : dequantize).input(0)) !=
+         nullptr;
+}
+
 bool isSharedBeyond(const Value& constant, const Graph& graph) {
+  if (!constant.isConstant()) return constant.graph() != &graph;
   return constant.staysInMainGraph() || std::ranges::any_of(constant.uses(), [&](const Use& use) {
            return &use.user().graph() != &graph;
          });
@@ -30,37 +40,40 @@ void localizeIn(Graph& graph) {
     if (!dequantizesInnerWeight(node)) continue;
     for (size_t i = needsOwnWeight(node) ? 0 : 1; i < node.inputCount(); ++i) {
       Value* operand = node.input(i);
-      if (operand == nullptr || operand->constant() == nullptr) continue;
+      const TensorPtr tensor = faults::tensorAtRunTime(operand);
+      if (tensor == nullptr) continue;
       const auto [local, isNew] = locals.try_emplace(operand, operand);
       if (isNew && isSharedBeyond(*operand, graph))
-        local->second = graph.model().addConstant(operand->constant(), operand->name);
+        local->second = graph.model().addConstant(tensor, operand->name);
       node.setInput(i, local->second);
-      if (operand->isUnused()) graph.model().eraseConstant(*operand);
+      if (operand->isConstant() && operand->isUnused()) graph.model().eraseConstant(*operand);
     }
   }
 }
 
 bool transposesForFloatProduct(const Use& use) {
   const Node& reader = use.user();
-  // work-around-faults may have put a Concat of one operand in front of the Transpose.
-  if (reader.is(Op::Concat) && reader.inputCount() == 1)
+  if (isBarrier(reader))
     return std::ranges::any_of(reader.output()->uses(), transposesForFloatProduct);
-  return reader.is(Op::Transpose) && std::ranges::any_of(reader.output()->uses(), [](const Use& u) {
-           return u.user().is(Op::MatMul) && u.index() == 1 && !isDequantized(u.user().input(0));
-         });
+  return reader.is(Op::Transpose) && std::ranges::any_of(reader.output()->uses(), isFloatProductBy);
 }
 
 }  // namespace
 
+bool isFloatProductBy(const Use& use) {
+  const Node& product = use.user();
+  const Op op = product.opName().op;
+  if ((op != Op::MatMul && op != Op::Gemm) || use.index() != 1) return false;
+  return !isDequantized(product.input(0)) || product.input(0)->graph() != &product.graph();
+}
+
 bool dequantizesInnerWeight(const Node& node) {
-  if (node.opName().op != Op::DequantizeLinear || node.graph().owner() == nullptr) return false;
-  // The runtime folds a QuantizeLinear in front.
-  const Node* quantize = node.input(0)->producerIf(Op::QuantizeLinear);
-  return (quantize != nullptr ? quantize->input(0) : node.input(0))->isConstant();
+  return node.opName().op == Op::DequantizeLinear && node.graph().owner() != nullptr &&
+         readsWeight(node);
 }
 
 bool isTransposedForFloatProduct(const Node& node) {
-  return isDequantizeLinear(node) && node.input(0)->isConstant() &&
+  return isDequantizeLinear(node) && readsWeight(node) &&
          std::ranges::any_of(node.output()->uses(), transposesForFloatProduct);
 }
 

@@ -8,6 +8,10 @@
 
 namespace onnxopt {
 
+/// Whether `use` is the second factor of a product whose first the runtime does not see quantized.
+/// If a dequantized weight lands there, the runtime rounds the first factor to 8 bits too.
+bool isFloatProductBy(const Use& use);
+
 /// Whether `node` is a DequantizeLinear of a constant, in a subgraph.
 bool dequantizesInnerWeight(const Node& node);
 

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "ir/ops/operands.h"
+#include "ir/structure.h"
+#include "passes/framework/dequantized_weights.h"
 #include "passes/framework/match.h"
 #include "passes/framework/quantized_groups.h"
 
@@ -27,13 +30,21 @@ bool isNeverNegative(const Value* scalar) {
   return contents && std::ranges::all_of(*contents, &Dim::isNonNegative);
 }
 
+/// It may turn out to be any number, 0 and 1 too.
+bool isMissingScalar(const Value* value) {
+  return isMissingConstant(value) && holdsOneElement(value);
+}
+
 /// The permutation of the Transpose that gives `value` to a MatMul, or an empty one.
 Ints permutationBeforeMatMul(const Value& value, const Use& use) {
   const Node* transpose = runsAs(use.user(), op::MatMul) ? madeBy(&value, op::Transpose) : nullptr;
   return transpose != nullptr ? permutationOf(*transpose).value_or(Ints()) : Ints();
 }
 
-bool hasOneConstantScale(const Node& quantizer) { return scalarOf(quantizer.input(1)).has_value(); }
+/// Its data may be missing.
+bool hasOneConstantScale(const Node& quantizer) {
+  return quantizer.input(1)->isConstant() && holdsOneElement(quantizer.input(1));
+}
 
 /// The operators behind which the runtime repeats the quantization of their operand.
 bool passesQuantizationOn(const Use& use) {
@@ -43,6 +54,39 @@ bool passesQuantizationOn(const Use& use) {
 }
 
 }  // namespace
+
+TensorPtr tensorAtRunTime(const Value* value) {
+  if (const Node* pinned = madeBy(value, op::Constant)) return tensorOfConstantNode(*pinned);
+  return value != nullptr ? value->constant() : nullptr;
+}
+
+const Value* passedThroughTo(const Value& value) {
+  if (value.producer() == nullptr) return nullptr;
+  const Node& node = *value.producer();
+  const Value* x = node.input(0);
+  switch (node.opName().op) {
+    case Op::Dropout:
+    case Op::Identity:
+      return x;
+    case Op::Cast:
+      return x->dtype() == value.dtype() ? x : nullptr;
+    case Op::Expand:
+    case Op::Slice:
+      return sameShape(x, &value) ? x : nullptr;
+    case Op::Add:
+    case Op::Sub:
+    case Op::Mul:
+    case Op::Div: {
+      if (isMissingScalar(node.input(1))) return x;
+      if (isMissingScalar(x) && isCommutative(node.opName().op)) return node.input(1);
+      const double neutral = runsAs(node, op::Add) || runsAs(node, op::Sub) ? 0 : 1;
+      const auto operation = scalarOperationOf(&node, node.op());
+      return operation && operation->number == neutral ? operation->x : nullptr;
+    }
+    default:
+      return nullptr;
+  }
+}
 
 bool gathersByNegativeRange(const Value& value, const Use& use) {
   const Node* range = isOperand(use, op::Gather, 1) ? madeBy(&value, op::Range) : nullptr;
@@ -93,11 +137,61 @@ bool joinsTwoQuantizers(const Value& value, const Use& use) {
          !haveSameGrid(*first, second) && mayBeReadBy(second.output(), isDequantizeLinear);
 }
 
-bool multipliesBlocksAsIntegers(const Value& value, const Use& use) {
-  return isOperand(use, op::MatMul, 1) && isDequantized(&value) &&
-         isDequantized(use.user().input(0)) &&
-         value.producer()->intAttribute("block_size", 0) != 0 &&
-         bitWidth(value.producer()->input(0)->dtype()) == 8;
+bool multipliesOddScalesAsIntegers(const Value& value, const Use& use) {
+  if (!runsAs(use.user(), op::MatMul) || !isDequantized(&value) ||
+      !isDequantized(otherOperand(use.user(), use.value()))) {
+    return false;
+  }
+  const Node& dequantize = *value.producer();
+  if (bitWidth(dequantize.input(0)->dtype()) != 8 || holdsOneElement(dequantize.input(1)))
+    return false;
+  const int64_t axis = dequantize.intAttribute("axis", 1);
+  const bool scalesColumns = axis == -1 || std::cmp_equal(axis + 1, value.rank().value_or(2));
+  return use.index() == 0 || !scalesColumns || dequantize.intAttribute("block_size", 0) != 0;
+}
+
+bool multipliesBySharedQuantizedWeight(const Value& value, const Use& use) {
+  if (!isFloatProductBy(use) || !isDequantized(&value)) return false;
+  const Node& dequantize = *value.producer();
+  // Before IR version 4, all constants are saved in the main graph.
+  return dequantizesInnerWeight(dequantize) &&
+         (dequantize.input(0)->staysInMainGraph() || dequantize.model().irVersion < 4);
+}
+
+bool multipliesByInnerHalfWeight(const Value& value, const Use& use) {
+  return value.dtype() == DType::Float16 && isFloatProductBy(use) && isDequantized(&value) &&
+         dequantizesInnerWeight(*value.producer());
+}
+
+bool computesOneSizeBesideEmpty(const Value& value, const Use& use) {
+  const Node& reshape = use.user();
+  const Node* concat = isOperand(use, op::Reshape, 1) ? madeBy(&value, op::Concat) : nullptr;
+  if (concat == nullptr || concat->inputCount() > kMostSiblings) return false;
+  int computed = 0;
+  int64_t axis = 0;
+  bool mayBeEmpty = false;
+  for (const Use& part : concat->operands()) {
+    const TensorPtr known = tensorAtRunTime(part.value());
+    const auto sizes = known != nullptr ? known->toInts() : std::nullopt;
+    if (!sizes && !holdsOneElement(part.value())) return false;
+    for (const int64_t size : sizes.value_or(Ints{-1})) {
+      const Dim copied = dimensionOf(reshape.input(0), axis);
+      mayBeEmpty |= size == 0 && (axis == 0 ? copied == 0 : !copied.isPositive());
+      computed += size == -1 ? 1 : 0;
+      ++axis;
+    }
+  }
+  return computed == 1 && mayBeEmpty;
+}
+
+bool splitsIntoOtherNumberOfParts(const Value& value, const Use& use) {
+  const auto hasNoSizes = [](const Node& node) {
+    return runsAs(node, op::Split) && node.input(1) == nullptr &&
+           node.findAttribute("split") == nullptr && node.findAttribute("num_outputs") == nullptr;
+  };
+  return hasNoSizes(use.user()) && mayBeReadBy(&value, [&](const Node& other) {
+           return hasNoSizes(other) && other.outputCount() < use.user().outputCount();
+         });
 }
 
 bool multipliesByOddReciprocal(const Value& value, const Use& use) {
@@ -114,8 +208,16 @@ bool clipsReluOfOtherType(const Value& value, const Use& use) {
 }
 
 bool dividesLikeNormalization(const Value& value, const Use& use) {
-  const auto root = isOperand(use, op::Div, 1) ? rootOfMeanPowerOf(&value) : std::nullopt;
-  return root && root->base == use.user().input(0) && !root->isRootMeanSquare();
+  const auto root = runsAs(use.user(), op::Div) ? rootOfMeanPowerOf(&value) : std::nullopt;
+  if (!root) return false;
+  if (!root->isRootMeanSquare()) return true;
+  if (root->base != otherOperand(use.user(), use.value())) return false;
+  if (use.index() == 0) return true;
+  const Node* difference = madeBy(root->base, op::Sub);
+  if (difference == nullptr) return false;
+  const Node* mean = madeBy(difference->input(1), op::ReduceMean);
+  return mean != nullptr ? mean->input(0) != difference->input(0)
+                         : madeBy(difference->input(0), op::ReduceMean) != nullptr;
 }
 
 bool normalizesRowsOfMatMul(const Value& value, const Use& use) {

@@ -41,7 +41,7 @@ void collectFactors(const Node& node, int depth, Product& product) {
 }
 
 bool isStep(const Node& node) {
-  switch (node.op()) {
+  switch (node.opName().op) {
     case op::Ceil:
     case op::DynamicQuantizeLinear:
     case op::Equal:
@@ -106,6 +106,13 @@ Node* soleReader(const Value* value, Op op) {
 bool mayBeReadBy(const Value* value, absl::FunctionRef<bool(const Node&)> test) {
   return value != nullptr && (value->useCount() > kMostSiblings ||
                               std::ranges::any_of(value->uses(), test, &Use::user));
+}
+
+bool isBarrier(const Node& node) { return node.is(op::Concat) && node.inputCount() == 1; }
+
+const Value* behindBarrier(const Value* value) {
+  const Node* producer = value != nullptr ? value->producer() : nullptr;
+  return producer != nullptr && isBarrier(*producer) ? producer->input(0) : value;
 }
 
 Value* otherOperand(const Node& binary, const Value* known) {
@@ -247,11 +254,12 @@ std::optional<double> fillOf(const Value* value) {
   return std::nullopt;
 }
 
+bool isMissingConstant(const Value* value) {
+  return value != nullptr && value->constant() != nullptr && value->constant()->isMissing();
+}
+
 bool readsMissingData(const Node& node) {
-  return std::ranges::any_of(node.operands(), [](const Use& use) {
-    const Value* value = use.value();
-    return value != nullptr && value->constant() != nullptr && value->constant()->isMissing();
-  });
+  return std::ranges::any_of(node.operands(), isMissingConstant, &Use::value);
 }
 
 Value* successorOf(const Value* old, TensorPtr tensor, Builder& builder) {

@@ -28,6 +28,12 @@ Node* soleReader(const Value* value, Op op);
 /// Whether a reader of `value` satisfies `test`, or it has too many readers to tell.
 bool mayBeReadBy(const Value* value, absl::FunctionRef<bool(const Node&)> test);
 
+/// Whether `node` is a Concat of one operand, which work-around-faults puts between two nodes.
+bool isBarrier(const Node& node);
+
+/// The operand of the barrier that gives `value`, or else `value`.
+const Value* behindBarrier(const Value* value);
+
 /// The operand of a binary node that is not `known`.
 Value* otherOperand(const Node& binary, const Value* known);
 
@@ -100,7 +106,9 @@ bool isAbsentOrAll(const Node& node, std::string_view attribute, int64_t expecte
 /// The number that fills `value`, whose shape may be dynamic.
 std::optional<double> fillOf(const Value* value);
 
-/// Whether the data of a constant that `node` reads is missing.
+/// Whether `value` is a dense constant whose data is missing. It may be null.
+bool isMissingConstant(const Value* value);
+/// Whether `node` reads one.
 bool readsMissingData(const Node& node);
 
 /// A new constant that takes the place of `old`, and its name if nothing else reads `old`.

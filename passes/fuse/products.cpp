@@ -54,13 +54,6 @@ bool fuseMatMulAdd(Node& add, Rewriter& rewriter) {
   return false;
 }
 
-/// Whether `transpose` reads a DequantizeLinear, even if work-around-faults has kept them apart.
-bool movesDequantized(const Node& transpose) {
-  const Node* barrier = transpose.input(0)->producerIf(op::Concat);
-  const bool isKeptApart = barrier != nullptr && barrier->inputCount() == 1;
-  return isDequantized((isKeptApart ? *barrier : transpose).input(0));
-}
-
 // Gemm(Transpose(a), b) -> Gemm<transA = 1>(a, b), and the same for b and for MatMul.
 bool fuseTransposedOperand(Node& product, Rewriter& rewriter) {
   // Before opset 11, Gemm needs its third input.
@@ -70,7 +63,7 @@ bool fuseTransposedOperand(Node& product, Rewriter& rewriter) {
   for (size_t side = 0; side < 2; ++side) {
     const Node* transpose = product.input(side)->producerIf(op::Transpose);
     if (transpose == nullptr || permutationOf(*transpose) != Ints{1, 0} ||
-        movesDequantized(*transpose)) {
+        isDequantized(behindBarrier(transpose->input(0)))) {
       continue;
     }
     const char* flag = side == 0 ? "transA" : "transB";

@@ -8,6 +8,7 @@
 #include "ir/ops/operands.h"
 #include "ir/tensor/chunks.h"
 #include "passes/fold/constant_folder.h"
+#include "passes/framework/dequantized_weights.h"
 #include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 #include "passes/prepack/preferred_layouts.h"
@@ -73,17 +74,9 @@ TensorPtr rearranged(const Node& node, const TensorPtr& elements, Rewriter& rewr
   return results ? results->front() : nullptr;
 }
 
-/// Whether `use` is the second factor of a product whose first is not quantized. If a
-/// DequantizeLinear of a constant lands there, ONNX Runtime rounds the first factor to 8 bits too.
-bool multipliesFloats(const Use& use) {
-  const Node& reader = use.user();
-  return (reader.is(op::MatMul) || reader.is(op::Gemm)) && use.index() == 1 &&
-         !isDequantized(reader.input(0));
-}
-
 /// Whether `readers` of `weight` would lose precision once it needs no rearranging.
 bool wouldRoundActivations(const Value* weight, Use::Range readers) {
-  return isDequantized(weight) && std::ranges::any_of(readers, multipliesFloats);
+  return isDequantized(weight) && std::ranges::any_of(readers, isFloatProductBy);
 }
 
 // Transpose(DequantizeLinear(w)) -> DequantizeLinear(w')

@@ -259,6 +259,7 @@ const Node* nestedConcat(const Value* value, const Node& outer) {
 //
 // A whole tree is flattened from its top. Merging level by level would be quadratic.
 bool flattenConcats(Node& top, Rewriter& rewriter) {
+  if (isBarrier(top)) return false;
   const Node* reader = top.output()->soleUser();
   if (reader != nullptr && nestedConcat(top.output(), *reader) != nullptr) return false;
   Values parts;

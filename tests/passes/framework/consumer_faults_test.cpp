@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <fstream>
 #include <string>
 #include <vector>
+
+#include "tests/support/text_models.h"
 
 namespace onnxopt {
 namespace {
@@ -31,6 +34,42 @@ TEST_CASE("a kernel is missing only for the operators and types that an entry na
   CHECK(hasKernel(op::Clip, DType::Int32, 12));
   CHECK_FALSE(hasKernel(op::Clip, DType::Int32, 11));
   CHECK_FALSE(hasKernel(op::Where, DType::Int16, 17));
+}
+
+TEST_CASE("a pair is kept apart in a run without rules") {
+  const auto model = testing::modelWithGraph(
+      "(double[N] x, double low) => (double[N] y) { a = Relu(x) y = Clip(a, low) }");
+  runPasses(*model, {.passes = {"work-around-faults"}});
+  CHECK(testing::operatorsOf(*model) == "Relu Concat Clip");
+}
+
+TEST_CASE("a pair is kept apart where a missing scalar may make the node between them idle") {
+  const auto [between, operators] = GENERATE(table<std::string, std::string>({
+      {"Mul(a, k)", "Relu Mul Concat Clip"},
+      {"Add(k, a)", "Relu Add Concat Clip"},
+      {"Div(k, a)", "Relu Div Clip"},
+  }));
+  const auto model = testing::modelWithGraph(
+      "(double[N] x, double low, double k) => (double[N] y) { a = Relu(x) b = " + between +
+      " y = Clip(b, low) }");
+  model->graph().inputs().back()->replaceAllUsesWith(
+      model->addConstant(std::make_shared<const Tensor>(DType::Double, Ints{}, Tensor::Missing())));
+  runPasses(*model, {});
+  CHECK(testing::operatorsOf(*model) == operators);
+}
+
+TEST_CASE("a sparse operand is not taken for a missing scalar") {
+  const auto model = testing::modelWithGraph(
+      "(double[4] x, double low, double[4] k) => (double[4] y) {"
+      " a = Relu(x) b = Mul(a, k) y = Clip(b, low) }");
+  const SparseTensor sparse{.values = Tensor::fromDoubles(DType::Double, {1}, std::vector{2.0}),
+                            .indices = Tensor::list(Ints{0}),
+                            .dims = {4},
+                            .extras = {}};
+  model->graph().inputs().back()->replaceAllUsesWith(
+      model->addSparseConstant(std::make_shared<const SparseTensor>(sparse), "sparse"));
+  runPasses(*model, {});
+  CHECK(testing::operatorsOf(*model) == "Relu Mul Clip");
 }
 
 }  // namespace
