@@ -14,6 +14,8 @@ namespace onnxopt::testing {
 PassOptions chooseOptions(const Model& model, Random& random) {
   const bool isEncoder = model.graph().name == kEncoderName;
   PassOptions options = isEncoder ? markingOptions() : PassOptions();
+  // Arithmetic on the ids gives 0 far more often than this.
+  if (isEncoder) options.padding.padId = 19;
   if (model.graph().name == kExitNetworkName || random.oneIn(16))
     options.passes.emplace_back("early-exit");
   if (random.oneIn(4)) options.valueInfo = random.among({ValueInfo::All, ValueInfo::None});

@@ -7,6 +7,7 @@
 #include "ir/io/load.h"
 #include "ir/ops/operands.h"
 #include "ir/structure.h"
+#include "passes/framework/consumer_faults.h"
 #include "passes/registry.h"
 
 namespace onnxopt::testing {
@@ -19,7 +20,8 @@ bool mayBeEmpty(const Value* value) {
 /// Whether the shapes differ other than along `axis`.
 bool partsDoNotFit(const Values& parts, std::optional<int64_t> axis) {
   const auto outline = [&](const Value* part) {
-    Dims shape = part->type.shape.value_or(Dims{Dim()});
+    if (part->shape() == nullptr) return Dims{Dim()};
+    Dims shape = *part->shape();
     if (const auto index = axis ? normalizeAxis(*axis, shape.size()) : std::nullopt)
       shape[*index] = 0;
     return shape;
@@ -42,13 +44,12 @@ Values tensorsPutInto(const Value* sequence) {
 }
 
 /// Going backwards, the runtime may take an element from an empty axis. It also reads the largest
-/// end as the beginning, against its own inference, which only in a subgraph is an error.
+/// end as the beginning, against its own inference, which then refuses the readers.
 bool goesBackwardsOddly(const Node& slice) {
   const Ints steps = listOperand(slice, "steps", 4).value_or(Ints());
   if (steps.empty() || std::ranges::min(steps) > 0) return false;
   const Ints ends = listOperand(slice, "ends", 2).value_or(Ints());
-  return mayBeEmpty(slice.input(0)) ||
-         (slice.graph().owner() != nullptr && std::ranges::count(ends, INT64_MAX) != 0);
+  return mayBeEmpty(slice.input(0)) || std::ranges::count(ends, INT64_MAX) != 0;
 }
 
 /// The runtime overlooks an axis that is given twice, or out of range.
@@ -100,8 +101,9 @@ bool hasQuirk(const Node& node) {
       // It reads past a bias that is too short.
       return node.input(2) != nullptr &&
              dimensionOf(node.input(2), 0) != dimensionOf(node.output(), 1);
+    case Op::Expand:
     case Op::Pad:
-      // It takes a matrix of amounts, but only if that is computed.
+      // It takes a matrix of sizes, but only if that is computed.
       return node.input(1) != nullptr && node.input(1)->rank() != 1;
     case Op::Gather:
       // Of each block of strings it copies only the first.
@@ -115,13 +117,27 @@ bool hasQuirk(const Node& node) {
       return node.intAttribute("allowzero", 0) != 0 && std::ranges::count(target, 0) > 0 &&
              std::ranges::count(target, -1) > 0;
     }
+    case Op::Tile:
+      // In a branch that is not taken, it overlooks repeats that do not fit the rank.
+      return x->rank() && dimensionOf(node.input(1), 0) != static_cast<int64_t>(*x->rank());
+    case Op::PRelu:
+      // It takes a slope that is larger than the data, which onnx's checker then refuses.
+      return !sameShape(x, node.output());
+    case Op::Div:
+    case Op::Reciprocal:
+      // Its Where drops the sign of a zero, and so changes that of the quotient's infinity.
+      return node.input(node.inputCount() - 1)->producerIf(Op::Where) != nullptr;
     case Op::Slice:
       return goesBackwardsOddly(node);
     case Op::Split:
       // From opset 18 the sizes or their number must be given, and the runtime does not insist.
-      return node.model().opset() >= 18 && node.input(1) == nullptr &&
-             node.attribute<int64_t>("num_outputs") == nullptr;
+      // It also takes an empty list for none.
+      if (node.input(1) != nullptr) return mayBeEmpty(node.input(1));
+      return node.model().opset() >= 18 && node.attribute<int64_t>("num_outputs") == nullptr;
     case Op::Gemm:
+      // It takes a vector for a matrix, unless the shape is known as it loads.
+      if (x->rank() != 2 || node.input(1)->rank() != 2) return true;
+      [[fallthrough]];
     case Op::MatMul:
       // With nothing to sum, it ignores beta or leaves the result unwritten.
       return dimensionOf(x, node.intAttribute("transA", 0) != 0 ? 0 : -1) == 0;
@@ -135,8 +151,9 @@ bool hasQuirk(const Node& node) {
       return node.outputCount() + 2 > node.inputCount() && node.outputs().back() != nullptr &&
              (node.outputs().back()->shape() == nullptr ||
               !constantsOf(std::span(*node.outputs().back()->shape()).subspan(1)));
+    case Op::SplitToSequence:
     case Op::Squeeze:
-      // It takes an empty list of axes for none given, where onnx's checker squeezes nothing.
+      // It takes an empty list for none given, and onnx's checker does not.
       return node.input(1) != nullptr && mayBeEmpty(node.input(1));
     case Op::LogSoftmax:
       // In double, an infinite input gives a positive number.
@@ -167,6 +184,17 @@ bool attendsOutOfScope(const Model& model, const NamedTensors& feed) {
 }
 
 }  // namespace
+
+bool isChangedByDeployment(const Node& node) {
+  const auto isMatMul = [](const Node& other) { return other.opName().op == Op::MatMul; };
+  // Equal constants are shared, and then overwritten where they are running statistics.
+  if (risksFault("overwritten-statistics", node)) return true;
+  // A factor moves into the product, and Floor makes a whole step of the change in rounding.
+  if (node.opName().op == Op::Floor) return anyNode(node.graph(), isMatMul);
+  // The fault constant-inner-if, which shows only where prune-branches is held back.
+  return node.opName().op == Op::If && node.graph().owner() != nullptr &&
+         node.input(0)->isConstant();
+}
 
 bool departsFromSpecification(const std::string& model, const NamedTensors& feed) {
   const std::unique_ptr<Model> fixed = parseModel(model);

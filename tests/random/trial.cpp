@@ -15,7 +15,8 @@
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/framework/match.h"
+#include "passes/framework/quantized_groups.h"
 #include "passes/registry.h"
 #include "passes/runtime/isolated_session.h"
 #include "passes/runtime/reference_session.h"
@@ -41,12 +42,14 @@ bool hasEmptyInput(const Run& run) {
                              [](const auto& input) { return input.second->elementCount() == 0; });
 }
 
-bool hasNonFiniteInput(const Run& run) {
-  return std::ranges::any_of(run.feed, [](const auto& input) {
-    return !std::ranges::all_of(input.second->toDoubles().value_or(std::vector<double>()),
+bool hasNonFinite(const NamedTensors& tensors) {
+  return std::ranges::any_of(tensors, [](const auto& named) {
+    return !std::ranges::all_of(named.second->toDoubles().value_or(std::vector<double>()),
                                 [](double x) { return std::isfinite(x); });
   });
 }
+
+bool hasNonFiniteInput(const Run& run) { return hasNonFinite(run.feed); }
 
 /// The runtime has kernels for fewer types in older opsets.
 bool lacksKernel(Model& model) try {
@@ -70,11 +73,24 @@ TensorPtr realTokens(std::string_view input, const Ints& dims, Random& random) {
   return Tensor::fromInts(DType::Int64, dims, numbers);
 }
 
+bool hasSizesBeyondTokens(const Graph& encoder) {
+  const auto isOther = [](Dim dim) {
+    return !dim.isConstant() && dim.name() != "B" && dim.name() != "S";
+  };
+  return std::ranges::any_of(encoder.inputs(), [&](const Value* input) {
+    return std::ranges::any_of(input->declared->type.shape.value_or(Dims{Dim()}), isOther);
+  });
+}
+
 /// Sample 0 gives all dynamic dimensions one size, 1 has empty ones, and 2 has NaN and infinity.
 NamedTensors makeFeed(const Model& model, uint64_t seed, int sample) {
   Random random((seed * 4) + sample);
   const int64_t common = random.between(2, 4);
+  // Nothing may broadcast a marked encoder's batch or sequence to another size.
+  const bool hasUnrelatedSizes =
+      sample > 0 && model.graph().name == kEncoderName && hasSizesBeyondTokens(model.graph());
   const auto chooseSize = [&] {
+    if (hasUnrelatedSizes) return random.between(2, 4);
     return sample == 0 ? common : random.between(sample == 1 ? 0 : 1, sample == 1 ? 2 : 4);
   };
   std::map<std::string_view, int64_t> sizes;
@@ -180,13 +196,12 @@ std::string faultAsDeployed(Model& model, std::vector<Run> runs, bool isCoarse, 
   constexpr double kTimeoutSeconds = 20;
   // Its rewrites of Reshape and Expand take no account of empty tensors.
   std::erase_if(runs, hasEmptyInput);
-  // It shares equal constants, and then overwrites those that are running statistics.
-  if (anyNode(model.graph(),
-              [](const Node& node) { return risksFault("overwritten-statistics", node); }))
-    return "";
+  // They also reorder comparisons and factors, which changes what becomes of NaN and infinity.
+  std::erase_if(runs,
+                [](const Run& run) { return hasNonFinite(run.feed) || hasNonFinite(run.outputs); });
+  if (anyNode(model.graph(), isChangedByDeployment)) return "";
   // The runtime multiplies by a dequantized weight in 8 bits, on purpose.
-  isCoarse |=
-      anyNode(model.graph(), [](const Node& node) { return node.is(Op::DequantizeLinear); });
+  isCoarse |= anyNode(model.graph(), isDequantizeLinear);
   try {
     if (isolated) {
       IsolatedSession session(
@@ -296,7 +311,9 @@ std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed, boo
         faultAsDeployed(*parseModel(model), runs, isCoarse, /*isolated=*/true).empty()) {
       throw Error("as deployed: " + fault);
     }
-    if (!hides && !pins && !marksPadding(options) &&
+    // Rules may see through a group that a barrier has split.
+    const bool isSettled = !anyNode(result->graph(), isBarrier);
+    if (!hides && !pins && options.skip.empty() && isSettled && !marksPadding(options) &&
         hasChanges(runPasses(*parseModel(bytes), options)))
       throw Error("a second run finds more to do");
   } catch (const std::exception& error) {
