@@ -17,6 +17,8 @@ constexpr size_t kMostReaders = 64;
 constexpr int kOrderHorizon = 64;
 /// Larger products gain nothing from being merged, and joining their weights takes much memory.
 constexpr uint64_t kMostMergedBytes = uint64_t{128} << 20;
+/// A larger result leaves the cache, and splitting it then costs more than the calls that it saves.
+constexpr double kMostResultElements = 1 << 18;
 /// The zero point of MatMulInteger's weights.
 constexpr size_t kWeightZeroPoint = 3;
 
@@ -86,6 +88,15 @@ bool savesNodes(const Siblings& siblings) {
   }
   return a->is(op::Cast) || (a->is(op::Reshape) && a->output()->rank() == b->output()->rank() &&
                              dimensionOf(a->output(), -1) == dimensionOf(b->output(), -1));
+}
+
+/// Whether the merged result is too large even with every dynamic size at 1.
+bool outgrowsCache(const Siblings& siblings) {
+  double elements = 0;
+  for (const Node* sibling : siblings) {
+    if (const Dims* shape = sibling->output()->shape()) elements += product(*shape).estimate(1);
+  }
+  return elements > kMostResultElements;
 }
 
 /// The siblings' biases or zero points end to end, with zeros for those that have none.
@@ -161,7 +172,7 @@ bool mergeSiblingProducts(Node& product, Rewriter& rewriter) {
     return false;
   }
   const Siblings siblings = siblingsOf(product);
-  if (!savesNodes(siblings)) return false;
+  if (!savesNodes(siblings) || outgrowsCache(siblings)) return false;
   if (std::ranges::any_of(siblings, [](const Node* node) { return readsMissingData(*node); })) {
     rewriter.noteSkipped(product, kSkippedForMissingData);
     return false;
