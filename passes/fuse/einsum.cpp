@@ -20,10 +20,12 @@ namespace {
 struct Labelled {
   Value* value;
   Ints labels;
+  /// Of `value`, or of the reshape that is planned for it.
+  Dims shape = value->type.shape.value_or(Dims(labels.size()));
 
   bool has(int64_t label) const { return absl::c_contains(labels, label); }
   int64_t axisOf(int64_t label) const { return absl::c_find(labels, label) - labels.begin(); }
-  Dim sizeOf(int64_t label) const { return dimensionOf(value, axisOf(label)); }
+  Dim sizeOf(int64_t label) const { return shape[axisOf(label)]; }
 };
 
 /// Those of `labels` that satisfy `test`.
@@ -92,7 +94,6 @@ struct Arrangement {
     }
   }
 
-  bool transposes() const { return !std::ranges::is_sorted(permutation); }
   Value* apply(Builder& builder, Value* x) const {
     return builder.unsqueeze(transposeIfNeeded(builder, x, permutation), newAxes);
   }
@@ -133,7 +134,7 @@ std::optional<EinsumEquation> equationWithoutDiagonals(const Node& einsum) {
   return equation && std::ranges::none_of(equation->operands, repeats) ? equation : std::nullopt;
 }
 
-/// Whether one MatMul and at most one Transpose at run time do the work, with `a` on the left.
+/// Whether one MatMul and Transposes do the work, with `a` on the left.
 bool isPlainProduct(const Labelled& a, const Labelled& b, const Ints& result) {
   const Contraction contraction(a, b, result);
   const auto agrees = [&](int64_t label) {
@@ -148,30 +149,63 @@ bool isPlainProduct(const Labelled& a, const Labelled& b, const Ints& result) {
   // Only a bare matrix on the right broadcasts against a batch that is empty.
   const bool broadcasts = a.labels.size() != result.size() ||
                           (b.labels.size() != result.size() && b.labels.size() != 2);
-  const int transposes = (left.transposes() && !a.value->isConstant() ? 1 : 0) +
-                         (right.transposes() && !b.value->isConstant() ? 1 : 0) +
-                         (contraction.result != result ? 1 : 0);
-  return left.newAxes.empty() && right.newAxes.empty() && !broadcasts && transposes <= 1;
+  return left.newAxes.empty() && right.newAxes.empty() && !broadcasts;
+}
+
+/// Joins `axis` of the second term to the next one, if they stand so in each term that has either.
+/// They must have the same constant sizes everywhere, and not be in all terms, as batch axes are.
+bool mergeNeighbors(std::span<Labelled> terms, size_t axis) {
+  const Dim outer = terms[1].shape[axis];
+  const Dim inner = terms[1].shape[axis + 1];
+  const int64_t first = terms[1].labels[axis];
+  const int64_t second = terms[1].labels[axis + 1];
+  const auto lacksBoth = [&](const Labelled& x) { return !x.has(first) && !x.has(second); };
+  const auto fits = [&](const Labelled& x) {
+    return lacksBoth(x) || (x.has(first) && x.has(second) && x.sizeOf(first) == outer &&
+                            x.sizeOf(second) == inner && x.axisOf(second) == x.axisOf(first) + 1);
+  };
+  if (!(outer * inner).isConstant() || !(outer * inner).isPositive() ||
+      std::ranges::none_of(terms, lacksBoth) || !std::ranges::all_of(terms, fits)) {
+    return false;
+  }
+  for (Labelled& x : terms) {
+    if (lacksBoth(x)) continue;
+    const int64_t gone = x.axisOf(second);
+    x.shape[gone - 1] = outer * inner;
+    x.shape.erase(x.shape.begin() + gone);
+    x.labels.erase(x.labels.begin() + gone);
+  }
+  return true;
 }
 
 // Einsum<"abc,cd->abd">(x, w) -> MatMul(x, w)
 //
 // The same sums of the same products. Factors and biases fold into MatMul, and runtimes pack its
-// weights.
+// weights. The heads of a weight, as in "abc,chd->abhd", become one axis for the product.
 bool replaceEinsum(Node& einsum, Rewriter& rewriter) {
   const auto equation = einsum.inputCount() == 2 ? equationWithoutDiagonals(einsum) : std::nullopt;
-  if (!equation || !rewriter.has(op::MatMul) || !rewriter.has(op::Transpose) ||
+  if (!equation || einsum.output()->rank() != equation->result.size() ||
+      !rewriter.has(op::MatMul) || !rewriter.has(op::Transpose) ||
       !hasKernel(op::MatMul, einsum.input(0)->dtype(), rewriter.opset()) ||
       isInQuantizedGroup(einsum)) {
     return false;
   }
   const size_t first = einsum.input(0)->isConstant() ? 1 : 0;
   for (const size_t side : {first, 1 - first}) {
-    const Labelled a{einsum.input(side), equation->operands[side]};
-    const Labelled b{einsum.input(1 - side), equation->operands[1 - side]};
-    if (!isPlainProduct(a, b, equation->result)) continue;
-    const Labelled product = contracted(a, b, equation->result, rewriter);
-    rewriter.replaceNode(einsum, {arrangedAs(equation->result, product, rewriter)});
+    std::array terms{Labelled{einsum.input(side), equation->operands[side]},
+                     Labelled{einsum.input(1 - side), equation->operands[1 - side]},
+                     Labelled{einsum.output(), equation->result}};
+    auto& [a, b, result] = terms;
+    for (size_t axis = 0; axis + 1 < b.labels.size();) axis += mergeNeighbors(terms, axis) ? 0 : 1;
+    const auto intoA = planReshape(rewriter, *a.value->shape(), a.shape);
+    const auto intoB = planReshape(rewriter, *b.value->shape(), b.shape);
+    const auto back = planReshape(rewriter, result.shape, *result.value->shape());
+    if (!intoA || !intoB || !back || !isPlainProduct(a, b, result.labels)) continue;
+    a.value = intoA->apply(rewriter, a.value);
+    b.value = intoB->apply(rewriter, b.value);
+    const Labelled product = contracted(a, b, result.labels, rewriter);
+    rewriter.replaceNode(einsum,
+                         {back->apply(rewriter, arrangedAs(result.labels, product, rewriter))});
     return true;
   }
   return false;
