@@ -67,17 +67,55 @@ struct Normalization {
   double epsilon;
 };
 
-/// The node that squares `x`, if `mean` averages that and nothing else reads it.
-const Node* squareAveragedBy(const Node* mean, const Value* x) {
-  const Node* square = averagedAxesOf(mean) ? soleProducer(mean->input(0)) : nullptr;
-  return squaredBy(square) == x ? square : nullptr;
+/// The dimensions of `x` along `axes`, if they are constant and not 0.
+std::optional<Ints> extentAlong(const Value* x, const Ints& axes) {
+  Ints extent;
+  for (const int64_t axis : axes) {
+    extent.push_back(dimensionOf(x, axis).constant().value_or(0));
+    if (extent.back() <= 0) return std::nullopt;
+  }
+  return extent;
+}
+
+/// The `reduction` that `node` divides by the number of its terms, if nothing else reads it.
+const Node* sumAveragedBy(const Node* node, Op reduction) {
+  if (node == nullptr || !(node->is(op::Div) || node->is(op::Mul))) return nullptr;
+  const auto scaled = scalarOperationOf(node, node->op());
+  const Node* sum = scaled ? soleProducer(scaled->x, reduction) : nullptr;
+  const auto axes = sum != nullptr ? axesOf(*sum) : std::nullopt;
+  const auto extent = axes ? extentAlong(sum->input(0), *axes) : std::nullopt;
+  const auto count = extent ? elementCountOf(*extent) : std::nullopt;
+  if (!count) return nullptr;
+  const auto terms = static_cast<double>(*count);
+  const bool averages = node->is(op::Div) ? scaled->number == terms
+                                          : isRoundingOf(scaled->number, 1 / terms, DType::Float) &&
+                                                !feedsDiscontinuity(node->output());
+  return averages ? sum : nullptr;
+}
+
+/// The mean of the squares of a value, in nodes that nothing else reads.
+struct MeanSquare {
+  Ints axes;
+  /// How many uses of the value it takes.
+  size_t uses;
+};
+
+std::optional<MeanSquare> meanSquareOf(const Node* mean, const Value* x) {
+  const Node* sum = sumAveragedBy(mean, op::ReduceSumSquare);
+  if (auto axes = keptAxesOf(sum, op::ReduceSumSquare); axes && sum->input(0) == x)
+    return MeanSquare{std::move(*axes), 1};
+  auto axes = averagedAxesOf(mean);
+  const Node* square = axes ? soleProducer(mean->input(0)) : nullptr;
+  if (squaredBy(square) != x) return std::nullopt;
+  return MeanSquare{std::move(*axes), square->is(op::Mul) ? 2U : 1U};
 }
 
 /// x / Sqrt(ReduceMean(x^2) + epsilon)
 std::optional<Normalization> rmsNormalizationOf(const Node& root) {
   const auto found = standardizationOf(root);
-  if (!found || squareAveragedBy(found->spread, found->x) == nullptr) return std::nullopt;
-  return Normalization{found->x, *averagedAxesOf(found->spread), found->epsilon};
+  const auto meanSquare = found ? meanSquareOf(found->spread, found->x) : std::nullopt;
+  if (!meanSquare) return std::nullopt;
+  return Normalization{found->x, meanSquare->axes, found->epsilon};
 }
 
 /// Whether `node` is ReduceMean(x^2) - ReduceMean(x)^2, perhaps clamped at 0 against rounding.
@@ -86,10 +124,9 @@ bool isVarianceByMoments(const Node* node, const Value* x, const Ints& axes) {
     node = soleProducer(clamp->x);
   }
   if (node == nullptr || !node->is(op::Sub)) return false;
-  const Node* secondMoment = soleProducer(node->input(0));
+  const auto secondMoment = meanSquareOf(soleProducer(node->input(0)), x);
   const Value* mean = squaredBy(soleProducer(node->input(1)));
-  return squareAveragedBy(secondMoment, x) != nullptr && averagedAxesOf(secondMoment) == axes &&
-         mean != nullptr && isMeanOf(mean, x, axes);
+  return secondMoment && secondMoment->axes == axes && mean != nullptr && isMeanOf(mean, x, axes);
 }
 
 /// (x - ReduceMean(x)) / Sqrt(variance + epsilon)
@@ -99,14 +136,12 @@ std::optional<Normalization> centeredNormalizationOf(const Node& root) {
   const auto axes =
       centering != nullptr ? averagedAxesOf(centering->input(1)->producer()) : std::nullopt;
   if (!axes || !isMeanOf(centering->input(1), centering->input(0), *axes)) return std::nullopt;
-  const Node* square = squareAveragedBy(found->spread, found->x);
+  const auto variance = meanSquareOf(found->spread, found->x);
   // The moments may be those of the centered data, which has the same variance.
   const bool matches =
-      square != nullptr
-          ? averagedAxesOf(found->spread) == axes &&
-                found->x->useCount() == (square->is(op::Mul) ? 3U : 2U)
-          : isVarianceByMoments(found->spread,
-                                found->x->hasOneUse() ? centering->input(0) : found->x, *axes);
+      variance ? variance->axes == axes && found->x->useCount() == variance->uses + 1
+               : isVarianceByMoments(found->spread,
+                                     found->x->hasOneUse() ? centering->input(0) : found->x, *axes);
   if (!matches) return std::nullopt;
   return Normalization{centering->input(0), *axes, found->epsilon};
 }
@@ -116,16 +151,6 @@ Value* createFilled(const Ints& dims, double number, Rewriter& rewriter) {
   const auto bytes = byteSizeOf(DType::Float, dims);
   if (!bytes || !rewriter.affords(*bytes, {})) return nullptr;
   return rewriter.constant(expanded(Tensor::scalar(DType::Float, number), dims));
-}
-
-/// The dimensions of `x` along `axes`, if they are constant and not 0.
-std::optional<Ints> extentAlong(const Value* x, const Ints& axes) {
-  Ints extent;
-  for (const int64_t axis : axes) {
-    extent.push_back(dimensionOf(x, axis).constant().value_or(0));
-    if (extent.back() <= 0) return std::nullopt;
-  }
-  return extent;
 }
 
 /// Replaces `div`, which normalizes `x`, with the operator, along with a Mul that follows it.
@@ -292,17 +317,8 @@ bool fuseEuclideanNorm(Node& root, Rewriter& rewriter) {
 
 // ReduceSum(x) / n -> ReduceMean(x), where n is the number of terms.
 bool fuseMean(Node& root, Rewriter& rewriter) {
-  const auto scaled = scalarOperationOf(&root, root.op());
-  const Node* sum = scaled ? soleProducer(scaled->x, op::ReduceSum) : nullptr;
-  const auto axes = sum != nullptr ? axesOf(*sum) : std::nullopt;
-  const auto extent = axes ? extentAlong(sum->input(0), *axes) : std::nullopt;
-  const auto count = extent ? elementCountOf(*extent) : std::nullopt;
-  if (!count) return false;
-  const auto terms = static_cast<double>(*count);
-  const bool averages = root.is(op::Div) ? scaled->number == terms
-                                         : isRoundingOf(scaled->number, 1 / terms, DType::Float) &&
-                                               !feedsDiscontinuity(root.output());
-  return averages && replaceReduction(root, *sum, op::ReduceMean, sum->input(0), rewriter);
+  const Node* sum = sumAveragedBy(&root, op::ReduceSum);
+  return sum != nullptr && replaceReduction(root, *sum, op::ReduceMean, sum->input(0), rewriter);
 }
 
 }  // namespace
