@@ -6,8 +6,11 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/ops/operands.h"
 #include "ir/structure.h"
 #include "ir/tensor/rounding.h"
+#include "passes/framework/match.h"
+#include "passes/framework/reshaping.h"
 #include "passes/precision/int8_builder.h"
 #include "passes/precision/int8_readers.h"
 
@@ -20,6 +23,22 @@ constexpr int64_t kInt8Opset = 11;
 /// A table with such a number holds masks or positions, beside which the rest of a row would
 /// round to zero.
 constexpr float kLargestTableEntry = 1e4;
+
+/// The Reshape that gives the rows of a Gemm back the axes that were flattened for it, or null.
+/// MatMulInteger needs neither, and a Reshape into a graph output is a copy.
+const Node* unflatteningOf(const Node& product) {
+  const Node* reshape = soleReader(product.output(), Op::Reshape);
+  const Value* rows = product.input(0);
+  const Value* batch = sourceOfReshape(product.input(0));
+  if (reshape == nullptr || batch == rows || product.input(2) != nullptr ||
+      product.intAttribute("transA", 0) != 0 || batch->rank() < 2 ||
+      dimensionOf(batch, -1) != dimensionOf(rows, -1)) {
+    return nullptr;
+  }
+  Dims shape = *batch->shape();
+  shape.back() = dimensionOf(product.output(), -1);
+  return reshape->output()->type.shape == shape ? reshape : nullptr;
+}
 
 /// The quantized forms of weights, each made once.
 class QuantizedWeights {
@@ -60,7 +79,7 @@ class Int8Rewrite {
   size_t finish(PassReport& report) {
     for (Node* node : nodesOf(model_)) {
       const auto found = products_.find(node);
-      if (found != products_.end()) replace(*node, builder_.product(*node, found->second));
+      if (found != products_.end()) convertProduct(*node, found->second);
     }
     warnOfUnusableWeights(unusable_, report);
     const auto note = [&](size_t count, std::string_view what) {
@@ -103,6 +122,13 @@ class Int8Rewrite {
       return true;
     }
     return (readers.lookups.empty() && readers.operands.empty()) || storeRows(readers);
+  }
+
+  void convertProduct(Node& product, Int8Weight weight) {
+    const Node* unflattening = unflatteningOf(product);
+    Value* x = unflattening != nullptr ? sourceOfReshape(product.input(0)) : product.input(0);
+    replace(unflattening != nullptr ? *unflattening : product,
+            builder_.product(product, x, weight));
   }
 
   bool storeRows(const WeightReaders& readers) {

@@ -27,10 +27,9 @@ bool leavesModel(const Value* value) {
 
 }  // namespace
 
-Value* Int8Builder::product(Node& original, Int8Weight weight) {
+Value* Int8Builder::product(Node& original, Value* x, Int8Weight weight) {
   setInsertionPoint(original.graph(), &original);
   const DType dtype = original.input(1)->dtype();
-  Value* x = original.input(0);
   const bool transposesX = original.intAttribute("transA", 0) != 0;
   Rows& rows = rows_[{&graph(), x, transposesX, weight.block}];
   if (rows.steps == nullptr) {
@@ -71,11 +70,7 @@ Value* Int8Builder::lookup(Node& original, Int8Weight table) {
 Value* Int8Builder::tiedLookup(Node& original, Int8Weight transposedTable) {
   setInsertionPoint(original.graph(), &original);
   Value* indices = original.input(1);
-  Value* columns =
-      createLike(original, {transposedTable.elements, indices}, {{"axis", int64_t{1}}}).output();
-  Ints featuresLast(*indices->rank() + 1);
-  std::iota(featuresLast.begin(), featuresLast.end() - 1, 1);
-  Value* elements = transpose(columns, featuresLast);
+  Value* elements = gatherColumns(original, transposedTable.elements);
   Value* scales = unsqueeze(create(Op::Gather, {transposedTable.scales, indices}), {-1});
   return converted(
       rotate(dequantize(elements, scales, DType::Float), transposedTable, /*back=*/true),
@@ -86,6 +81,24 @@ Value* Int8Builder::restore(Node& reader, Int8Weight weight, DType dtype) {
   setInsertionPoint(reader.graph(), &reader);
   // Runtimes fold a Cast and a Mul as they load. A DequantizeLinear would run every time.
   return dequantize(weight.elements, weight.scales, dtype);
+}
+
+/// What the Gather `original` would give from the transpose of `matrix`.
+Value* Int8Builder::gatherColumns(const Node& original, Value* matrix) {
+  Value* indices = original.input(1);
+  // Without allowzero, no Reshape could restore the axes of empty indices.
+  if (opset() < 14 || !has(Op::GatherElements) || !has(Op::Expand)) {
+    Ints featuresLast(*indices->rank() + 1);
+    std::iota(featuresLast.begin(), featuresLast.end() - 1, 1);
+    return transpose(createLike(original, {matrix, indices}, {{"axis", int64_t{1}}}).output(),
+                     featuresLast);
+  }
+  // Gather copies each byte by a call of its own, which takes three times as long.
+  const int64_t features = matrix->constant()->dims()[0];
+  Value* places = create(Op::Expand, {reshape(indices, {1, -1}), list({features, 1})});
+  Value* columns = create(Op::GatherElements, {matrix, places}, {{"axis", int64_t{1}}});
+  Value* target = concat({create(Op::Shape, {indices}), list({features})}, 0);
+  return create(Op::Reshape, {transpose(columns, {1, 0}), target}, {{"allowzero", int64_t{1}}});
 }
 
 Int8Builder::Rows Int8Builder::quantize(Value* x, Int8Weight weight) {

@@ -20,8 +20,9 @@ class Int8Builder : private Builder {
   explicit Int8Builder(Model& model) : Builder(model.graph()) {}
 
   /// The result of a MatMul or Gemm, from a weight that is quantizedByColumns. Products must come
-  /// in the order of their graph, so that they can share what an earlier one built.
-  Value* product(Node& original, Int8Weight weight);
+  /// in the order of their graph, so that they can share what an earlier one built. `x` stands for
+  /// the first operand, and may have more axes.
+  Value* product(Node& original, Value* x, Int8Weight weight);
 
   /// The result of a Gather or Slice, from a table that is quantizedByRows.
   Value* lookup(Node& original, Int8Weight table);
@@ -40,6 +41,7 @@ class Int8Builder : private Builder {
     Value* peaks = nullptr;
   };
 
+  Value* gatherColumns(const Node& original, Value* matrix);
   Rows quantize(Value* x, Int8Weight weight);
   Value* rotate(Value* x, Int8Weight weight, bool back);
   Value* stepSize(Value* anyResult);

@@ -134,10 +134,31 @@ TEST_CASE("A tied table is stored once", "[precision]") {
       GENERATE("y = Gemm<transB = 1>(x, w)", "t = Transpose(w) y = MatMul(x, t)");
   const auto model = modelWithWeights(
       "(int64[T] ids, float[520,64] w) => (float[T,64] x, float[T,520] y) { x = Gather(w, ids) " +
-      head + "}");
+          head + "}",
+      GENERATE(13, 18));
   const NamedTensors feed{{"ids", Tensor::list(Ints{519, 0, -3})}};
   CHECK(convertAndRun(*model, only(Precision::Int8), feed).error < kInt8Error);
   CHECK(constantBytesOf(*model) < 520 * 64 * 1.15);
+}
+
+TEST_CASE("A tied table serves a batch without flattening it", "[precision]") {
+  const std::string flattening =
+      GENERATE("rows = Flatten<axis = 2>(x)",
+               "flat = Constant<value_ints = [-1, 64]>()  rows = Reshape(x, flat)");
+  const auto model = modelWithWeights(R"(
+      (int64[B,T] ids, float[520,64] w) => (float[B,T,64] x, float[B,T,520] y) {
+        x = Gather(w, ids)  )" + flattening +
+                                      R"(  p = Gemm<transB = 1>(rows, w)
+        sizes = Shape(ids)  last = Constant<value_ints = [520]>()
+        target = Concat<axis = 0>(sizes, last)  y = Reshape<allowzero = 1>(p, target)
+      })");
+  const auto ids = [](const Ints& dims, const Ints& numbers) {
+    return NamedTensors{{"ids", Tensor::fromInts(DType::Int64, dims, numbers)}};
+  };
+  CHECK(convertAndRun(*model, only(Precision::Int8), ids({2, 2}, {519, 0, -3, 7})).error <
+        kInt8Error);
+  CHECK(model->graph().returnNode().input(1)->producerIf(Op::Reshape) == nullptr);
+  CHECK(ReferenceSession(*model).run(ids({2, 0}, {})).at("y")->dims() == Ints{2, 0, 520});
 }
 
 TEST_CASE("Tables and filters are stored in 8 bits", "[precision]") {
