@@ -25,6 +25,8 @@ LOGITS: list[int | str] = ["batch", CLASSES]
 # The name that --exit-ramps gives it, so that one feed serves all forms.
 THRESHOLDS = "exit_thresholds"
 LOADING_ROUNDS = 3
+# A cut model knows its last layer, and would compute that for one token.
+WHOLE_LAYERS = "--skip-passes=narrow"
 
 
 def ramp(bert: Bert, index: int, hidden: str) -> str:
@@ -102,7 +104,13 @@ def main() -> None:
             for build in (with_ramp_outputs, with_running_select, with_gates)
         )
         cuts = {
-            k: optimize(args.onnxopt, ramps, work / f"cut{k}.onnx", f"--keep-outputs=logits_{k}")
+            k: optimize(
+                args.onnxopt,
+                ramps,
+                work / f"cut{k}.onnx",
+                f"--keep-outputs=logits_{k}",
+                WHOLE_LAYERS,
+            )
             for k in depths
         }
         rule = [f"--exit-ramps={names}", "--exit-rule=max-prob", "--exit-threshold=0.9"]
@@ -113,7 +121,9 @@ def main() -> None:
             ("Gates", gates, []),
         ):
             converted = work / "converted.onnx"
-            optimize(args.onnxopt, source, converted, "--passes=default,early-exit", *flags)
+            optimize(
+                args.onnxopt, source, converted, "--passes=default,early-exit", WHOLE_LAYERS, *flags
+            )
             ratios = [run_time_ratio(converted, cuts[depth], depth, args) for depth in depths]
             loads = [partial(load, converted), partial(load, source)]
             after, before = best_seconds(loads, LOADING_ROUNDS)
