@@ -46,6 +46,10 @@ void awaitAnswer(Channel& channel) {
   if (!channel.receive<bool>()) throw RuntimeRefusal(channel.receiveText());
 }
 
+[[noreturn]] void reportCrash(ChildProcess& child) {
+  throw RuntimeCrash(fmt::format("ONNX Runtime crashed ({})", child.causeOfDeath()));
+}
+
 }  // namespace
 
 IsolatedSession::IsolatedSession(Model& model, IsolationOptions options)
@@ -74,8 +78,7 @@ auto IsolatedSession::watching(Action action) {
     child_->channel().allow(options_.timeoutSeconds);
     return action();
   } catch (const Channel::Closed&) {
-    const std::string cause = std::exchange(child_, nullptr)->causeOfDeath();
-    throw RuntimeCrash(fmt::format("ONNX Runtime crashed ({})", cause));
+    reportCrash(*std::exchange(child_, nullptr));
   } catch (const RuntimeTimeout&) {
     child_.reset();
     throw;
@@ -143,6 +146,20 @@ double IsolatedSession::time(const NamedTensors& feed) {
 void IsolatedSession::writeProfile() {
   if (child_ == nullptr) start();
   watching([&] { return request(Command::WriteProfile, {}).receive<bool>(); });
+}
+
+void runIsolated(const std::function<void()>& action) {
+  ChildProcess child([&](Channel& channel) {
+    answer(channel, [&] {
+      action();
+      return true;
+    });
+  });
+  try {
+    awaitAnswer(child.channel());
+  } catch (const Channel::Closed&) {
+    reportCrash(child);
+  }
 }
 
 }  // namespace onnxopt

@@ -59,4 +59,8 @@ class IsolatedSession {
   double loadSeconds_ = 0;
 };
 
+/// Calls `action` in a child process, so only the files that it writes last. Throws RuntimeRefusal
+/// if it throws, and RuntimeCrash if it dies.
+void runIsolated(const std::function<void()>& action);
+
 }  // namespace onnxopt

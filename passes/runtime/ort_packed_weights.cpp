@@ -6,9 +6,9 @@
 #include <charconv>
 #include <map>
 
-#include "ir/clone.h"
 #include "ir/io/load.h"
 #include "ir/tensor/data_file.h"
+#include "passes/runtime/isolated_session.h"
 #include "passes/runtime/reference_session.h"
 
 namespace onnxopt {
@@ -72,7 +72,8 @@ std::unique_ptr<Model> passThroughRuntime(Model& model, const fs::path& folder,
   const NamelessFile packed(folder);
   try {
     requireWeights(model);
-    writePrepackedModel(*cloneModel(model), packed.path(), data.path().filename());
+    // The runtime's optimizer crashes on some valid models.
+    runIsolated([&] { writePrepackedModel(model, packed.path(), data.path().filename()); });
   } catch (const RuntimeRefusal& refusal) {
     throw Error(fmt::format("--target needs a model that ONNX Runtime loads: {}", refusal.what()));
   } catch (const Error& error) {

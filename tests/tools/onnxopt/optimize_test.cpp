@@ -227,12 +227,15 @@ TEST_CASE("A run opens no socket, and writes no file but its outputs", "[cli][of
   CHECK(shell.list() == "new new/out.onnx new/out.onnx.data trace");
 }
 
-TEST_CASE("A --target that is killed as it packs leaves nothing", "[cli][offline]") {
+TEST_CASE("A --target whose runtime dies as it packs says so, and leaves nothing",
+          "[cli][offline]") {
   const Shell shell;
   // ONNX Runtime writes the packed weights with writev. Sanitizers call write themselves.
-  const Outcome run = shell.run(kTraced + R"(-y -e trace=writev -e inject=writev:signal=KILL \
+  const std::string errors =
+      shell.fails(1, kTraced + R"(-y -e trace=writev -e inject=writev:signal=KILL \
     onnxopt $REPO/testdata/models/bert.onnx out.onnx -q --target onnxruntime-cpu)");
-  CHECK_THAT(run.err, ContainsSubstring("deleted") && ContainsSubstring("SIGKILL"));
+  CHECK_THAT(errors,
+             ContainsSubstring("deleted") && ContainsSubstring("ONNX Runtime crashed (Killed)"));
   CHECK(shell.list().empty());
 }
 
