@@ -5,6 +5,7 @@
 #include "ir/io/load.h"
 #include "ir/io/save.h"
 #include "ir/structure.h"
+#include "ir/support/error.h"
 #include "tests/random/annotations.h"
 #include "tests/random/mutator.h"
 #include "tests/support/encoders.h"
@@ -77,6 +78,7 @@ Generator::Generator() {
     }
   }
   for (auto& [rule, models] : byRule) seeds_.push_back(std::move(models));
+  if (seeds_.empty()) throw Error("no rule tests to mutate; run this from the project's root");
 }
 
 std::unique_ptr<Model> Generator::generate(Random& random) const {
