@@ -6,6 +6,7 @@ onnxruntime, or with none.
 
 from onnxopt._api import bench, inspect, optimize, verify
 from onnxopt._process import Error, ModelWarning, NotVerifiedError, UsageError, executable
+from onnxopt._recording import record
 from onnxopt._types import Options, Report, Verdict
 
 __all__ = [
@@ -20,5 +21,6 @@ __all__ = [
     "executable",
     "inspect",
     "optimize",
+    "record",
     "verify",
 ]

@@ -2,14 +2,14 @@
 
 import importlib
 import os
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from onnxopt._process import Error, UsageError
+from onnxopt._samples import write_sample
 from onnxopt._types import Message, Sample, StrPath
 
 # The flags that take assignments as a list, in which commas must be escaped.
@@ -78,7 +78,7 @@ class Arguments:
         if isinstance(value, bool):
             return [str(value).lower()]
         if name == "inputs":
-            return [self._sample(sample) for sample in (value if _is_list(value) else [value])]
+            return self._samples(value)
         if name == "rules":
             return [_text(path) for path in (value if _is_list(value) else [value])]
         if name == "input_shape" and _is_list(value) and not any(isinstance(v, str) for v in value):
@@ -110,15 +110,22 @@ class Arguments:
             return f"@{os.fspath(value)}"
         return ",".join(map(str, value)) if _is_list(value) else str(value)
 
+    def _samples(self, samples: Sample | Iterable[Sample]) -> list[str]:
+        """Writes each feed before it asks for the next, so a generator's need not fit in memory."""
+        if isinstance(samples, str | os.PathLike | Mapping):
+            return [self._sample(samples)]
+        paths = [self._sample(sample) for sample in samples]
+        if not paths and not _is_list(samples):
+            raise UsageError("inputs gave no sample; an iterator can be used only once")
+        return paths
+
     def _sample(self, sample: Sample) -> str:
-        if not isinstance(sample, Mapping):
+        if isinstance(sample, str | os.PathLike):
             return os.fspath(sample)
+        if not isinstance(sample, Mapping):
+            raise TypeError(f"a sample is a path or a dict of arrays, not {type(sample).__name__}")
         path = self._new_file("sample", ".npz")
-        # numpy.savez would take an input called "file" for its own parameter.
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in sample.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    importlib.import_module("numpy").save(member, array, allow_pickle=False)
+        write_sample(path, sample)
         return str(path)
 
     def _new_file(self, stem: str, suffix: str) -> Path:

@@ -1,7 +1,7 @@
 """The types of options and reports."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
@@ -21,7 +21,7 @@ class Message(Protocol):
 
 
 class ComparisonOptions(TypedDict, total=False):
-    inputs: Sample | Sequence[Sample]
+    inputs: Sample | Iterable[Sample]
     rtol: float
     atol: float
     seed: int
