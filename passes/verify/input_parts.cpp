@@ -58,7 +58,10 @@ void addParts(const Value& input, const std::string& name, const onnx::TypeProto
 }  // namespace
 
 std::vector<InputPart> partsOf(const Value& input) {
-  if (input.type.composite == nullptr) return {{input.name, input.dtype(), input.type.shape}};
+  if (input.type.composite == nullptr) {
+    const Type& declared = input.declared != nullptr ? input.declared->type : input.type;
+    return {{input.name, input.dtype(), declared.shape}};
+  }
   std::vector<InputPart> parts;
   if (onnx::TypeProto type; type.ParseFromString(*input.type.composite)) {
     addParts(input, input.name, type, parts);

@@ -4,14 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
-#include <bit>
-#include <numeric>
+#include <cctype>
 #include <set>
 #include <utility>
 
 #include "ir/support/error.h"
-#include "passes/verify/size_needs.h"
 
 namespace onnxopt::verification {
 namespace {
@@ -19,60 +16,23 @@ namespace {
 constexpr int64_t kMostSampleElements = 1 << 25;
 constexpr int64_t kLargestOverride = 1 << 12;
 constexpr size_t kMostInputsDescribed = 8;
-
-using SizePerSample = std::array<int64_t, SampleGenerator::kSamples>;
-
-/// For the dimensions other than the batch. The first is only a start, from which they all differ.
-/// The later ones are what models of images and sound insist on.
-constexpr auto kSizes = std::to_array<SizePerSample>({{5, 8},
-                                                      {4, 6},
-                                                      {32, 64},
-                                                      {224, 256},
-                                                      {2, 3},
-                                                      {1, 1},
-                                                      {384, 512},
-                                                      {640, 3000},
-                                                      {16000, 24000}});
-/// 0 is for a first axis that turns out to be like any other.
-constexpr auto kBatches = std::to_array<SizePerSample>({{2, 3}, {1, 1}, {0, 0}});
-
-/// A size of at least `least` in the manner of a row of kSizes: just enough for the first row, and
-/// for the others a round number, which halves evenly.
-int64_t raisedSize(int64_t least, size_t row, size_t column) {
-  const auto size =
-      row == 0 ? least : static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(least)));
-  return column == 0 ? size : size + (size / 2);
-}
-
-/// The first size from 2 on for which `holds`, if it holds for all larger ones. At most `ample`.
-int64_t smallestWhere(int64_t ample, const auto& holds) {
-  int64_t enough = 2;
-  while (enough < ample && !holds(enough)) enough *= 2;
-  for (int64_t tooSmall = enough / 2; tooSmall + 1 < enough;) {
-    const int64_t middle = std::midpoint(tooSmall, enough);
-    (holds(middle) ? enough : tooSmall) = middle;
-  }
-  return enough;
-}
-
-bool isCache(std::string_view name) { return mentions(name, "past") || mentions(name, "cache"); }
-
-int64_t sizeOf(const std::variant<int64_t, std::string>& axis, const DimensionSizes& sizes) {
-  const auto* name = std::get_if<std::string>(&axis);
-  return name != nullptr ? sizes.at(*name) : std::get<int64_t>(axis);
-}
-
-Ints sizesOf(const auto& axes, const DimensionSizes& sizes) {
-  Ints dims;
-  for (const auto& axis : axes) dims.push_back(sizeOf(axis, sizes));
-  return dims;
-}
+/// The budget of one run: its largest computed value, and about a minute of one core.
+constexpr double kMostValueBytes = 1U << 29U;
+constexpr double kMostFlops = 5e12;
+/// Each costs a run of the model.
+constexpr size_t kMostNamesakes = 16;
 
 /// Near enough to the default to stay valid, and far enough to show if it was taken for a constant.
 TensorPtr nudged(const Tensor& tensor) {
   std::vector<double> numbers = *tensor.toDoubles();
   for (double& number : numbers) number = number != 0 ? number * 1.125 : 0.125;
   return Tensor::fromDoubles(tensor.dtype(), tensor.dims(), numbers);
+}
+
+/// The inputs of a KV cache differ only in their layer's number, and in "key" or "value".
+std::string familyOf(std::string_view inputName) {
+  return {inputName.begin(),
+          std::ranges::find_if(inputName, [](unsigned char c) { return std::isdigit(c) != 0; })};
 }
 
 }  // namespace
@@ -88,135 +48,90 @@ SampleGenerator::SampleGenerator(const Model& model, uint64_t seed) : seed_(seed
       for (InputPart& part : partsOf(*input)) addInput(*input, std::move(part));
     }
   }
-  if (!dimensions_.empty()) raiseLeastSizes(model);
+  findNamesakes();
+  SampleSizes byName(inputs_, SampleSizes::Sharing::ByName);
+  SampleSizes byPosition(inputs_, SampleSizes::Sharing::ByNameAndPosition);
+  if (byPosition.dimensionCount() > byName.dimensionCount()) {
+    sizings_.push_back(std::move(byPosition));
+  }
+  sizings_.push_back(std::move(byName));
+  if (sizings_.back().dimensionCount() == 0) return;
+
+  probe_.emplace(model);
+  for (SampleSizes& sizing : sizings_) sizing.solve(*probe_);
+  // A large model may exceed the budget on any input, and still gets a few short rows.
+  const SizeEffects least = probe_->effectsOf(sizings_.front().smallestShapes());
+  mostValueBytes_ = std::max(kMostValueBytes, 4 * least.largestBytes);
+  mostFlops_ = std::max(kMostFlops, 64 * least.flops);
 }
 
 void SampleGenerator::addInput(const Value& value, InputPart part) {
   const Dims shape = part.shape.value_or(Dims(2));
-  Input& input = inputs_.emplace_back(Input{std::move(part), roleOf(value), {}});
-  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+  SampleInput& input = inputs_.emplace_back(SampleInput{std::move(part), roleOf(value), {}});
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (const auto size = shape[axis].constant(); size && *size >= 0) {
       input.axes.emplace_back(*size);
-      continue;
+    } else if (const std::string_view name = shape[axis].name(); !name.empty()) {
+      input.axes.emplace_back(std::string(name));
+    } else {
+      input.axes.emplace_back(fmt::format("{}[{}]", value.name, axis));
     }
-    std::string name(shape[axis].name());
-    if (name.empty()) name = fmt::format("{}[{}]", value.name, axis);
-    input.axes.emplace_back(name);
-    // The first axis is the batch, unless its name says otherwise.
-    const bool isBatch = (axis == 0 && !mentions(name, "seq")) || mentions(name, "batch");
-    Dimension& dimension =
-        dimensions_.emplace(name, Dimension{isBatch, dimensions_.size()}).first->second;
-    dimension.countsTokens |= input.role.rows.has_value() || isCache(value.name);
-    for (const auto& [requiredAxis, size] : input.role.requiredSizes) {
-      if (requiredAxis == axis || requiredAxis == axis - std::ssize(shape)) {
-        dimension.required = size;
+  }
+}
+
+// The axes of one name are grouped by position, then by family of inputs, and last stand alone.
+void SampleGenerator::findNamesakes() {
+  std::map<std::string, std::vector<AxisRef>> axesByName;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    for (size_t axis = 0; axis < inputs_[i].axes.size(); ++axis) {
+      const auto* name = std::get_if<std::string>(&inputs_[i].axes[axis]);
+      if (name != nullptr) axesByName[*name].emplace_back(i, axis);
+    }
+  }
+  std::set<std::vector<AxisRef>> seen;
+  const auto addGroups = [&](const auto& keyOf) {
+    for (const auto& [name, axes] : axesByName) {
+      std::map<decltype(keyOf(axes.front())), std::vector<AxisRef>> groups;
+      for (const AxisRef& axis : axes) groups[keyOf(axis)].push_back(axis);
+      for (const auto& [key, group] : groups) {
+        if (namesakes_.size() == kMostNamesakes) return;
+        std::vector<AxisRef> rest;
+        std::ranges::set_difference(axes, group, std::back_inserter(rest));
+        if (rest.empty() || seen.contains(rest) || !seen.insert(group).second) continue;
+        namesakes_.push_back({group, std::move(rest)});
       }
     }
-  }
-}
-
-void SampleGenerator::raiseLeastSizes(const Model& model) {
-  constexpr int64_t kAmple = 1 << 15;
-  constexpr size_t kMostTriedAlone = 8;
-  // Attention is quadratic, and a sliding window may be thousands of tokens long.
-  constexpr int64_t kMostTokens = 256;
-  const auto shapesAt = [&](int64_t size, const std::set<std::string>& keptSmall) {
-    DimensionSizes sizes;
-    for (const auto& [name, dimension] : dimensions_) {
-      const int64_t capped = dimension.countsTokens ? std::min(size, kMostTokens) : size;
-      sizes[name] = dimension.required.value_or(keptSmall.contains(name) ? 2 : capped);
-    }
-    extendMasksOverCache(sizes);
-    InputShapes shapes;
-    for (const Input& input : inputs_) shapes[input.part.name] = sizesOf(input.axes, sizes);
-    return shapes;
   };
-  const SizeNeeds needs(model, shapesAt(kAmple, {}));
-  const int64_t least =
-      smallestWhere(kAmple, [&](int64_t size) { return needs.areMetBy(shapesAt(size, {})); });
+  addGroups([](const AxisRef& axis) { return axis.second; });
+  addGroups([&](const AxisRef& axis) { return familyOf(inputs_[axis.first].part.name); });
+  addGroups([&](const AxisRef& axis) {
+    const SampleInput& input = inputs_[axis.first];
+    return isCache(input) ? AxisRef(inputs_.size(), axis.second) : axis;
+  });
+}
 
-  // That size does for all dimensions together. The batch and most others can do with less.
-  std::set<std::string> small;
-  const auto tryKeepingSmall = [&](std::set<std::string> more) {
-    more.insert(small.begin(), small.end());
-    if (least == 2 || needs.areMetBy(shapesAt(least, more))) small = std::move(more);
+std::optional<SampleGenerator::Recipe> SampleGenerator::withOwnSize(Recipe recipe,
+                                                                    size_t group) const {
+  const auto sizeAt = [&](const AxisRef& axis) -> int64_t& {
+    return recipe.sizes.shapes.at(inputs_[axis.first].part.name)[axis.second];
   };
-  std::set<std::string> batches;
-  for (const auto& [name, dimension] : dimensions_) {
-    if (dimension.isBatch) batches.insert(name);
+  std::set<int64_t> taken;
+  for (const AxisRef& axis : namesakes_[group].rest) taken.insert(sizeAt(axis));
+  const int64_t shared = sizeAt(namesakes_[group].group.front());
+  if (shared == 0 || !taken.contains(shared)) return std::nullopt;
+  // A multiple divides by whatever the model needs its sizes to divide by.
+  int64_t size = shared;
+  while (taken.contains(size)) size += shared;
+  for (const AxisRef& axis : namesakes_[group].group) {
+    if (sizeAt(axis) == shared) sizeAt(axis) = size;
   }
-  tryKeepingSmall(batches);
-  for (auto& [name, dimension] : dimensions_) {
-    if (!small.contains(name) && dimension.position < kMostTriedAlone) tryKeepingSmall({name});
-    if (dimension.required || (dimension.isBatch && small.contains(name))) continue;
-    dimension.least = small.contains(name) ? 2 : least;
-    if (dimension.countsTokens) dimension.least = std::min(dimension.least, kMostTokens);
-  }
+  return inputsFit(recipe.sizes.shapes) ? std::optional(std::move(recipe)) : std::nullopt;
 }
 
-SampleGenerator::Recipe SampleGenerator::chooseSizes(size_t row, size_t column, int64_t batch,
-                                                     bool raised) const {
-  constexpr int64_t kDistinctSizes = 8;
-  std::vector<const std::pair<const std::string, Dimension>*> inOrder(dimensions_.size());
-  for (const auto& entry : dimensions_) inOrder[entry.second.position] = &entry;
-  DimensionSizes sizes;
-  std::optional<int64_t> shortest;
-  int64_t others = 0;
-  for (const auto* entry : inOrder) {
-    const auto& [name, dimension] = *entry;
-    const bool isBatch = dimension.isBatch && batch != 0;
-    int64_t size = isBatch ? batch : kSizes[row][column];
-    if (raised && dimension.least > (isBatch ? 0 : kSizes[row][0])) {
-      size = std::max(size, raisedSize(dimension.least, row, column));
-    }
-    if (!isBatch) {
-      shortest = std::min(shortest.value_or(size), size);
-      if (row == 0) size += others++ % kDistinctSizes;
-      if (row != 0 && mentions(name, "channel")) size = 3;
-    }
-    sizes[name] = dimension.required.value_or(size);
-  }
-  extendMasksOverCache(sizes);
-  return {std::move(sizes), shortest.value_or(kSizes[row][column]), Daring::Free};
-}
-
-// A decoder's mask covers its cache and its new tokens, which no declaration can express.
-void SampleGenerator::extendMasksOverCache(DimensionSizes& sizes) const {
-  const auto cache = std::ranges::find_if(inputs_, [](const Input& input) {
-    return input.axes.size() >= 3 && input.role.kind == InputRole::Kind::Plain &&
-           isCache(input.part.name);
-  });
-  const auto tokens = std::ranges::find_if(inputs_, [](const Input& input) {
-    return input.axes.size() >= 2 && input.role.kind == InputRole::Kind::Plain &&
-           (isInteger(input.part.dtype) || mentions(input.part.name, "embed"));
-  });
-  if (cache == inputs_.end() || tokens == inputs_.end()) return;
-  const Axis& past = cache->axes[cache->axes.size() - 2];
-  for (const Input& input : inputs_) {
-    if (input.role.kind != InputRole::Kind::Mask || input.axes.empty() ||
-        mentions(input.part.name, "encoder")) {
-      continue;
-    }
-    const Axis& total = input.axes.back();
-    if (total == past || total == tokens->axes[1] || total.index() == 0) continue;
-    sizes[std::get<std::string>(total)] =
-        std::min(sizeOf(past, sizes), kMostSampleElements) +
-        std::min(sizeOf(tokens->axes[1], sizes), kMostSampleElements);
-  }
-}
-
-DimensionSizes SampleGenerator::shortfallsOf(const DimensionSizes& sizes) const {
-  DimensionSizes shortfalls;
-  for (const auto& [name, dimension] : dimensions_) {
-    if (sizes.at(name) < dimension.least) shortfalls[name] = dimension.least;
-  }
-  return shortfalls;
-}
-
-bool SampleGenerator::fits(const DimensionSizes& sizes) const {
+bool SampleGenerator::inputsFit(const InputShapes& shapes) const {
   uint64_t bytes = 0;
-  for (const Input& input : inputs_) {
-    const Ints dims = sizesOf(input.axes, sizes);
+  for (const SampleInput& input : inputs_) {
+    const Ints& dims = shapes.at(input.part.name);
     const int64_t count = elementCountOf(dims).value_or(INT64_MAX);
     if (count > kMostSampleElements) return false;
     bytes += byteSizeOf(input.part.dtype, dims).value_or(count * sizeof(std::string));
@@ -224,29 +139,35 @@ bool SampleGenerator::fits(const DimensionSizes& sizes) const {
   return bytes <= kMostBytes;
 }
 
+bool SampleGenerator::isAffordable(const Recipe& recipe) const {
+  if (!probe_) return true;
+  const SizeEffects effects = probe_->effectsOf(recipe.sizes.shapes);
+  return effects.largestBytes <= mostValueBytes_ && effects.flops <= mostFlops_;
+}
+
 std::vector<SampleGenerator::Recipe> SampleGenerator::recipes(size_t index) const {
-  const bool hasLengths = std::ranges::any_of(
-      inputs_, [](const Input& input) { return input.role.kind == InputRole::Kind::Lengths; });
+  const bool hasLengths = std::ranges::any_of(inputs_, [](const SampleInput& input) {
+    return input.role.kind == InputRole::Kind::Lengths;
+  });
   std::vector<Recipe> strong;
   std::vector<Recipe> weak;
-  std::set<std::pair<DimensionSizes, int64_t>> seen;
-  const auto add = [&](Recipe recipe) {
-    if (!seen.emplace(recipe.sizes, hasLengths ? recipe.shortestAxis : 0).second) return;
-    if (!fits(recipe.sizes)) return;
-    std::vector<Recipe>& list = shortfallsOf(recipe.sizes).empty() ? strong : weak;
+  std::set<std::pair<InputShapes, int64_t>> seen;
+  const auto add = [&](const SizeChoice& sizes) {
+    if (!seen.emplace(sizes.shapes, hasLengths ? sizes.shortestAxis : 0).second) return;
+    if (!inputsFit(sizes.shapes)) return;
     for (const Daring daring : {Daring::Free, Daring::Modest, Daring::Positive}) {
-      recipe.daring = daring;
-      list.push_back(recipe);
+      (sizes.shortfalls.empty() ? strong : weak).push_back({sizes, daring});
     }
   };
   // The sizes of another sample are the last resort.
   for (size_t shift = 0; shift < kSamples; ++shift) {
-    const size_t column = (index + shift) % kSamples;
-    for (size_t row = 0; row < kSizes.size(); ++row) {
-      for (const SizePerSample& batches : kBatches) {
-        if (row < 2) add(chooseSizes(row, column, batches[column], /*raised=*/true));
-        add(chooseSizes(row, column, batches[column], /*raised=*/false));
-      }
+    std::vector<std::vector<SizeChoice>> lists;
+    lists.reserve(sizings_.size());
+    for (const SampleSizes& sizing : sizings_) {
+      lists.push_back(sizing.choices((index + shift) % kSamples));
+    }
+    for (size_t i = 0; i < lists.front().size(); ++i) {
+      for (const std::vector<SizeChoice>& list : lists) add(list[i]);
     }
   }
   strong.insert(strong.end(), weak.begin(), weak.end());
@@ -254,11 +175,16 @@ std::vector<SampleGenerator::Recipe> SampleGenerator::recipes(size_t index) cons
 }
 
 Sample SampleGenerator::generate(size_t index, const Recipe& recipe) const {
-  Sample sample{{}, {}, recipe.sizes, shortfallsOf(recipe.sizes)};
-  SampleFiller filler((seed_ * kSamples) + index, index == 0, recipe.daring, recipe.shortestAxis);
+  Sample sample{{}, {}, {}, recipe.sizes.shortfalls};
+  SampleFiller filler((seed_ * kSamples) + index, index == 0, recipe.daring,
+                      recipe.sizes.shortestAxis);
   std::vector<std::string> parts;
   for (const auto& [part, role, axes] : inputs_) {
-    const Ints dims = sizesOf(axes, sample.sizes);
+    const Ints& dims = recipe.sizes.shapes.at(part.name);
+    for (size_t i = 0; i < axes.size(); ++i) {
+      if (const auto* name = std::get_if<std::string>(&axes[i]))
+        sample.sizes.emplace(*name, dims[i]);
+    }
     std::string values = "distinct";
     TensorPtr& tensor = sample.feed[part.name];
     tensor = part.contents != nullptr ? part.contents : filler.fill(part.dtype, role, dims, values);

@@ -1,24 +1,20 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "ir/io/samples/samples.h"
-#include "passes/verify/input_parts.h"
 #include "passes/verify/sample_filler.h"
+#include "passes/verify/sample_sizes.h"
 
 namespace onnxopt::verification {
-
-/// The size that each dynamic dimension has.
-using DimensionSizes = std::map<std::string, int64_t>;
 
 struct Sample {
   NamedTensors feed;
   /// Safe to print.
   std::string description;
+  /// Where axes of one name differ, this has the size of the first.
   DimensionSizes sizes = {};
   /// The dimensions that are too small to exercise the model, each with the size that would do.
   DimensionSizes shortfalls = {};
@@ -33,48 +29,48 @@ class SampleGenerator {
   static constexpr uint64_t kMostBytes = uint64_t{1} << 30U;
 
   struct Recipe {
-    DimensionSizes sizes;
-    int64_t shortestAxis;
+    SizeChoice sizes;
     Daring daring;
   };
 
   /// `model` must be sorted.
   SampleGenerator(const Model& model, uint64_t seed);
 
-  /// For sample `index`, the most revealing first. Those that would be too large are left out.
+  /// For sample `index`, the most revealing first. Those with too large inputs are left out.
   std::vector<Recipe> recipes(size_t index) const;
+  /// Whether the inferred memory and arithmetic of a run are within the budget. Linear in the
+  /// graph.
+  bool isAffordable(const Recipe& recipe) const;
   /// Throws Error for an input whose type it cannot make.
   Sample generate(size_t index, const Recipe& recipe) const;
 
+  /// How many groups of axes share their name with other axes, and yet might differ from them.
+  size_t namesakeCount() const { return namesakes_.size(); }
+  /// `recipe` with a size of its own for one such group. Nothing if it has one already.
+  std::optional<Recipe> withOwnSize(Recipe recipe, size_t group) const;
+
  private:
-  /// A fixed size, or the name of a dynamic dimension.
-  using Axis = std::variant<int64_t, std::string>;
-  struct Input {
-    InputPart part;
-    InputRole role;
-    std::vector<Axis> axes;
-  };
-  struct Dimension {
-    bool isBatch;
-    /// Its place among the dimensions, in the order of the inputs.
-    size_t position;
-    bool countsTokens = false;
-    std::optional<int64_t> required = {};
-    /// Below this, an axis inside the graph collapses.
-    int64_t least = 0;
+  /// An index into `inputs_`, and an axis of that input.
+  using AxisRef = std::pair<size_t, size_t>;
+  struct Namesakes {
+    std::vector<AxisRef> group;
+    /// The other axes of the same name.
+    std::vector<AxisRef> rest;
   };
 
   void addInput(const Value& value, InputPart part);
-  void raiseLeastSizes(const Model& model);
-  Recipe chooseSizes(size_t row, size_t column, int64_t batch, bool raised) const;
-  void extendMasksOverCache(DimensionSizes& sizes) const;
-  DimensionSizes shortfallsOf(const DimensionSizes& sizes) const;
-  bool fits(const DimensionSizes& sizes) const;
+  void findNamesakes();
+  bool inputsFit(const InputShapes& shapes) const;
 
   uint64_t seed_;
-  std::vector<Input> inputs_;
+  std::vector<SampleInput> inputs_;
   std::vector<const Value*> defaults_;
-  std::map<std::string, Dimension> dimensions_;
+  std::vector<SampleSizes> sizings_;
+  std::vector<Namesakes> namesakes_;
+  /// Absent if no dimension is dynamic.
+  std::optional<SizeProbe> probe_;
+  double mostValueBytes_ = 0;
+  double mostFlops_ = 0;
 };
 
 }  // namespace onnxopt::verification

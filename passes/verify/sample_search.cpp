@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "ir/support/stopwatch.h"
 #include "passes/verify/comparison.h"
 
 namespace onnxopt::verification {
@@ -14,50 +15,100 @@ namespace {
 constexpr size_t kMostUninformative = 3;
 /// Each costs a loading of the model.
 constexpr size_t kMostCrashes = 24;
+/// For all the attempts that lead nowhere.
+constexpr double kMostWastedSeconds = 20;
+
+using Recipe = SampleGenerator::Recipe;
 
 bool isInformative(const NamedTensors& outputs) {
   return std::ranges::none_of(outputs, [](const auto& entry) { return isAllNaN(*entry.second); });
 }
 
+class SampleSearch {
+ public:
+  SampleSearch(const SampleGenerator& generator, size_t index, IsolatedSession& session,
+               const std::function<void(NamedTensors&)>& adjust)
+      : generator_(generator), index_(index), session_(session), adjust_(adjust) {}
+
+  Trial run() {
+    std::vector<Trial> uninformative;
+    for (const Recipe& recipe : generator_.recipes(index_)) {
+      // A loop may run as long as an input says, so the tamest values get one more chance.
+      if (timeouts_ > 0 && recipe.daring != Daring::Positive) continue;
+      if (std::optional<Trial> trial = attempt(recipe)) {
+        if (isInformative(trial->expected)) return separateNamesakes(recipe, std::move(*trial));
+        uninformative.push_back(std::move(*trial));
+      }
+      if (timeouts_ > 0 && recipe.daring == Daring::Positive) break;
+      if (uninformative.size() == kMostUninformative || (timeouts_ == 0 && isSpent())) break;
+    }
+    if (!uninformative.empty()) return uninformative.front();
+    if (!refusal_.empty()) {
+      throw Error(fmt::format(
+          "it accepts none of the generated inputs, so give some with --inputs ({})", refusal_));
+    }
+    throw Error(
+        "generated inputs would be too large for the budget of time and memory; give "
+        "some with --inputs");
+  }
+
+ private:
+  bool isSpent() const { return crashes_ >= kMostCrashes || wastedSeconds_ > kMostWastedSeconds; }
+
+  /// In the last sample, axes that share a name differ wherever the model accepts that.
+  Trial separateNamesakes(Recipe recipe, Trial trial) {
+    if (index_ + 1 < SampleGenerator::kSamples) return trial;
+    for (size_t i = 0; i < generator_.namesakeCount() && timeouts_ == 0 && !isSpent(); ++i) {
+      std::optional<Recipe> varied = generator_.withOwnSize(recipe, i);
+      std::optional<Trial> accepted = varied ? attempt(*varied) : std::nullopt;
+      if (!accepted || !isInformative(accepted->expected)) continue;
+      recipe = std::move(*varied);
+      trial = std::move(*accepted);
+    }
+    return trial;
+  }
+
+  /// Nothing if the recipe is over the budget, repeats an earlier one, or is refused.
+  std::optional<Trial> attempt(const Recipe& recipe) {
+    const auto [affordable, isNew] = affordable_.emplace(recipe.sizes.shapes, false);
+    if (isNew) affordable->second = generator_.isAffordable(recipe);
+    if (!affordable->second) return std::nullopt;
+    Stopwatch stopwatch;
+    Sample sample = generator_.generate(index_, recipe);
+    if (!tried_.emplace(recipe.sizes.shapes, sample.description).second) return std::nullopt;
+    if (adjust_) adjust_(sample.feed);
+    try {
+      NamedTensors outputs = session_.run(sample.feed);
+      return Trial{std::move(sample), std::move(outputs)};
+    } catch (const RuntimeTimeout& error) {
+      refusal_ = fmt::format("{}; see --verify-timeout", error.what());
+      ++timeouts_;
+    } catch (const RuntimeCrash& error) {
+      if (crashes_++ == 0) refusal_ = error.what();
+    } catch (const RuntimeRefusal& error) {
+      if (refusal_.empty()) refusal_ = error.what();
+    }
+    wastedSeconds_ += stopwatch.lap();
+    return std::nullopt;
+  }
+
+  const SampleGenerator& generator_;
+  size_t index_;
+  IsolatedSession& session_;
+  const std::function<void(NamedTensors&)>& adjust_;
+  std::map<InputShapes, bool> affordable_;
+  std::set<std::pair<InputShapes, std::string>> tried_;
+  std::string refusal_;
+  size_t crashes_ = 0;
+  int timeouts_ = 0;
+  double wastedSeconds_ = 0;
+};
+
 }  // namespace
 
 Trial searchSample(const SampleGenerator& generator, size_t index, IsolatedSession& session,
                    const std::function<void(NamedTensors&)>& adjust) {
-  const std::vector<SampleGenerator::Recipe> recipes = generator.recipes(index);
-  if (recipes.empty()) {
-    throw Error(fmt::format(
-        "generated inputs would be too large, at more than {} MiB in all or 32 Mi elements in one; "
-        "give some with --inputs",
-        SampleGenerator::kMostBytes >> 20U));
-  }
-  std::set<std::string> tried;
-  std::vector<Trial> uninformative;
-  std::string refusal;
-  size_t crashes = 0;
-  bool hasTimedOut = false;
-  for (const SampleGenerator::Recipe& recipe : recipes) {
-    // A loop may run as long as an input says, so the tamest values get one more chance.
-    if (hasTimedOut && recipe.daring != Daring::Positive) continue;
-    Sample sample = generator.generate(index, recipe);
-    if (!tried.insert(sample.description).second) continue;
-    if (adjust) adjust(sample.feed);
-    try {
-      Trial trial{sample, session.run(sample.feed)};
-      if (isInformative(trial.expected)) return trial;
-      uninformative.push_back(std::move(trial));
-    } catch (const RuntimeTimeout& error) {
-      refusal = fmt::format("{}; see --verify-timeout", error.what());
-      if (std::exchange(hasTimedOut, true) || recipe.daring == Daring::Positive) break;
-    } catch (const RuntimeCrash& error) {
-      if (crashes++ == 0) refusal = error.what();
-    } catch (const RuntimeRefusal& error) {
-      if (refusal.empty()) refusal = error.what();
-    }
-    if (uninformative.size() == kMostUninformative || crashes == kMostCrashes) break;
-  }
-  if (!uninformative.empty()) return uninformative.front();
-  throw Error(fmt::format(
-      "it accepts none of the generated inputs, so give some with --inputs ({})", refusal));
+  return SampleSearch(generator, index, session, adjust).run();
 }
 
 }  // namespace onnxopt::verification

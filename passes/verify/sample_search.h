@@ -14,7 +14,8 @@ struct Trial {
 };
 
 /// Sample `index` by the first recipe that `session` accepts and answers with numbers, or else
-/// accepts at all. `adjust`, which is optional, may edit each. Throws Error if there is none.
+/// accepts at all. `adjust`, which is optional, may edit each. Throws Error if it finds none within
+/// its budget of time.
 Trial searchSample(const SampleGenerator& generator, size_t index, IsolatedSession& session,
                    const std::function<void(NamedTensors&)>& adjust = {});
 

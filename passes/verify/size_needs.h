@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
 #include <cstdint>
@@ -18,24 +19,35 @@ using InputShapes = std::map<std::string, Ints>;
 /// Gives the inputs of a scratch model these shapes, and infers all others.
 void inferShapesFrom(const InputShapes& shapes, Model& scratch);
 
-/// Tells whether input shapes leave room inside a graph: two elements along each axis, so that its
-/// windows fit and their order matters, and enough for each reflecting pad.
-class SizeNeeds {
+/// What one choice of input shapes leads to inside a graph, as far as inference can tell.
+struct SizeEffects {
+  /// An axis needs two elements for their order to matter.
+  enum class Need : uint8_t { OneElement, TwoElements, ReflectedPad };
+  /// A node's id, a need, and the index of the result's axis or of the pad that has it.
+  using NeedAt = std::tuple<uint32_t, Need, size_t>;
+
+  absl::flat_hash_set<NeedAt> metNeeds;
+  /// For each Squeeze and Reshape of the main graph, by id: the elements that it is given, over
+  /// those that it can take. It fails unless that is 1.
+  absl::flat_hash_map<uint32_t, double> load;
+  /// The size of the largest computed value.
+  double largestBytes = 0;
+  double flops = 0;
+
+  bool meetsAllNeedsOf(const SizeEffects& other) const;
+};
+
+/// Predicts the effects of input shapes without running the model.
+class SizeProbe {
  public:
-  /// `model` must be sorted. What has no room even at the shapes `ample` is not asked for.
-  SizeNeeds(const Model& model, const InputShapes& ample);
+  /// `model` must be sorted.
+  explicit SizeProbe(const Model& model);
 
   /// Linear in the graph.
-  bool areMetBy(const InputShapes& shapes) const;
+  SizeEffects effectsOf(const InputShapes& shapes) const;
 
  private:
-  /// A node's id, whether it is about its pads, and which of its result's axes or of those.
-  using Place = std::tuple<uint32_t, bool, size_t>;
-
-  absl::flat_hash_set<Place> placesWithRoom(const InputShapes& shapes) const;
-
   std::unique_ptr<Model> scratch_;
-  absl::flat_hash_set<Place> wanted_;
 };
 
 }  // namespace onnxopt::verification

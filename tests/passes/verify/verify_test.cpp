@@ -120,8 +120,9 @@ TEST_CASE("no axis inside the graph collapses, and every pad fits", "[verify]") 
 }
 
 TEST_CASE("a sample that cannot be large enough is called weak", "[verify]") {
-  const Verdict verdict = compareWithItself(R"((float[1,1,T] x) => (y, z) <int64[1] s = {4}> {
-    y = MaxPool<kernel_shape = [1], strides = [32]>(x)  z = Reshape(x, s) })");
+  const Verdict verdict =
+      compareWithItself(R"((float[1,1,T] x) => (y, z) <float[4] c = {1, 2, 3, 4}> {
+    y = MaxPool<kernel_shape = [1], strides = [32]>(x)  z = Add(x, c) })");
   CHECK_THAT(verdict.notes.back(), ContainsSubstring("weak") && ContainsSubstring("T=33"));
 }
 
