@@ -2,6 +2,7 @@
 
 import tempfile
 import unittest
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,7 @@ class SamplesTest(unittest.TestCase):
         self.assertEqual(files, [])
 
     def test_a_generator_may_reuse_its_buffer(self) -> None:
-        def feeds():
+        def feeds() -> Iterator[dict[str, np.ndarray]]:
             buffer = np.empty_like(X)
             for fill in (1, -1, 1):
                 buffer[:] = fill
