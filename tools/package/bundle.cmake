@@ -6,12 +6,11 @@ find_program(PATCHELF patchelf REQUIRED)
 set(root $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX})
 set(bundle ${root}/lib/onnxopt)
 
-# libzip and ONNX Runtime are opened on first need, so the executable does not list them. ONNX
-# Runtime needs no library that the executable lacks, and a search would find the system's.
-file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${executable} LIBRARIES ${libzip}
+# ONNX Runtime is opened on first need, so the executable does not list it. It needs no library that
+# the executable lacks, and a search would find the system's.
+file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${executable}
      RESOLVED_DEPENDENCIES_VAR libraries
      PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread)\\.so")
-list(APPEND libraries ${libzip})
 
 file(MAKE_DIRECTORY ${bundle})
 foreach(library IN LISTS libraries runtime)
