@@ -102,9 +102,33 @@ class Cutter {
     liftConstantNodes(graph_);
     inferTypes(model_);
     refineDeclaredOutputs(model_);
+    completeOutputTypes();
   }
 
  private:
+  /// ONNX wants a rank for each output. Some follow only once constants are folded, which the
+  /// passes that were asked for may not do.
+  void completeOutputTypes() {
+    std::unique_ptr<Model> folded;
+    for (size_t i = 0; i < graph_.outputCount(); ++i) {
+      Type& declared = graph_.outputInfo(i).declared.type;
+      if (declared.isKnown() && (!declared.isTensor() || declared.shape)) continue;
+      if (folded == nullptr) foldAndInfer(*(folded = cloneModel(model_)));
+      const Type& derived = folded->graph().output(i)->type;
+      if (derived.isTensor()) declared.dtype = derived.dtype;
+      if (!derived.isTensor() || !derived.shape) {
+        notes_.push_back(fmt::format(
+            "The rank of output {} cannot be inferred, and the model does not declare it",
+            quote(graph_.outputInfo(i).name)));
+        continue;
+      }
+      // The copy's symbols mean nothing in this model.
+      declared.shape = Dims();
+      for (const Dim dim : *derived.shape)
+        declared.shape->push_back(dim.isConstant() ? dim : Dim());
+    }
+  }
+
   Value& valueNamed(const std::string& name, std::string_view flag) const {
     Value& value = *lookUp(values_, name, flag, "value");
     requireInMainGraph(value, flag);

@@ -40,6 +40,14 @@ g (float[N,2] x, float[2] late, bool c) => (float[N,2] first, float[N,2] last) <
                 else_branch = b () => (float[N,2] q) { q = Cos(deep) }>
 })";
 
+TEST_CASE("a kept value gets its rank even if no pass runs", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", R"(g (float[2,3] x) => (float[2,3] y) { a = local.twice(x)  y = Neg(a) }
+    <domain: "local", opset_import: ["": 17]> twice (p) => (q) { q = Add(p, p) })");
+  shell.ok("onnxopt in.onnx out.onnx --keep-outputs a --passes=none");
+  CHECK(jsonAt(shell.ok("onnxopt inspect out.onnx --json"), "/outputs/0/type") == "float[2, 3]");
+}
+
 TEST_CASE("the option --keep-outputs cuts a model at any value", "[cli]") {
   const Shell shell;
   shell.model("in.onnx", kTwoLayers);
