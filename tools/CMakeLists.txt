@@ -1,12 +1,10 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 add_library(onnxopt_cli INTERFACE)
 target_link_libraries(onnxopt_cli INTERFACE onnxopt_common CLI11::CLI11 nlohmann_json::nlohmann_json
                                             tomlplusplus::tomlplusplus)
-target_include_directories(onnxopt_cli SYSTEM INTERFACE ${XXHASH_INCLUDE_DIR})
 
 add_executable(onnxopt)
 target_link_libraries(onnxopt PRIVATE onnxopt_core onnxopt_cli)

@@ -14,10 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Runtimes can map a tensor that starts at a multiple of 64 KiB on every system. That would waste
-/// too much on smaller tensors, which get the alignment of a vector register.
-uint64_t alignmentFor(uint64_t size) { return size >= (1U << 20U) ? 64U << 10U : 64; }
-
 /// ONNX Runtime infers shapes before it loads external data, and fails on an external Reshape
 /// target, list of axes or list of Split sizes.
 bool mustStayInside(const Tensor& tensor) {
@@ -31,7 +27,6 @@ const DataFile* fileOf(const Tensor& tensor) {
   return range != nullptr ? range->file.get() : nullptr;
 }
 
-/// The input's data files, and the places where unavailable ones would complete the output.
 std::set<fs::path> protectedPaths(const Model& model, const fs::path& output) {
   std::set<fs::path> paths;
   for (const ExternalFile& external : model.externalFiles) {
@@ -44,18 +39,13 @@ std::set<fs::path> protectedPaths(const Model& model, const fs::path& output) {
   return paths;
 }
 
-fs::path chooseDataPath(const Model& model, const fs::path& output) {
-  std::set<fs::path> taken = protectedPaths(model, output);
-  if (taken.contains(resolved(output))) {
-    throw Error(fmt::format("{} is the name of the model's external data; choose another output",
-                            printable(output.string())));
-  }
-  if (!model.sourcePath.empty()) taken.insert(resolved(model.sourcePath));
-  fs::path path = output.string() + ".data";
-  for (int number = 1; taken.contains(resolved(path)); ++number) {
-    path = fmt::format("{}.{}.data", output.string(), number);
-  }
-  return path;
+}  // namespace
+
+uint64_t alignedOffset(uint64_t end, uint64_t size) {
+  // Runtimes can map a tensor that starts at a multiple of 64 KiB on every system. That would waste
+  // too much on smaller tensors, which get the alignment of a vector register.
+  const uint64_t alignment = size >= (1U << 20U) ? 64U << 10U : 64;
+  return (end + alignment - 1) / alignment * alignment;
 }
 
 ExternalEntries entriesFor(std::string location, uint64_t offset, uint64_t length) {
@@ -64,32 +54,61 @@ ExternalEntries entriesFor(std::string location, uint64_t offset, uint64_t lengt
           {"length", std::to_string(length)}};
 }
 
-}  // namespace
-
-fs::path resolved(const fs::path& path) {
-  std::error_code error;
-  fs::path real = fs::canonical(path, error);
-  return error ? realFolderOf(path) / path.filename() : real;
+bool isInPlace(const Model& model, const fs::path& output) {
+  return !model.sourcePath.empty() && resolved(model.sourcePath) == resolved(output);
 }
 
 DataLayout::DataLayout(const Model& model, const fs::path& output, const SaveOptions& options,
-                       bool evictWeights)
+                       DataOwnership& ownership, bool evictWeights)
     : model_(model),
       options_(options),
+      output_(output),
+      ownership_(ownership),
       evictWeights_(evictWeights || options.externalData == ExternalData::External),
-      dataPath_(chooseDataPath(model, output)),
+      protectedPaths_(protectedPaths(model, output)),
       isBesideInput_(!model.sourcePath.empty() &&
                      realFolderOf(model.sourcePath) == realFolderOf(output)) {
+  if (protectedPaths_.contains(resolved(output))) {
+    throw Error(fmt::format("{} is the name of the model's external data; choose another output",
+                            printable(output.string())));
+  }
+  if (!model.sourcePath.empty()) protectedPaths_.insert(resolved(model.sourcePath));
   const fs::path folder = realFolderOf(output);
-  const bool mayShare = isBesideInput_ && options.externalData != ExternalData::Copy;
+  const bool keepsOwnData = options.externalData != ExternalData::Copy && isInPlace(model, output);
   for (const ExternalFile& external : model.externalFiles) {
     if (external.file == nullptr) continue;
     hasExternalWeights_ = true;
+    const fs::path location = normalLocation(external.location);
+    const bool isWanted = options.externalData == ExternalData::Share ||
+                          (keepsOwnData && isDataNameOf(output.filename(), location));
     // A link out of the folder, as in a Hugging Face cache, is refused from a regular file.
-    if (mayShare && liesWithin(resolved(external.file->path()), folder)) {
-      shareable_.emplace(external.file.get(), normalLocation(external.location).string());
+    if (isWanted && isBesideInput_ && liesWithin(resolved(external.file->path()), folder)) {
+      shareable_.emplace(external.file.get(), location.string());
     }
   }
+}
+
+fs::path DataLayout::chooseDataPath() const {
+  const std::set<fs::path> older = ownership_.olderDataFiles();
+  const auto isFree = [&](const fs::path& path) {
+    std::error_code error;
+    const bool exists = fs::exists(fs::symlink_status(path, error));
+    if (protectedPaths_.contains(resolved(path))) return false;
+    // A model that lacks its weights would take ours for them.
+    return exists ? older.contains(path) : !ownership_.isReadByAnotherModel(path);
+  };
+  fs::path path = output_.string() + ".data";
+  for (int number = 1; !isFree(path); ++number)
+    path = fmt::format("{}.{}.data", output_.string(), number);
+  return path;
+}
+
+std::set<fs::path> DataLayout::obsoleteFiles() const {
+  std::set<fs::path> files = ownership_.olderDataFiles();
+  std::erase_if(files, [&](const fs::path& file) {
+    return file == result_.dataFile || protectedPaths_.contains(resolved(file));
+  });
+  return files;
 }
 
 ExternalEntries DataLayout::place(const TensorPtr& tensor, TensorRole role) {
@@ -119,7 +138,7 @@ ExternalEntries DataLayout::keepMissing(const Tensor& tensor) {
   if (noted_.insert(reference->location).second) {
     result_.missingLocations.push_back(reference->location);
     std::error_code error;
-    const fs::path beside = dataPath_.parent_path() / normalLocation(reference->location);
+    const fs::path beside = output_.parent_path() / normalLocation(reference->location);
     if (!isBesideInput_ && fs::exists(beside, error)) {
       result_.occupiedLocations.push_back(reference->location);
     }
@@ -144,8 +163,9 @@ ExternalEntries DataLayout::share(const Tensor& tensor, const std::string& locat
 
 ExternalEntries DataLayout::copy(const TensorPtr& tensor,
                                  std::span<const PackedCopy> packedCopies) {
+  if (result_.dataFile.empty()) result_.dataFile = chooseDataPath();
   ExternalEntries entries =
-      entriesFor(dataPath_.filename().string(), append(tensor), tensor->byteSize());
+      entriesFor(result_.dataFile.filename().string(), append(tensor), tensor->byteSize());
   for (size_t i = 0; i < packedCopies.size(); ++i) {
     std::string value = packedCopies[i].key;
     for (const TensorPtr& buffer : packedCopies[i].buffers) {
@@ -161,14 +181,12 @@ uint64_t DataLayout::append(const TensorPtr& tensor) {
   const auto* range = std::get_if<Tensor::FileRange>(&tensor->storage());
   const Identity identity = range != nullptr ? Identity(range->file.get(), range->offset, size)
                                              : Identity(tensor.get(), 0, size);
-  const uint64_t alignment = alignmentFor(size);
-  const uint64_t nextOffset = (dataFileSize_ + alignment - 1) / alignment * alignment;
+  const uint64_t nextOffset = alignedOffset(dataFileSize_, size);
   const auto [entry, isNew] = offsets_.try_emplace(identity, nextOffset);
   if (isNew) {
     placed_.push_back({tensor, nextOffset});
     dataFileSize_ = nextOffset + size;
     result_.totalBytes += size;
-    result_.dataFile = dataPath_;
   }
   return entry->second;
 }

@@ -4,11 +4,13 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <filesystem>
+#include <set>
 #include <span>
 #include <string>
 #include <tuple>
 #include <vector>
 
+#include "ir/io/data_ownership.h"
 #include "ir/io/proto/tensor_encoder.h"
 #include "ir/io/save.h"
 
@@ -26,7 +28,7 @@ class DataLayout {
   /// With `evictWeights`, those that were inside the model leave it too.
   /// Throws Error if `output` is one of the input's data files.
   DataLayout(const Model& model, const std::filesystem::path& output, const SaveOptions& options,
-             bool evictWeights);
+             DataOwnership& ownership, bool evictWeights);
 
   /// A PlaceTensor.
   ExternalEntries place(const TensorPtr& tensor, TensorRole role);
@@ -35,6 +37,9 @@ class DataLayout {
   const std::vector<Placed>& placed() const { return placed_; }
   uint64_t dataFileSize() const { return dataFileSize_; }
 
+  /// The data files of the model that is being replaced, apart from those that stay in use.
+  std::set<std::filesystem::path> obsoleteFiles() const;
+
   /// What the tensors so far amount to, without the model file itself.
   const SaveResult& result() const { return result_; }
 
@@ -42,6 +47,7 @@ class DataLayout {
   /// The file or tensor that holds some bytes, their offset and their size.
   using Identity = std::tuple<const void*, uint64_t, uint64_t>;
 
+  std::filesystem::path chooseDataPath() const;
   bool goesOutside(const Tensor& tensor, TensorRole role) const;
   ExternalEntries keepMissing(const Tensor& tensor);
   ExternalEntries share(const Tensor& tensor, const std::string& location);
@@ -51,9 +57,13 @@ class DataLayout {
 
   const Model& model_;
   const SaveOptions& options_;
+  std::filesystem::path output_;
+  DataOwnership& ownership_;
   bool evictWeights_;
   bool hasExternalWeights_ = false;
-  std::filesystem::path dataPath_;
+  /// The real paths of the input's data files, and of the places where unavailable ones would
+  /// complete the output.
+  std::set<std::filesystem::path> protectedPaths_;
   bool isBesideInput_;
   /// The input's data files that the output may refer to, with their locations.
   absl::flat_hash_map<const DataFile*, std::string> shareable_;
@@ -66,7 +76,12 @@ class DataLayout {
   SaveResult result_;
 };
 
-/// The path with its links resolved, as far as it exists.
-std::filesystem::path resolved(const std::filesystem::path& path);
+/// Where in a data file a tensor of `size` bytes starts, if the one before it ends at `end`.
+uint64_t alignedOffset(uint64_t end, uint64_t size);
+
+ExternalEntries entriesFor(std::string location, uint64_t offset, uint64_t length);
+
+/// Whether saving `model` to `output` replaces the file that it was loaded from.
+bool isInPlace(const Model& model, const std::filesystem::path& output);
 
 }  // namespace onnxopt::io

@@ -34,6 +34,34 @@ bool holdsLfsPointer(const DataFile& file) {
   return isLfsPointer(head);
 }
 
+/// The first link or file in a folder called "blobs" that the links from `path` lead to, or empty.
+fs::path hubBlobOf(fs::path path) {
+  constexpr int kMostLinks = 40;
+  for (int links = 0; links < kMostLinks; ++links) {
+    const fs::path folder = realFolderOf(path);
+    if (folder.filename() == "blobs") return folder / path.filename();
+    std::error_code isNoLink;
+    path = folder / fs::read_symlink(path, isNoLink);
+    if (isNoLink) break;
+  }
+  return {};
+}
+
+/// In a Hugging Face cache, a model and its data are links into CACHE/REPOSITORY/blobs. An entry
+/// there is a file, or a link to CACHE/blobs/XX/HASH in a store that all repositories share.
+bool isInSameHubRepository(const fs::path& data, const fs::path& model) {
+  const fs::path blob = hubBlobOf(data);
+  const fs::path blobs = blob.parent_path();
+  if (blob.empty() || blobs != hubBlobOf(model).parent_path()) return false;
+  const fs::path real = resolved(blob);
+  const fs::path store = blobs.parent_path().parent_path() / "blobs";
+  const std::string hash = real.filename();
+  std::error_code error;
+  return real.parent_path() == blobs ||
+         (real == store / hash.substr(0, 2) / hash &&
+          fs::is_regular_file(store / ".huggingface-shared-blobs", error));
+}
+
 }  // namespace
 
 fs::path normalLocation(std::string location) {
@@ -47,6 +75,22 @@ fs::path realFolderOf(const fs::path& file) {
   fs::path real = fs::weakly_canonical(folder, error);
   if (error) return folder;
   return real.has_filename() ? real : real.parent_path();
+}
+
+fs::path resolved(const fs::path& path) {
+  std::error_code error;
+  fs::path real = fs::canonical(path, error);
+  return error ? realFolderOf(path) / path.filename() : real;
+}
+
+std::vector<fs::path> listFolder(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    paths.push_back(entry->path());
+  }
+  return paths;
 }
 
 bool liesWithin(const fs::path& path, const fs::path& folder) {
@@ -102,7 +146,8 @@ ExternalFile ExternalFiles::open(const std::string& location, const fs::path& pa
   const fs::path real = fs::canonical(path, error);
   if (error == std::errc::no_such_file_or_directory) return unavailable("is missing");
   if (error) return unavailable(fmt::format("cannot be read ({})", error.message()));
-  if (!mayRead(real)) refuse(location, "is a link that leads outside");
+  if (!liesWithin(real, realFolderOf(modelPath_)) && !isInSameHubRepository(path, modelPath_))
+    refuse(location, "is a link that leads outside");
   if (!fs::is_regular_file(real, error)) return unavailable("is not a regular file");
   try {
     std::shared_ptr<const DataFile> file = DataFile::open(path);
@@ -111,14 +156,6 @@ ExternalFile ExternalFiles::open(const std::string& location, const fs::path& pa
   } catch (const Error& failure) {
     return unavailable(fmt::format("is unreadable ({})", failure.what()));
   }
-}
-
-bool ExternalFiles::mayRead(const fs::path& realPath) const {
-  if (liesWithin(realPath, realFolderOf(modelPath_))) return true;
-  // In a Hugging Face cache, the model and its data are links into one folder.
-  std::error_code error;
-  const fs::path blobs = fs::canonical(modelPath_, error).parent_path();
-  return blobs.filename() == "blobs" && realPath.parent_path() == blobs;
 }
 
 }  // namespace onnxopt::io

@@ -17,6 +17,12 @@ std::filesystem::path normalLocation(std::string location);
 /// The real path of the folder that holds `file`, which may itself be a link to somewhere else.
 std::filesystem::path realFolderOf(const std::filesystem::path& file);
 
+/// The path with its links resolved, as far as it exists.
+std::filesystem::path resolved(const std::filesystem::path& path);
+
+/// The paths of what `folder` holds. Empty if it cannot be listed.
+std::vector<std::filesystem::path> listFolder(const std::filesystem::path& folder);
+
 /// Whether `path` is below `folder`. Both must be real paths.
 bool liesWithin(const std::filesystem::path& path, const std::filesystem::path& folder);
 
@@ -48,7 +54,6 @@ class ExternalFiles {
 
   Entry& entryFor(const std::string& location);
   ExternalFile open(const std::string& location, const std::filesystem::path& path) const;
-  bool mayRead(const std::filesystem::path& realPath) const;
 
   std::filesystem::path modelPath_;
   std::vector<Entry> entries_;

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "ir/io/data_layout.h"
+#include "ir/io/external_files.h"
 #include "ir/io/proto/model_encoder.h"
 #include "ir/io/staged_file.h"
 #include "ir/io/text/parser.h"
@@ -20,8 +21,9 @@ namespace fs = std::filesystem;
 
 /// A model as it will be written: its own file, and where its tensors go.
 struct Plan {
-  Plan(Model& model, const fs::path& path, const SaveOptions& options, bool evictWeights)
-      : layout(model, path, options, evictWeights),
+  Plan(Model& model, const fs::path& path, const SaveOptions& options, io::DataOwnership& ownership,
+       bool evictWeights)
+      : layout(model, path, options, ownership, evictWeights),
         contents(io::encodeModel(model, [this](const TensorPtr& tensor, io::TensorRole role) {
           return layout.place(tensor, role);
         })) {}
@@ -46,20 +48,43 @@ void requireUnchangedSources(const Model& model) {
   }
 }
 
+/// Whether the file at `path` is exactly `contents`.
+bool holdsAlready(const fs::path& path, const io::WireWriter& contents) {
+  std::error_code error;
+  if (fs::file_size(path, error) != contents.size()) return false;
+  std::string older(contents.size(), '\0');
+  DataFile::open(path)->read(0, older);
+  return older == contents.toString();
+}
+
+/// References to missing data keep the input's offsets. In the data of an older output or of
+/// another model, those would find wrong weights, and no runtime would notice.
+void refuseForeignData(const Plan& plan, const fs::path& path, io::DataOwnership& ownership) {
+  for (const std::string& location : plan.layout.result().occupiedLocations) {
+    const fs::path data = path.parent_path() / io::normalLocation(location);
+    if (data.extension() != ".data" && !ownership.isReadByAnotherModel(data)) continue;
+    if (holdsAlready(path, plan.contents)) return;
+    throw Error(fmt::format(
+        "{0} would take {1} for its missing data, but that may hold the weights of an older output "
+        "or another model; put the input's data file beside the input, or move or delete {1}",
+        printable(path.string()), printable(data.string())));
+  }
+}
+
 /// The last chance to fail with the older files whole.
 void prepareCommit(const Model& model, const SaveResult& result, const SaveOptions& options) {
   requireUnchangedSources(model);
   if (options.beforeCommit) options.beforeCommit(result);
 }
 
-void write(const Model& model, const Plan& plan, const fs::path& path, bool inPlace,
-           const SaveOptions& options) {
+void write(const Model& model, const Plan& plan, const fs::path& path, const SaveOptions& options) {
   const uint64_t total = plan.contents.size() + plan.layout.dataFileSize();
   uint64_t written = 0;
   const auto onWritten = [&](uint64_t count) {
     written += count;
     if (options.progress) options.progress(written, total);
   };
+  const std::set<fs::path> obsolete = plan.layout.obsoleteFiles();
   io::StagedFile modelFile(path, onWritten);
   std::optional<io::StagedFile> dataFile;
   if (!plan.layout.placed().empty()) dataFile.emplace(modelFile, plan.layout.result().dataFile);
@@ -70,12 +95,15 @@ void write(const Model& model, const Plan& plan, const fs::path& path, bool inPl
   plan.contents.writeTo(modelFile);
   prepareCommit(model, plan.result(), options);
   // The new data file never has a name that the input refers to.
-  modelFile.commit(dataFile ? &*dataFile : nullptr, /*olderIgnoresData=*/inPlace);
+  modelFile.commit(dataFile ? &*dataFile : nullptr, /*olderIgnoresData=*/io::isInPlace(model, path),
+                   obsolete);
 }
 
-SaveResult saveText(Model& model, const fs::path& path, const SaveOptions& options) {
+SaveResult saveText(Model& model, const fs::path& path, const SaveOptions& options,
+                    io::DataOwnership& ownership) {
   const SaveOptions allInside{.externalData = ExternalData::Inline};
-  const Plan plan(model, path, allInside, false);
+  const Plan plan(model, path, allInside, ownership, false);
+  refuseForeignData(plan, path, ownership);
   std::string text;
   try {
     if (options.externalData == ExternalData::External || !options.packedCopies.empty()) {
@@ -102,22 +130,22 @@ SaveResult saveText(Model& model, const fs::path& path, const SaveOptions& optio
 }  // namespace
 
 SaveResult saveModel(Model& model, const fs::path& path, const SaveOptions& options) {
-  if (io::isTextPath(path)) return saveText(model, path, options);
-  std::optional<Plan> plan(std::in_place, model, path, options, false);
+  io::DataOwnership ownership(path, options.dataReaders);
+  if (io::isTextPath(path)) return saveText(model, path, options, ownership);
+  std::optional<Plan> plan(std::in_place, model, path, options, ownership, false);
   const bool mustInline = options.externalData == ExternalData::Inline;
-  if (!plan->fits() && !mustInline) plan.emplace(model, path, options, true);
+  if (!plan->fits() && !mustInline) plan.emplace(model, path, options, ownership, true);
   if (!plan->fits()) {
     throw Error(fmt::format("{} would have {} bytes, and protobuf stops at 2 GiB; {}",
                             printable(path.string()), plan->contents.size(),
                             mustInline ? "leave out --external-data=inline"
                                        : "nodes, strings and small tensors cannot be external"));
   }
+  refuseForeignData(*plan, path, ownership);
   if (options.dryRun) {
     prepareCommit(model, plan->result(), options);
   } else {
-    const bool inPlace =
-        !model.sourcePath.empty() && io::resolved(model.sourcePath) == io::resolved(path);
-    write(model, *plan, path, inPlace, options);
+    write(model, *plan, path, options);
   }
   return plan->result();
 }

@@ -11,7 +11,11 @@
 
 namespace onnxopt {
 
-enum class ExternalData : uint8_t { Auto, Copy, Inline, External };
+namespace io {
+class DataReaders;
+}  // namespace io
+
+enum class ExternalData : uint8_t { Auto, Copy, Inline, External, Share };
 
 /// A weight in the layout that one of ONNX Runtime's kernels computes with.
 struct PackedCopy {
@@ -28,8 +32,8 @@ struct SaveResult {
   std::vector<std::string> sharedLocations = {};
   /// The unavailable data files that the output still refers to.
   std::vector<std::string> missingLocations = {};
-  /// Those of them whose name some file beside the output already has. Runtimes will read that
-  /// file, and it may be the data of an older output.
+  /// Those of them whose name a file beside the output already has, which runtimes will read.
+  /// Saving fails if that file may be the data of an older output or of another model.
   std::vector<std::string> occupiedLocations = {};
 };
 
@@ -41,6 +45,8 @@ struct SaveOptions {
   std::function<void(uint64_t, uint64_t)> progress = {};
   /// These tensors go into the new data file in every mode, followed by their packed copies.
   std::map<const Tensor*, std::vector<PackedCopy>> packedCopies = {};
+  /// What the models in the output's folder refer to. Saving reads them itself if this is null.
+  const io::DataReaders* dataReaders = nullptr;
   /// Called when all is written aside and nothing is renamed yet, in a dry run too. What it throws
   /// leaves the older files as they were.
   std::function<void(const SaveResult&)> beforeCommit = {};

@@ -1,13 +1,16 @@
 #include "ir/io/staged_file.h"
 
+#include <absl/strings/strip.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <utility>
 #include <vector>
 
 #include "ir/io/external_files.h"
@@ -51,23 +54,6 @@ void prepareTarget(const fs::path& target) {
   if (error) failToWrite(target, error.message());
 }
 
-/// Makes two runs with one output take turns at renaming, where the file system has locks.
-class FolderLock {
- public:
-  explicit FolderLock(const fs::path& folder)
-      : descriptor_(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
-    if (descriptor_ >= 0) ::flock(descriptor_, LOCK_EX);
-  }
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock() {
-    if (descriptor_ >= 0) ::close(descriptor_);
-  }
-
- private:
-  int descriptor_;
-};
-
 struct Rename {
   fs::path from;
   fs::path to;
@@ -86,31 +72,46 @@ void renameAll(const std::vector<Rename>& renames, const fs::path& target) {
 
 }  // namespace
 
+FolderLock::FolderLock(const fs::path& folder)
+    : descriptor_(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+  if (descriptor_ >= 0) ::flock(descriptor_, LOCK_EX);
+}
+
+FolderLock::~FolderLock() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+StagedFile::StagedFile(const fs::path& target, fs::perms permissions)
+    : StagedFile(target, hiddenStemOf(target), {}, permissions & fs::perms::all) {}
+
 StagedFile::StagedFile(const fs::path& target, std::function<void(uint64_t)> onWritten)
     : StagedFile(target, hiddenStemOf(target), std::move(onWritten)) {}
 
 StagedFile::StagedFile(const StagedFile& model, fs::path target)
     : StagedFile(std::move(target), model.stem_ + "-data", model.onWritten_) {}
 
-StagedFile::StagedFile(fs::path target, std::string stem, std::function<void(uint64_t)> onWritten)
+StagedFile::StagedFile(fs::path target, std::string stem, std::function<void(uint64_t)> onWritten,
+                       std::optional<fs::perms> permissions)
     : target_(std::move(target)),
       stem_(std::move(stem)),
       hidden_(stem_ + "-new"),
-      onWritten_(std::move(onWritten)) {
+      onWritten_(std::move(onWritten)),
+      permissions_(permissions) {
   prepareTarget(target_);
+  const mode_t mode = permissions_ ? S_IRUSR | S_IWUSR : kNewFileMode;
   if (::access("/proc/self/fd", X_OK) == 0) {
-    descriptor_ = ::open(folderOf(target_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kNewFileMode);
+    descriptor_ = ::open(folderOf(target_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
   }
-  if (descriptor_ < 0) openHidden();
+  if (descriptor_ < 0) openHidden(mode);
 }
 
 StagedFile::~StagedFile() {
   if (hasHiddenName_) ::unlink(hidden_.c_str());
-  ::close(descriptor_);
+  if (descriptor_ >= 0) ::close(descriptor_);
 }
 
 // A file of this name is left from a killed run, unless another run holds its lock.
-void StagedFile::openHidden() {
+void StagedFile::openHidden(unsigned mode) {
   if (const int older = ::open(hidden_.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
       older >= 0) {
     const bool isBusy = ::flock(older, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
@@ -118,7 +119,7 @@ void StagedFile::openHidden() {
     if (isBusy) failToWrite(target_, "another run is writing it");
   }
   ::unlink(hidden_.c_str());
-  descriptor_ = ::open(hidden_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kNewFileMode);
+  descriptor_ = ::open(hidden_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
   if (descriptor_ < 0) fail();
   ::flock(descriptor_, LOCK_EX | LOCK_NB);
   hasHiddenName_ = true;
@@ -140,6 +141,10 @@ void StagedFile::write(const Tensor& tensor) {
   for (; done < size; done += kBufferBytes) {
     write(tensor.bytes(done, std::min(kBufferBytes, size - done))->view());
   }
+}
+
+void StagedFile::write(const Tensor::FileRange& range) {
+  write(Tensor(DType::UInt8, {static_cast<int64_t>(range.size)}, range));
 }
 
 void StagedFile::padTo(uint64_t offset) { write(std::string(offset - size_, '\0')); }
@@ -181,7 +186,11 @@ bool StagedFile::finishWriting(bool mustSync) {
   flush();
   struct stat older{};
   const bool replaces = ::stat(target_.c_str(), &older) == 0;
-  if (replaces) ::fchmod(descriptor_, older.st_mode & ACCESSPERMS);
+  if (permissions_) {
+    ::fchmod(descriptor_, static_cast<mode_t>(*permissions_));
+  } else if (replaces) {
+    ::fchmod(descriptor_, older.st_mode & ACCESSPERMS);
+  }
   // A power cut must not cost the older file, and network file systems report errors this late.
   if ((mustSync || replaces || hasHiddenName_) && ::fsync(descriptor_) != 0 && errno != EINVAL)
     fail();
@@ -196,7 +205,8 @@ void StagedFile::giveHiddenName() {
   hasHiddenName_ = true;
 }
 
-void StagedFile::commit(StagedFile* data, bool olderIgnoresData) {
+void StagedFile::commit(StagedFile* data, bool olderIgnoresData,
+                        const std::set<fs::path>& obsolete) {
   const bool replaces = finishWriting(/*mustSync=*/false);
   // The older model may be the only other file that holds these weights.
   if (data != nullptr) data->finishWriting(/*mustSync=*/replaces);
@@ -219,7 +229,53 @@ void StagedFile::commit(StagedFile* data, bool olderIgnoresData) {
   renameAll(renames, target_);
   hasHiddenName_ = false;
   if (data != nullptr) data->hasHiddenName_ = false;
-  // A killed run may have left any of these.
+  for (const fs::path& file : obsolete) ::unlink(file.c_str());
+  removeLeftovers();
+}
+
+void StagedFile::seal() {
+  finishWriting(/*mustSync=*/true);
+  giveHiddenName();
+  ::close(std::exchange(descriptor_, -1));
+  buffer_.shrink_to_fit();
+}
+
+void StagedFile::commitAll(std::deque<StagedFile>& files) {
+  const auto renameRest = [&]() -> const StagedFile* {
+    for (const StagedFile& file : files) {
+      if (::rename(file.hidden_.c_str(), file.target_.c_str()) != 0 && errno != ENOENT)
+        return &file;
+    }
+    return nullptr;
+  };
+  // No system call renames several files. A process in a session of its own outlives whatever
+  // kills this one or its group, and inherits the folder's lock.
+  if (const pid_t child = ::fork(); child == 0) {
+    ::setsid();
+    renameRest();
+    ::_exit(0);
+  } else if (child > 0) {
+    ::waitpid(child, nullptr, 0);
+  }
+  if (const StagedFile* failed = renameRest()) failed->fail();
+  for (StagedFile& file : files) {
+    file.hasHiddenName_ = false;
+    file.removeLeftovers();
+  }
+}
+
+std::array<fs::path, 2> StagedFile::hiddenVersionsOf(const fs::path& target) {
+  return {hiddenStemOf(target) + "-new", hiddenStemOf(target) + "-old"};
+}
+
+fs::path StagedFile::targetOfHidden(const fs::path& file) {
+  const std::string hidden = file.filename();
+  std::string_view name = hidden;
+  return absl::ConsumePrefix(&name, ".") && absl::ConsumeSuffix(&name, ".onnxopt-new") ? name : "";
+}
+
+// A killed run may have left any of these.
+void StagedFile::removeLeftovers() const {
   for (const char* suffix : {"-old", "-data-old", "-data-new"}) ::unlink((stem_ + suffix).c_str());
 }
 

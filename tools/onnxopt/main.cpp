@@ -37,6 +37,7 @@ int dispatch(std::span<const std::string> words) {
 
 int main(int argc, char** argv) {
   using namespace onnxopt::cli;
+  reserveStandardStreams();
   // A closed pipe or a file size limit must fail a write, so that cleaning up still happens.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

@@ -4,6 +4,15 @@
 
 namespace onnxopt::io {
 
+void encodeEntries(const ExternalEntries& entries, WireWriter& out) {
+  for (const auto& entry : entries) {
+    out.message(tensor_tag::kExternalData, [&] {
+      out.text(entry_tag::kKey, entry.first);
+      out.text(entry_tag::kValue, entry.second);
+    });
+  }
+}
+
 void TensorEncoder::encode(Tag tag, const TensorPtr& tensor, TensorRole role,
                            std::string_view name) {
   out_.message(tag, [&] {
@@ -32,12 +41,7 @@ void TensorEncoder::encodeData(const TensorPtr& tensor, TensorRole role) {
     return;
   }
   const ExternalEntries entries = place_(tensor, role);
-  for (const auto& entry : entries) {
-    out_.message(tensor_tag::kExternalData, [&] {
-      out_.text(entry_tag::kKey, entry.first);
-      out_.text(entry_tag::kValue, entry.second);
-    });
-  }
+  encodeEntries(entries, out_);
   if (!entries.empty()) {
     out_.integer(tensor_tag::kIsExternal, 1);
   } else if (!tensor->isMissing()) {

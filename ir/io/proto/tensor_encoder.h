@@ -18,6 +18,9 @@ enum class TensorRole : uint8_t { Weight, Other };
 /// Says where the bytes of a tensor are to be found. No entries means inside the model.
 using PlaceTensor = std::function<ExternalEntries(const TensorPtr&, TensorRole)>;
 
+/// Writes the external_data fields of a TensorProto.
+void encodeEntries(const ExternalEntries& entries, WireWriter& out);
+
 class TensorEncoder {
  public:
   TensorEncoder(WireWriter& out, PlaceTensor place) : out_(out), place_(std::move(place)) {}

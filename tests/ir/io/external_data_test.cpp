@@ -72,17 +72,18 @@ TEST_CASE("an output elsewhere gets a copy of the bytes still in use", "[io]") {
         Entries{{"location", "m.onnx.data"}, {"offset", "65536"}, {"length", "1048576"}});
 }
 
-TEST_CASE("an output beside the input shares its data, and new weights get a new file", "[io]") {
+TEST_CASE("an output shares the input's data on request, and new weights get a new file", "[io]") {
   const Scratch scratch;
   writeExternalModel(scratch / "in.onnx", "weights", someWeights());
   const std::string data = readFile(scratch / "weights");
   const auto model = loadModel(scratch / "in.onnx");
-  CHECK(saveModel(*model, scratch / "out.onnx").sharedLocations ==
+  const SaveOptions sharing{.externalData = ExternalData::Share};
+  CHECK(saveModel(*model, scratch / "out.onnx", sharing).sharedLocations ==
         std::vector<std::string>{"weights"});
   CHECK(listing(scratch.path()) == "in.onnx out.onnx weights");
 
   addNewWeight(*model, pattern(20000, 9));
-  saveModel(*model, scratch / "out.onnx");
+  saveModel(*model, scratch / "out.onnx", sharing);
   CHECK(readFile(scratch / "out.onnx.data") == pattern(20000, 9));
   CHECK(weightsIn(scratch / "out.onnx")[2] == someWeights()[2]);
   CHECK(readFile(scratch / "weights") == data);
@@ -168,8 +169,6 @@ TEST_CASE("availability is judged per file, and references are kept exactly", "[
   CHECK(listing(out.parent_path()) == "m.onnx m.onnx.1.data");
   for (const int i : {0, 1}) CHECK(entriesIn(out, i) == entriesOf(weight(proto, i)));
 
-  writeFile(scratch / "out/m.onnx.data", "older");
-  CHECK_FALSE(saveModel(*model, out).occupiedLocations.empty());
   CHECK_THROWS_WITH(saveModel(*model, scratch / "out/m.onnx.data"),
                     ContainsSubstring("external data"));
 }
@@ -180,7 +179,7 @@ TEST_CASE("locations are read leniently and written plainly", "[io]") {
   point(weight(proto, 0), {{"location", "sub\\v1..data"}});
   writeProto(scratch / "in.onnx", proto);
   writeFile(scratch / "sub/v1..data", pattern(2000, 1) + "the next tensor");
-  resave(scratch / "in.onnx", scratch / "out.onnx");
+  resave(scratch / "in.onnx", scratch / "out.onnx", ExternalData::Share);
   CHECK(entriesIn(scratch / "out.onnx", 0) ==
         Entries{{"location", "sub/v1..data"}, {"offset", "0"}, {"length", "2000"}});
 }

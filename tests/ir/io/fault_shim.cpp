@@ -1,9 +1,10 @@
-// Preloaded into onnxopt by interrupted_save_test.cpp. It counts the calls that change files, and
+// Preloaded into onnxopt by the tests of faults. It counts the calls that change files, and
 // lets the one numbered $FAULT_STEP go wrong as $FAULT_KIND says:
 //
-//   kill    the process is killed just before it
-//   once    it fails
-//   always  it fails, and so does each later call of the same function
+//   kill        the process is killed just before it
+//   kill-first  the process that was started is killed, even if one of its children makes the call
+//   once        it fails
+//   always      it fails, and so does each later call of the same function
 //
 // With $FAULT_NO_TMPFILE=1, the file system seems to have no nameless files.
 
@@ -28,6 +29,8 @@ std::string_view setting(const char* name) {
   return value != nullptr ? value : "";
 }
 
+const pid_t kFirstProcess = ::getpid();
+
 bool goesWrong(std::string_view function) {
   static long step = 0;
   static std::string_view broken;
@@ -35,6 +38,7 @@ bool goesWrong(std::string_view function) {
   if (std::to_string(++step) != setting("FAULT_STEP")) return false;
   std::fprintf(stderr, "fault in %.*s\n", static_cast<int>(function.size()), function.data());
   if (setting("FAULT_KIND") == "kill") std::raise(SIGKILL);
+  if (setting("FAULT_KIND") == "kill-first") return ::kill(kFirstProcess, SIGKILL) != 0;
   if (setting("FAULT_KIND") == "always") broken = function;
   return true;
 }

@@ -158,11 +158,18 @@ TEST_CASE("Missing data is one warning, unless it is needed", "[cli]") {
   CHECK(std::stoi(jsonAt(shell.read("r.json"), "/bytes_before")) > 65536);
 }
 
+TEST_CASE("A warning stays out of the report when the standard streams are closed", "[cli]") {
+  const Shell shell;
+  shell.model("in.onnx", kSmall);
+  shell.ok("onnxopt in.onnx out.ort --quiet --report r.json <&- >&- 2>&-");
+  CHECK(jsonAt(shell.read("r.json"), "/written") == "true");
+}
+
 TEST_CASE("The summary says where the weights are", "[cli]") {
   const Shell shell;
   shell.modelWithData("in.onnx");
-  CHECK_THAT(shell.ok("onnxopt in.onnx out.onnx"),
-             ContainsSubstring("shares the input's data file 'in.onnx.data'"));
+  CHECK_THAT(shell.ok("onnxopt in.onnx out.onnx --external-data share"),
+             ContainsSubstring("refers to the input's data file 'in.onnx.data'"));
   CHECK_THAT(shell.ok("onnxopt in.onnx new/out.onnx"), ContainsSubstring("new/out.onnx.data"));
 }
 

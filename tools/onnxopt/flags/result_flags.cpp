@@ -9,7 +9,7 @@ namespace onnxopt::cli {
 namespace {
 
 // In the order of their enumerations.
-constexpr const char* kExternalDataModes = "auto|copy|inline|external";
+constexpr const char* kExternalDataModes = "auto|copy|inline|external|share";
 constexpr const char* kTargets = "any|onnxruntime-cpu";
 constexpr const char* kValueInfos = "all|safe|none";
 constexpr const char* kPrecisions = "fp16|int8";
@@ -109,8 +109,10 @@ FlagGroup dataFlags() {
       {
           {.name = "external-data",
            .value = kExternalDataModes,
-           .help = "Where the weights go: as the input has them (auto), into a data file of the "
-                   "output's own (copy), all inside the model, or all large ones outside it.",
+           .help =
+               "Where the weights go: inside or outside as in the input (auto, copy), all inside, "
+               "all large ones outside, or left in the data file of an input beside the output "
+               "(share).",
            .apply =
                [](Request& r, Text v) {
                  r.options.save.externalData =

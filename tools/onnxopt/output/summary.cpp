@@ -91,8 +91,7 @@ std::vector<std::string> remarksOn(const Report& report) {
   if (const auto& shared = report.saved.sharedLocations; !shared.empty()) {
     const std::string files = shared.size() == 1 ? "data file " + quote(shared.front())
                                                  : fmt::format("{} data files", shared.size());
-    lines.push_back("The output shares the input's " + files +
-                    "; --external-data=copy gives it its own");
+    lines.push_back("The output still refers to the input's " + files);
   }
   return lines;
 }

@@ -1,5 +1,6 @@
 #include "tools/onnxopt/output/terminal.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -40,6 +41,12 @@ void printMessage(std::string_view style, std::string_view kind, std::string_vie
 }
 
 }  // namespace
+
+void reserveStandardStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
 
 void print(std::string_view text) {
   if (!write(stdout, text)) outputError = errno;

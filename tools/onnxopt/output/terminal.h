@@ -10,6 +10,10 @@
 
 namespace onnxopt::cli {
 
+/// Call it first. A file that was opened later would otherwise get the number of a closed standard
+/// stream, and with it the messages. Writing to such a stream still fails.
+void reserveStandardStreams();
+
 void print(std::string_view text);
 void printWarning(std::string_view message);
 void printError(std::string_view message);

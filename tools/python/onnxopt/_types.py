@@ -60,7 +60,7 @@ class Options(ComparisonOptions, total=False):
     output_type: Mapping[str, object]
     rename: Mapping[str, str]
     strip: bool
-    external_data: Literal["auto", "copy", "inline", "external"]
+    external_data: Literal["auto", "copy", "inline", "external", "share"]
     require_data: bool
     verify: bool
     exit_ramps: Names
