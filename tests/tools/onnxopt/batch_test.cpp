@@ -1,4 +1,5 @@
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "tests/support/tool.h"
@@ -66,6 +67,27 @@ TEST_CASE("A batch copies other files on request, but no weights", "[cli][batch]
   CHECK_THAT(shell.ok("onnxopt batch in out --copy-other-files"), !ContainsSubstring("Copied"));
   shell.ok("printf '[]' >blob; onnxopt batch in out --copy-other-files");
   CHECK(shell.read("out/config.json") == "[]");
+}
+
+TEST_CASE("Copied files stay private, and none is lost in silence", "[cli][batch]") {
+  const Shell shell;
+  shell.model("in/a.onnx", kSmallModel);
+  shell.ok(R"(cd in; mkdir keys; touch secret serve.sh keys/key; echo card >README.md
+    chmod 600 secret; chmod 755 serve.sh; chmod 700 keys; ln -s keys tokenizer)");
+  const std::string copy = "onnxopt batch in out --copy-other-files";
+  CHECK_THAT(shell.fails(0, copy), ContainsSubstring("in/tokenizer: it is a link to a folder"));
+  CHECK(shell.ok("cd out; stat -c %a secret serve.sh keys") == "600\n755\n700\n");
+  CHECK(shell.ok("chmod 644 out/secret; " + copy + " -q; stat -c %a out/secret") == "600\n");
+  shell.fails(2, copy + " --report out/README.md");
+  CHECK(shell.read("out/README.md") == "card\n");
+}
+
+TEST_CASE("A quiet check names the models that would change", "[cli][batch]") {
+  const Shell shell;
+  shell.model("in/a.onnx", kSmallModel);
+  shell.ok("onnxopt in/a.onnx in/b.onnx");
+  CHECK(shell.fails(4, "onnxopt batch in --check -q") ==
+        "onnxopt: warning: in/a.onnx: it would change\n");
 }
 
 TEST_CASE("A size in a batch need only concern some of the models", "[cli][batch]") {
@@ -153,11 +175,20 @@ TEST_CASE("An output never finds its own older weights under the name of its mis
   const Shell shell;
   shell.modelWithData("in/a.onnx");
   shell.ok("onnxopt batch in out; cp out/a.onnx older.onnx; rm in/a.onnx.data");
+  if (GENERATE(false, true)) shell.ok("rm -r out/.onnxopt");
   CHECK_THAT(shell.fails(1, "onnxopt batch in out"), ContainsSubstring("delete out/a.onnx.data"));
   CHECK(shell.read("out/a.onnx") == shell.read("older.onnx"));
-  // Any other file of that name is the user's way to complete the output.
-  shell.ok("printf x | dd of=out/a.onnx.data conv=notrunc");
-  CHECK(statuses(shell) == "optimized");
+}
+
+TEST_CASE("A batch replaces its own data files, and none that a copy reads", "[cli][batch]") {
+  const Shell shell;
+  shell.modelWithData("in/a.onnx");
+  shell.ok("onnxopt batch in out; rm out/a.onnx; onnxopt batch in out");
+  CHECK(shell.ok("ls out") == "a.onnx\na.onnx.data\n");
+  shell.ok("cp out/a.onnx out/kept.onnx; cp -r in older");
+  shell.modelWithData("in/a.onnx", 3);
+  shell.ok("onnxopt batch in out; onnxopt verify older/a.onnx out/kept.onnx");
+  shell.ok("onnxopt verify in/a.onnx out/a.onnx");
 }
 
 TEST_CASE("A batch knows its data files by any name", "[cli][batch]") {

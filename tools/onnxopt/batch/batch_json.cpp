@@ -25,6 +25,7 @@ std::string toJson(const std::vector<JobResult>& results) {
     return {{"path", result.model.string()},
             {"status", nameOf(result.status)},
             {"error", textOrNull(result.error)},
+            {"data_files", result.dataFiles},
             {"report", result.report.empty() ? Json() : Json::parse(result.report)}};
   };
   return jsonDocument({{"models", arrayOf(results, model)}});
@@ -62,7 +63,9 @@ std::string toJson(const JobResult& result) {
   return jsonText({{"status", result.status},
                    {"error", result.error},
                    {"report", result.report},
-                   {"inputs", result.inputs}});
+                   {"inputs", result.inputs},
+                   {"data_files", result.dataFiles},
+                   {"staged", result.isStaged}});
 }
 
 JobResult parseJobResult(const std::string& text) {
@@ -71,7 +74,9 @@ JobResult parseJobResult(const std::string& text) {
           .status = json.at("status"),
           .error = json.at("error"),
           .report = json.at("report"),
-          .inputs = json.at("inputs")};
+          .inputs = json.at("inputs"),
+          .dataFiles = json.at("data_files"),
+          .isStaged = json.at("staged")};
 }
 
 ReportOutline parseReport(const std::string& text) {

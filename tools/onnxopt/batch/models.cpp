@@ -1,11 +1,13 @@
 #include "tools/onnxopt/batch/models.h"
 
-#include <absl/strings/match.h>
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
+#include "ir/io/data_ownership.h"
 #include "ir/io/load.h"
+#include "tools/onnxopt/flags/glob.h"
 
 namespace onnxopt::cli {
 namespace {
@@ -22,22 +24,34 @@ bool isHidden(const fs::path& path) {
                              [](const fs::path& part) { return part.native().starts_with('.'); });
 }
 
+/// Whether one of `globs` matches `path` or a folder above it.
+bool isExcludedBy(const std::vector<std::string>& globs, const fs::path& path) {
+  return std::ranges::any_of(
+      globs, [&](const std::string& glob) { return matchesGlob(glob + "/**", path); });
+}
+
 /// Links to folders are not followed, as they may loop or lead into the output.
-void collectFiles(const fs::path& root, const fs::path& below, const fs::path& excluded,
-                  BatchFiles& files) {
+void collectFiles(const Request& request, const fs::path& below, BatchFiles& files) {
+  const fs::path& root = request.operands[0];
   std::error_code error;
   for (fs::directory_iterator entry(root / below, error);
        !error && entry != fs::directory_iterator(); entry.increment(error)) {
     const fs::path name = below / entry->path().filename();
     // macOS keeps a file's attributes in such a twin, on other file systems and in archives.
     if (name.filename().native().starts_with("._")) continue;
+    const bool isExcluded = isExcludedBy(request.excludes, name);
     std::error_code isBroken;
     if (entry->is_directory(isBroken)) {
-      if (!entry->is_symlink(isBroken) && !isSameFolder(entry->path(), excluded))
-        collectFiles(root, name, excluded, files);
-    } else if (absl::EndsWithIgnoreCase(name.string(), ".onnx")) {
-      files.models.push_back(name);
-    } else if (entry->is_regular_file(isBroken) && !isHidden(name)) {
+      if (isSameFolder(entry->path(), request.operands[1])) continue;
+      if (!entry->is_symlink(isBroken)) {
+        collectFiles(request, name, files);
+      } else if (!isExcluded && !isHidden(name)) {
+        files.warnings.push_back(printable(entry->path().string()) +
+                                 ": it is a link to a folder, so all that it holds is left out");
+      }
+    } else if (io::isModelName(name)) {
+      (isExcluded ? files.excludedModels : files.models).push_back(name);
+    } else if (entry->is_regular_file(isBroken) && !isHidden(name) && !isExcluded) {
       files.others.push_back(name);
     }
   }
@@ -70,10 +84,14 @@ BatchFiles listBatch(const Request& request) {
   const fs::path& from = request.operands[0];
   const fs::path& to = request.operands[1];
   BatchFiles files;
-  collectFiles(from, "", to, files);
+  collectFiles(request, "", files);
   std::ranges::sort(files.models);
+  std::ranges::sort(files.excludedModels);
   std::ranges::sort(files.others);
   std::ranges::sort(files.warnings);
+  if (files.models.empty() && !files.excludedModels.empty()) {
+    throw UsageError(printable(from.string()) + ": --exclude leaves out every model below it");
+  }
   if (files.models.empty()) {
     throw Error(files.warnings.empty()
                     ? printable(from.string()) + ": there is no .onnx file below it"
@@ -85,10 +103,16 @@ BatchFiles listBatch(const Request& request) {
   return files;
 }
 
-std::vector<fs::path> shardOf(const std::vector<fs::path>& models, Shard shard) {
+std::vector<fs::path> shardOf(const std::vector<fs::path>& models, const ModelRequests& requests,
+                              Shard shard) {
   // Dealing out the sorted names depends on nothing that differs between machines.
+  std::map<fs::path, size_t> turns;
   std::vector<fs::path> part;
-  for (size_t i = shard.index - 1; i < models.size(); i += shard.count) part.push_back(models[i]);
+  for (const fs::path& model : models) {
+    const fs::path unit = requests.of(model).shareWeights ? model.parent_path() : model;
+    const size_t turn = turns.try_emplace(unit, turns.size()).first->second;
+    if (turn % shard.count == shard.index - 1) part.push_back(model);
+  }
   return part;
 }
 

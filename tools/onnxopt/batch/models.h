@@ -5,16 +5,17 @@
 #include <string>
 #include <vector>
 
-#include "tools/onnxopt/flags/request.h"
+#include "tools/onnxopt/batch/model_requests.h"
 
 namespace onnxopt::cli {
 
 /// What lies below the input folder, relative to it and sorted.
 struct BatchFiles {
   std::vector<std::filesystem::path> models = {};
+  std::vector<std::filesystem::path> excludedModels = {};
   /// Without hidden files and folders, but with the models' data files.
   std::vector<std::filesystem::path> others = {};
-  /// A line for each subfolder that could not be listed, safe to print.
+  /// A line for each subfolder that is left out, safe to print.
   std::vector<std::string> warnings = {};
 };
 
@@ -22,8 +23,9 @@ struct BatchFiles {
 /// inputs.
 BatchFiles listBatch(const Request& request);
 
+/// Models that share their weights stay in one shard.
 std::vector<std::filesystem::path> shardOf(const std::vector<std::filesystem::path>& models,
-                                           Shard shard);
+                                           const ModelRequests& requests, Shard shard);
 
 /// Null for a bad model, whose own job reports it.
 std::unique_ptr<Model> loadIfPossible(const std::filesystem::path& path);

@@ -1,5 +1,6 @@
 #include "tools/onnxopt/batch/other_files.h"
 
+#include <absl/strings/ascii.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,9 +8,11 @@
 #include <set>
 
 #include "ir/io/load.h"
+#include "ir/io/shared_weights.h"
 #include "ir/io/staged_file.h"
 #include "ir/tensor/data_file.h"
 #include "tools/onnxopt/batch/state.h"
+#include "tools/onnxopt/commands/failure.h"
 #include "tools/onnxopt/commands/loading.h"
 
 namespace onnxopt::cli {
@@ -20,9 +23,12 @@ namespace fs = std::filesystem;
 /// Such a file is the weights of a model that we could not read, or a stale one that would
 /// overwrite an output's.
 bool isNamedLikeWeights(const fs::path& file) {
-  const std::string name = file.filename().string();
-  return name.ends_with(".onnx_data") || name.ends_with(".onnx.data") ||
-         name.ends_with(".onnx.1.data");
+  constexpr std::string_view kExtension = ".onnx";
+  const std::string name = file.filename();
+  const size_t extension = absl::AsciiStrToLower(name).rfind(kExtension);
+  return io::isSharedWeightsName(name) ||
+         (extension != std::string::npos &&
+          io::isDataNameOf(name.substr(0, extension + kExtension.size()), name));
 }
 
 std::vector<fs::path> withoutWeights(const fs::path& from, const BatchFiles& files,
@@ -30,7 +36,7 @@ std::vector<fs::path> withoutWeights(const fs::path& from, const BatchFiles& fil
   std::set<fs::path> others(files.others.begin(), files.others.end());
   std::set<fs::path> unread(files.models.begin(), files.models.end());
   std::erase_if(others, isNamedLikeWeights);
-  for (const fs::path& model : files.models) others.erase(model.string() + ".data");
+  unread.insert(files.excludedModels.begin(), files.excludedModels.end());
   for (const JobResult& result : results) {
     if (result.status != JobStatus::Failed) unread.erase(result.model);
     for (const std::string& input : result.inputs) others.erase(input);
@@ -45,17 +51,31 @@ std::vector<fs::path> withoutWeights(const fs::path& from, const BatchFiles& fil
   return {others.begin(), others.end()};
 }
 
+/// A file may be private only through a folder above it.
+void createFoldersLike(const fs::path& from, const fs::path& to, const fs::path& folder) {
+  fs::path below;
+  for (const fs::path& part : folder) {
+    below /= part;
+    const fs::perms denied =
+        ~fs::status(from / below).permissions() & (fs::perms::group_all | fs::perms::others_all);
+    fs::create_directories(to / below);
+    if ((fs::status(to / below).permissions() & denied) != fs::perms::none)
+      fs::permissions(to / below, denied, fs::perm_options::remove);
+  }
+}
+
 /// Returns false if the copy is there already.
 bool copyIfChanged(const fs::path& from, const fs::path& to, const fs::path& file) {
+  createFoldersLike(from, to, file.parent_path());
+  const fs::perms permissions = fs::status(from / file).permissions() & fs::perms::all;
   if (const std::string hash = fingerprintOf(to, file).hash;
-      !hash.empty() && hash == fingerprintOf(from, file).hash) {
+      !hash.empty() && fs::status(to / file).permissions() == permissions &&
+      hash == fingerprintOf(from, file).hash) {
     return false;
   }
   const std::shared_ptr<const DataFile> source = DataFile::open(from / file);
-  const uint64_t size = source->size();
-  io::StagedFile copy(to / file);
-  copy.write(
-      Tensor(DType::UInt8, {static_cast<int64_t>(size)}, Tensor::FileRange{source, 0, size}));
+  io::StagedFile copy(to / file, permissions);
+  copy.write(Tensor::FileRange{source, 0, source->size()});
   copy.commit();
   return true;
 }
@@ -85,8 +105,8 @@ OtherFiles handleOtherFiles(const Request& request, const BatchFiles& files,
       } else if (std::error_code ignored; !fs::exists(to / file, ignored)) {
         outcome.leftBehind.push_back(file);
       }
-    } catch (const Error& error) {
-      outcome.errors.emplace_back(error.what());
+    } catch (...) {
+      outcome.errors.push_back(currentFailure().message);
     }
   }
   return outcome;

@@ -3,14 +3,11 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <algorithm>
 #include <ctime>
-#include <memory>
 #include <utility>
 
+#include "ir/io/content_hash.h"
 #include "ir/tensor/data_file.h"
 #include "tools/onnxopt/batch/batch_json.h"
 #include "tools/onnxopt/output/files.h"
@@ -21,20 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string hashOf(const fs::path& path) {
-  constexpr uint64_t kPiece = 256U << 10U;
   const auto file = DataFile::open(path);
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
-                                                                       XXH3_freeState);
-  if (state == nullptr) throw std::bad_alloc();
-  XXH3_128bits_reset(state.get());
-  std::string piece;
-  for (uint64_t offset = 0; offset < file->size(); offset += kPiece) {
-    piece.resize(std::min(kPiece, file->size() - offset));
-    file->read(offset, piece);
-    XXH3_128bits_update(state.get(), piece.data(), piece.size());
-  }
-  const XXH128_hash_t hash = XXH3_128bits_digest(state.get());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+  return io::contentHash(Tensor::FileRange{file, 0, file->size()});
 }
 
 /// Empty for a file so fresh that another write could still get the same coarse time.
@@ -80,8 +65,11 @@ bool holdsWeightsOf(const fs::path& outputFolder, const fs::path& data, const fs
          });
 }
 
+fs::path stagedPathOf(const fs::path& model) { return (kStateFolder / model) += kStagedSuffix; }
+
 fs::path statePath(const fs::path& outputFolder, const fs::path& model) {
-  return outputFolder / ".onnxopt" / (model.string() + ".json");
+  const bool isStaged = model.extension() == kStagedSuffix;
+  return (isStaged ? outputFolder / model : outputFolder / kStateFolder / model) += ".json";
 }
 
 }  // namespace onnxopt::cli

@@ -3,12 +3,16 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 // What a batch remembers about each model, to tell whether its output is up to date. Each model has
 // a file of its own, so shards and interrupted runs share a folder without locks.
 
 namespace onnxopt::cli {
+
+inline constexpr std::string_view kStateFolder = ".onnxopt";
+inline constexpr std::string_view kStagedSuffix = ".staged";
 
 struct Fingerprint {
   /// Relative to the folder that the file belongs to, so that the folders may move.
@@ -53,6 +57,9 @@ std::optional<ModelState> recordedState(const std::filesystem::path& outputFolde
 /// relative to the folder.
 bool holdsWeightsOf(const std::filesystem::path& outputFolder, const std::filesystem::path& data,
                     const std::filesystem::path& model);
+
+/// Where a model waits until it can share its weights, relative to the folder as `model` is.
+std::filesystem::path stagedPathOf(const std::filesystem::path& model);
 
 /// Where the state of `model`, which is relative to the folder, is kept.
 std::filesystem::path statePath(const std::filesystem::path& outputFolder,

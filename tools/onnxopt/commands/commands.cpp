@@ -27,7 +27,8 @@ Flag reportFlag() {
           .form = Form::Path,
           .help = "Write a report: Markdown if FILE ends in .md, and otherwise JSON. Repeatable.",
           .apply = [](Request& r, Text v) { r.reports.emplace_back(v); },
-          .repeat = Repeat::Allowed};
+          .repeat = Repeat::Allowed,
+          .isForWholeRun = true};
 }
 
 Flag jsonFlag() {
@@ -38,7 +39,8 @@ Flag quietFlag() {
   return {.name = "quiet",
           .help = "Print only warnings and errors.",
           .apply = [](Request& r, Text) { r.quiet = true; },
-          .letter = "q"};
+          .letter = "q",
+          .isForWholeRun = true};
 }
 
 Flag helpFlag() { return {.name = "help", .help = "Print this help.", .letter = "h"}; }
@@ -60,7 +62,8 @@ FlagGroup runFlags() {
                .value = "FILE",
                .form = Form::Path,
                .help = "List the files that were read, for Make or Ninja.",
-               .apply = [](Request& r, Text v) { r.depfile = v; }},
+               .apply = [](Request& r, Text v) { r.depfile = v; },
+               .isForWholeRun = true},
               {.name = "threads",
                .value = "N",
                .help = "Threads per model. The default, 0, uses all cores.",
@@ -69,7 +72,8 @@ FlagGroup runFlags() {
               {.name = "verbose",
                .help = "Also print the changes and time of each pass and rule.",
                .apply = [](Request& r, Text) { r.verbose = true; },
-               .letter = "v"},
+               .letter = "v",
+               .isForWholeRun = true},
               {.name = "debug",
                .help = "Check the IR after each pass, and print it to standard error.",
                .apply = [](Request& r, Text) { r.options.passes.debug = true; }},
@@ -90,25 +94,42 @@ FlagGroup informationFlags() {
 }
 
 FlagGroup batchFlags() {
-  return {"Batch",
-          {
-              {.name = "jobs",
-               .value = "N",
-               .help = "Models at a time. The default, 0, is one per core.",
-               .apply = [](Request& r, Text v) { r.jobs = parseThreads(v); },
-               .letter = "j"},
-              {.name = "shard",
-               .value = "I/N",
-               .help = "Do only part I of N, counted from 1.",
-               .apply = [](Request& r, Text v) { r.shard = parseShard(v); }},
-              {.name = "force",
-               .help = "Redo models that are up to date.",
-               .apply = [](Request& r, Text) { r.force = true; }},
-              {.name = "copy-other-files",
-               .help = "Also copy the files that are neither models nor their weights.",
-               .apply = [](Request& r, Text) { r.copyOtherFiles = true; }},
-          },
-          false};
+  return {
+      "Batch",
+      {
+          {.name = "jobs",
+           .value = "N",
+           .help = "Models at a time. The default, 0, is one per core.",
+           .apply = [](Request& r, Text v) { r.jobs = parseThreads(v); },
+           .letter = "j",
+           .isForWholeRun = true},
+          {.name = "shard",
+           .value = "I/N",
+           .help = "Do only part I of N, counted from 1.",
+           .apply = [](Request& r, Text v) { r.shard = parseShard(v); },
+           .isForWholeRun = true},
+          {.name = "exclude",
+           .value = "GLOB",
+           .help = "Leave out the models and other files whose path ends like this. Repeatable.",
+           .apply = [](Request& r, Text v) { r.excludes.push_back(v); },
+           .repeat = Repeat::Allowed,
+           .isForWholeRun = true},
+          {.name = "share-weights",
+           .help = "Store equal tensors once for all the models of a folder.",
+           .apply =
+               [](Request& r, Text) {
+                 r.shareWeights = true;
+                 r.resultFlags.emplace_back("--share-weights");
+               }},
+          {.name = "force",
+           .help = "Redo models that are up to date.",
+           .apply = [](Request& r, Text) { r.force = true; }},
+          {.name = "copy-other-files",
+           .help = "Also copy the files that are neither models nor their weights.",
+           .apply = [](Request& r, Text) { r.copyOtherFiles = true; },
+           .isForWholeRun = true},
+      },
+      false};
 }
 
 FlagGroup inspectFlags() {

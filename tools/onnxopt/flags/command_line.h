@@ -48,6 +48,8 @@ struct Flag {
   std::string letter = {};
   /// The pass, or the flag with its dashes, without which it would do nothing.
   std::string needs = {};
+  /// Whether it cannot differ between the models of a batch.
+  bool isForWholeRun = false;
 };
 
 struct FlagGroup {

@@ -7,6 +7,7 @@
 
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
+#include "tools/onnxopt/flags/glob.h"
 #include "tools/onnxopt/flags/request.h"
 #include "tools/onnxopt/output/files.h"
 
@@ -18,24 +19,65 @@ class ConfigReader {
   ConfigReader(const std::filesystem::path& path, const Command& command)
       : path_(path), command_(command) {}
 
-  Settings read() const {
-    Settings settings;
-    const toml::table table = parse();
-    for (const auto& [key, node] : table) {
-      const Flag& flag = flagFor(key);
-      std::vector<std::string> values = valuesOf(flag, node);
-      checkValues(flag, values, node);
-      for (std::string& value : values) anchorPath(flag, value);
-      if (!settings.emplace(flag.name, std::move(values)).second) {
-        refuse(key.source(), flag.name + " is set twice");
+  Config read() {
+    const toml::table file = parse();
+    for (const auto& [key, node] : file) {
+      if (key == "models") {
+        readTables(node);
+      } else {
+        readKey(key, node, config_.settings);
       }
     }
-    return settings;
+    return config_;
   }
 
  private:
+  std::string originOf(const toml::source_region& where) const {
+    return printable(fmt::format("{}:{}", path_.string(), where.begin.line));
+  }
+
   [[noreturn]] void refuse(const toml::source_region& where, std::string_view why) const {
-    throw UsageError(printable(fmt::format("{}:{}: {}", path_.string(), where.begin.line, why)));
+    throw UsageError(originOf(where) + ": " + printable(why));
+  }
+
+  void readKey(const toml::key& key, const toml::node& node, Settings& settings) const {
+    const Flag& flag = flagFor(key);
+    std::vector<std::string> values = valuesOf(flag, node);
+    checkValues(flag, values, node);
+    for (std::string& value : values) anchorPath(flag, value);
+    if (!settings.emplace(flag.name, std::move(values)).second) {
+      refuse(key.source(), flag.name + " is set twice");
+    }
+  }
+
+  void readTables(const toml::node& models) {
+    constexpr std::string_view kForm = R"(expected a table such as [models."decoder*.onnx"])";
+    if (!models.is_table()) refuse(models.source(), kForm);
+    // The library sorts keys by name.
+    std::map<toml::source_position, ModelTable> byPosition;
+    for (const auto& [glob, node] : *models.as_table()) {
+      if (!node.is_table() || glob.empty()) refuse(node.source(), kForm);
+      if (node.as_table()->contains("onnx")) refuse(glob.source(), "a name with dots needs quotes");
+      byPosition.emplace(glob.source().begin, readTable(glob, *node.as_table()));
+    }
+    for (auto& [position, table] : byPosition) config_.tables.push_back(std::move(table));
+  }
+
+  ModelTable readTable(const toml::key& glob, const toml::table& keys) {
+    ModelTable table{std::string(glob.str()), originOf(glob.source())};
+    for (const auto& [key, node] : keys) {
+      const Flag& flag = flagFor(key);
+      if (flag.isForWholeRun) {
+        config_.warnings.push_back(
+            fmt::format("{}: {} concerns the whole run, and counts only outside the tables",
+                        originOf(key.source()), flag.name));
+      } else if (!flag.value.empty() && node.value_exact<bool>() == false) {
+        table.unset.insert(flag.name);
+      } else {
+        readKey(key, node, table.settings);
+      }
+    }
+    return table;
   }
 
   toml::table parse() const {
@@ -127,11 +169,29 @@ class ConfigReader {
 
   const std::filesystem::path& path_;
   const Command& command_;
+  Config config_;
 };
 
 }  // namespace
 
-Settings readConfig(const std::filesystem::path& path, const Command& command) {
+std::vector<const ModelTable*> Config::tablesFor(const std::filesystem::path& model) const {
+  std::vector<const ModelTable*> matching;
+  for (const ModelTable& table : tables) {
+    if (matchesGlob(table.glob, model)) matching.push_back(&table);
+  }
+  return matching;
+}
+
+Settings Config::settingsWith(const std::vector<const ModelTable*>& matching) const {
+  Settings merged = settings;
+  for (const ModelTable* table : matching) {
+    for (const std::string& name : table->unset) merged.erase(name);
+    for (const auto& [name, values] : table->settings) merged[name] = values;
+  }
+  return merged;
+}
+
+Config readConfig(const std::filesystem::path& path, const Command& command) {
   return ConfigReader(path, command).read();
 }
 

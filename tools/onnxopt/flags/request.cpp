@@ -8,7 +8,6 @@
 #include "ir/support/suggest.h"
 #include "passes/registry.h"
 #include "tools/onnxopt/commands/commands.h"
-#include "tools/onnxopt/flags/config.h"
 
 namespace onnxopt::cli {
 namespace {
@@ -19,20 +18,6 @@ bool isOn(const Flag& flag, const Settings& settings) {
   const auto found = settings.find(flag.name);
   if (found == settings.end() || found->second.empty()) return false;
   return !flag.value.empty() || found->second.front() == "true";
-}
-
-void applySettings(const Command& command, const Settings& settings, Request& request) {
-  // The flag appends to this list, so the default has to make room.
-  if (settings.contains("passes")) request.options.passes.passes.clear();
-  for (const FlagGroup& group : command.groups) {
-    for (const Flag& flag : group.flags) {
-      if (flag.apply == nullptr || !isOn(flag, settings)) continue;
-      for (const std::string& value : settings.at(flag.name)) {
-        applyFlag(flag, value, request);
-        if (group.affectsResult) request.resultFlags.push_back("--" + flag.name + "=" + value);
-      }
-    }
-  }
 }
 
 void checkNeededFlag(const Command& command, const Flag& flag, const Settings& settings) {
@@ -61,28 +46,6 @@ void checkSamplesAreRead(const Request& request) {
   }
   throw UsageError(fmt::format("--inputs does nothing without --verify, or one of the passes {}",
                                fmt::join(readers, ", ")));
-}
-
-/// Each of `checked`, which are some of `settings`, must have an effect.
-void checkCombinations(const Command& command, const Settings& checked, const Settings& settings,
-                       const Request& request) {
-  for (const FlagGroup& group : command.groups) {
-    for (const Flag& flag : group.flags) {
-      if (flag.needs.empty() || !isOn(flag, checked)) continue;
-      if (flag.needs.starts_with("--")) {
-        checkNeededFlag(command, flag, settings);
-      } else {
-        checkNeededPass(flag, request.options.passes);
-      }
-    }
-  }
-  if (request.quiet && request.verbose) throw UsageError("give --quiet or --verbose, not both");
-  if (request.options.save.dryRun && !request.depfile.empty()) {
-    throw UsageError("--depfile describes an output, which --dry-run and --check do not write");
-  }
-  if (findFlag(command, "passes") == nullptr) return;
-  checkPassNames(request.options.passes);
-  if (checked.contains("inputs")) checkSamplesAreRead(request);
 }
 
 /// A mistyped command looks like the main command's input.
@@ -128,20 +91,72 @@ void applyFlag(const Flag& flag, const std::string& value, Request& request) {
   }
 }
 
-Request makeRequest(const Command& command, const Arguments& arguments) {
-  Request request;
-  const Settings& typed = arguments.settings;
-  Settings settings = typed;
-  if (const auto config = settings.find("config"); config != settings.end()) {
-    request.config = config->second.front();
-    // One file serves single runs and batches, whose flags include all the others.
-    settings.merge(readConfig(request.config, *findCommand("batch")));
+void applySettings(const Command& command, const Settings& settings, Request& request) {
+  // The flag appends to this list, so the default has to make room.
+  if (settings.contains("passes")) request.options.passes.passes.clear();
+  for (const FlagGroup& group : command.groups) {
+    for (const Flag& flag : group.flags) {
+      if (flag.apply == nullptr || !isOn(flag, settings)) continue;
+      for (const std::string& value : settings.at(flag.name)) {
+        applyFlag(flag, value, request);
+        if (group.affectsResult) request.resultFlags.push_back("--" + flag.name + "=" + value);
+      }
+    }
   }
-  applySettings(command, settings, request);
+}
+
+const Settings& settingsToCheck(const Settings& typed, const Settings& settings) {
   // Switching off what the file switches on may leave its other keys idle, which is no mistake.
   const bool overrides =
       typed.contains("verify") || typed.contains("passes") || typed.contains("skip-passes");
-  checkCombinations(command, overrides ? typed : settings, settings, request);
+  return overrides ? typed : settings;
+}
+
+void checkCombinations(const Command& command, const Settings& checked, const Settings& settings,
+                       const Request& request) {
+  for (const FlagGroup& group : command.groups) {
+    for (const Flag& flag : group.flags) {
+      if (flag.needs.empty() || !isOn(flag, checked)) continue;
+      if (flag.needs.starts_with("--")) {
+        checkNeededFlag(command, flag, settings);
+      } else {
+        checkNeededPass(flag, request.options.passes);
+      }
+    }
+  }
+  if (request.quiet && request.verbose) throw UsageError("give --quiet or --verbose, not both");
+  if (request.options.save.dryRun && !request.depfile.empty()) {
+    throw UsageError("--depfile describes an output, which --dry-run and --check do not write");
+  }
+  if (request.shareWeights && (request.options.target != Target::Any ||
+                               request.options.save.externalData == ExternalData::Inline)) {
+    throw UsageError("--share-weights goes with neither --target nor --external-data=inline");
+  }
+  if (findFlag(command, "passes") == nullptr) return;
+  checkPassNames(request.options.passes);
+  if (checked.contains("inputs")) checkSamplesAreRead(request);
+}
+
+Request makeRequest(const Command& command, const Arguments& arguments) {
+  Request request;
+  const Settings& typed = request.typed = arguments.settings;
+  if (const auto config = typed.find("config"); config != typed.end()) {
+    request.config = config->second.front();
+    // One file serves single runs and batches, whose flags include all the others.
+    request.configured = readConfig(request.config, *findCommand("batch"));
+  }
+  const Config& config = request.configured;
+  const bool isBatch = command.name == "batch";
+  Settings settings = typed;
+  settings.merge(isBatch || arguments.operands.empty()
+                     ? Settings(config.settings)
+                     : config.settingsWith(config.tablesFor(arguments.operands.front())));
+  applySettings(command, settings, request);
+  // With tables, an option may be meant for other models. A batch checks that once it knows them.
+  const Settings checked = config.tables.empty() ? settingsToCheck(typed, settings)
+                           : isBatch             ? Settings()
+                                                 : typed;
+  checkCombinations(command, checked, settings, request);
   takeOperands(command, arguments.operands, request);
   return request;
 }

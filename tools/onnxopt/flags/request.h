@@ -7,6 +7,7 @@
 
 #include "passes/optimize.h"
 #include "tools/onnxopt/flags/command_line.h"
+#include "tools/onnxopt/flags/config.h"
 
 namespace onnxopt::cli {
 
@@ -25,6 +26,10 @@ struct Request {
   std::vector<std::string> resultFlags;
 
   std::filesystem::path config;
+  /// What the command line and that file say, from which a batch derives each model's request.
+  Settings typed;
+  Config configured;
+
   bool check = false;
   std::vector<std::filesystem::path> reports;
   std::filesystem::path depfile;
@@ -34,6 +39,8 @@ struct Request {
   /// 0 for all cores.
   unsigned jobs = 0;
   Shard shard;
+  std::vector<std::string> excludes;
+  bool shareWeights = false;
   bool force = false;
   bool copyOtherFiles = false;
 
@@ -49,6 +56,17 @@ struct Request {
 
 /// Throws UsageError, which names the flag and the value.
 void applyFlag(const Flag& flag, const std::string& value, Request& request);
+
+/// Applies each of `settings` that is a flag of `command`. Throws UsageError.
+void applySettings(const Command& command, const Settings& settings, Request& request);
+
+/// Those of `settings` that must have an effect, given the command line's.
+const Settings& settingsToCheck(const Settings& typed, const Settings& settings);
+
+/// Throws UsageError if options contradict each other, or if one of `checked`, which are some of
+/// `settings`, has no effect.
+void checkCombinations(const Command& command, const Settings& checked, const Settings& settings,
+                       const Request& request);
 
 /// Adds the configuration file's settings, and checks everything that can be checked without a
 /// model. Throws UsageError.
