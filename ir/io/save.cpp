@@ -48,22 +48,12 @@ void requireUnchangedSources(const Model& model) {
   }
 }
 
-/// Whether the file at `path` is exactly `contents`.
-bool holdsAlready(const fs::path& path, const io::WireWriter& contents) {
-  std::error_code error;
-  if (fs::file_size(path, error) != contents.size()) return false;
-  std::string older(contents.size(), '\0');
-  DataFile::open(path)->read(0, older);
-  return older == contents.toString();
-}
-
 /// References to missing data keep the input's offsets. In the data of an older output or of
 /// another model, those would find wrong weights, and no runtime would notice.
 void refuseForeignData(const Plan& plan, const fs::path& path, io::DataOwnership& ownership) {
   for (const std::string& location : plan.layout.result().occupiedLocations) {
     const fs::path data = path.parent_path() / io::normalLocation(location);
     if (data.extension() != ".data" && !ownership.isReadByAnotherModel(data)) continue;
-    if (holdsAlready(path, plan.contents)) return;
     throw Error(fmt::format(
         "{0} would take {1} for its missing data, but that may hold the weights of an older output "
         "or another model; put the input's data file beside the input, or move or delete {1}",

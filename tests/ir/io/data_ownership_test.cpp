@@ -78,14 +78,6 @@ TEST_CASE_METHOD(Exports, "a model without weights is refused beside an output's
   CHECK(snapshot(scratch / "out") == before);
 }
 
-TEST_CASE_METHOD(Exports, "an output that was completed may be written again as it is", "[io]") {
-  fs::rename(scratch / "first/m.onnx.data", scratch / "aside");
-  save("first/m.onnx", "out/m.onnx");
-  fs::rename(scratch / "aside", scratch / "out/m.onnx.data");
-  save("first/m.onnx", "out/m.onnx");
-  CHECK(weightsIn(scratch / "out/m.onnx") == first);
-}
-
 TEST_CASE_METHOD(Exports, "missing data of any name is not taken from another model", "[io]") {
   writeExternalModel(scratch / "first/m.onnx", "weights", first);
   fs::rename(scratch / "first/weights", scratch / "out/weights");

@@ -115,7 +115,7 @@ TEST_CASE("Bash completes commands, flags and their values", "[cli]") {
         R"(); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _onnxopt; echo -n "${COMPREPLY[*]}")");
   };
   CHECK(complete("ins") == "inspect");
-  CHECK(complete("batch --sh") == "--shard");
+  CHECK(complete("batch --sh") == "--shard --share-weights");
   CHECK(complete("in.onnx --sh").empty());
   CHECK(complete("--external-data i") == "inline");
   CHECK(complete("--passes = default,early") == "default,early-exit");
