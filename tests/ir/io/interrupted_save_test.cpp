@@ -163,13 +163,17 @@ TEST_CASE("a kill or a failure at any step of saving loses nothing", "[io][fault
 TEST_CASE("one killed run after another piles nothing up", "[io][faults]") {
   const Scene scene(GENERATE(Place::OverOlderOutput, Place::OverInput), true, "copy");
   Fault fault{.kind = "kill", .withoutNamelessFiles = GENERATE(false, true), .step = 0};
+  // The data that a run in place was read from stays, so each that got through adds a file.
+  int firstUnusedNumber = 2;
   for (bool killed = true; killed;) {
     ++fault.step;
+    const std::string input = readFile(scene.in);
     killed = !scene.save(fault).status;
+    if (readFile(scene.in) != input) ++firstUnusedNumber;
     CAPTURE(scene.in, fault.withoutNamelessFiles, fault.step, listing(scene.out.parent_path()));
     scene.checkNothingIsLostOrMixed();
     CHECK(scene.hiddenFiles() <= (killed ? 4 : 0));
-    CHECK_FALSE(fs::exists(scene.out.string() + ".2.data"));
+    CHECK_FALSE(fs::exists(scene.out.string() + "." + std::to_string(firstUnusedNumber) + ".data"));
   }
   CHECK(weightsIn(scene.out) == scene.newer);
 }

@@ -26,7 +26,7 @@ TEST_CASE("The documented Makefile follows data files", "[cli][docs]") {
       "touch -d '1 hour ago' models/*; make; make --question; touch -d '1 minute ago' optimized/*");
   CHECK_THAT(shell.ok("touch models/b.onnx.data; make"),
              ContainsSubstring("b.onnx") && !ContainsSubstring("a.onnx"));
-  CHECK_THAT(shell.ok("rm models/a.onnx.data; make"), ContainsSubstring("a.onnx"));
+  CHECK_THAT(shell.ok("rm {models,optimized}/a.onnx.data; make"), ContainsSubstring("a.onnx"));
 }
 
 TEST_CASE("Make and Ninja both read awkward names in a depfile", "[cli][docs]") {

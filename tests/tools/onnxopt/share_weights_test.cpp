@@ -115,6 +115,7 @@ TEST_CASE_METHOD(Decoders, "A kill at any step of sharing leaves one whole set",
   decoder("in/b.onnx", 7, 5);
   share();
   ok("mv out new");
+  const int lacksNamelessFiles = GENERATE(0, 1);
   const std::string script = R"sh(
     batch="onnxopt batch in out --passes=none --share-weights -j 1"
     shim=$(dirname "$(command -v onnxopt)")/libonnxopt_fault_shim.so
@@ -139,7 +140,7 @@ TEST_CASE_METHOD(Decoders, "A kill at any step of sharing leaves one whole set",
       grep -q 'fault in' log || break
       echo "$set after a $(grep -m 1 'fault in' log)"
     done)sh";
-  CHECK_THAT(ok(fmt::format("export FAULT_NO_TMPFILE={}{}", GENERATE(0, 1), script)),
+  CHECK_THAT(ok(fmt::format("export FAULT_NO_TMPFILE={}{}", lacksNamelessFiles, script)),
              ContainsSubstring("old after a fault in fsync") &&
                  ContainsSubstring("new after a fault in rename"));
 }
