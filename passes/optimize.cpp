@@ -17,9 +17,10 @@
 #include "passes/attention/attention.h"
 #include "passes/narrow/slice_outputs.h"
 #include "passes/padding/padding.h"
+#include "passes/pipeline/run_checker.h"
+#include "passes/precision/precision.h"
 #include "passes/registry.h"
 #include "passes/runtime/ort_packed_weights.h"
-#include "passes/verified_run.h"
 
 namespace onnxopt {
 namespace {
@@ -89,11 +90,18 @@ void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Re
   noteMissingData(*model, options.requireData, report);
   std::vector<std::shared_ptr<const IntendedChange>> editChecks;
   report.passes.notes = surgery::applyInterfaceEdits(*model, options.edits, editChecks);
-  const auto unconverted = options.opset ? changeOpset(model, *options.opset, report) : nullptr;
-  const auto start = options.verify ? cloneModel(*model) : nullptr;
+  const std::shared_ptr<const Model> unconverted =
+      options.opset ? changeOpset(model, *options.opset, report) : nullptr;
+  PassOptions passes = options.passes;
+  std::optional<RunChecker> checker;
+  if (options.verify || precision::isMeasured(passes)) {
+    const std::shared_ptr<const Model> start = cloneModel(*model);
+    passes.assessor =
+        &checker.emplace(unconverted != nullptr ? unconverted : start, start, editChecks, options);
+  }
   report.changed = !report.passes.notes.empty();
 
-  runAndRecordPasses(*model, options.passes, report);
+  runAndRecordPasses(*model, passes, report);
   if (report.passes.passes.empty()) {
     deriveOutputs(*model, options.edits);
   } else {
@@ -101,15 +109,13 @@ void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Re
   }
   padding::warnOfUnusedOptions(options.passes.padding, report.passes);
   noteWeightsAmongInputs(model->graph(), report.passes);
-  if (options.verify) {
-    report.verdict = verifyRun(unconverted != nullptr ? *unconverted : *start, *start, *model,
-                               options, report.passes, editChecks);
-    for (const std::string& line : report.verdict->warnings) report.passes.warnings.push_back(line);
-  }
   for (std::string& note : surgery::applyFinalEdits(*model, options.edits)) {
     report.passes.notes.push_back(std::move(note));
     report.changed = true;
   }
+  if (checker) report.verdict = checker->check(*model, report.passes);
+  if (!report.verdict) return;
+  for (const std::string& line : report.verdict->warnings) report.passes.warnings.push_back(line);
 }
 
 void notePackedWeights(const PackedSave& packed, PassReport& report) {

@@ -33,8 +33,9 @@ struct OptimizeOptions {
   Target target = Target::Any;
   /// Whether unavailable external data is an error, and not a warning.
   bool requireData = false;
-  /// Whether to compare the result with the original before writing it, and how.
+  /// Whether to compare the result with the original before writing it, even if it is exact.
   bool verify = false;
+  /// What must match. How the models are run is in `passes`.
   VerifyOptions comparison = {};
   /// Optional. Gets the finished report while the older output still stands, which it also does
   /// afterwards if this throws.

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
@@ -58,6 +59,16 @@ void delayLatePasses(std::vector<const Pass*>& schedule) {
     if ((*--late)->runsLate)
       std::rotate(late, late + 1, std::find_if(late + 1, schedule.end(), isBarrier));
   }
+}
+
+void repeatRules(std::vector<const Pass*>& schedule) {
+  const auto leader = std::ranges::find_if(schedule, &Pass::isFollowedByRules);
+  if (leader == schedule.end()) return;
+  std::vector<const Pass*> repeated;
+  std::copy_if(schedule.begin(), leader, std::back_inserter(repeated), [](const Pass* pass) {
+    return pass->trigger == Trigger::Default && pass->addRules != nullptr;
+  });
+  schedule.insert(leader + 1, repeated.begin(), repeated.end());
 }
 
 }  // namespace
@@ -149,6 +160,7 @@ std::vector<const Pass*> scheduleOf(const PassOptions& options) {
   });
   std::ranges::stable_sort(schedule, {}, rankInSchedule);
   delayLatePasses(schedule);
+  repeatRules(schedule);
   return schedule;
 }
 

@@ -1,5 +1,7 @@
 #include "ir/support/suggest.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <cctype>
 #include <numeric>
@@ -47,6 +49,15 @@ std::string closestMatch(std::string_view typed, std::span<const std::string> ca
 std::string suggestion(std::string_view typed, std::span<const std::string> candidates) {
   const std::string match = closestMatch(typed, candidates);
   return match.empty() ? "" : "; did you mean " + quote(match) + "?";
+}
+
+std::string pasteable(std::span<const std::string> names) {
+  std::string list;
+  for (const std::string& name : names) {
+    list += list.empty() ? "" : ",";
+    list += absl::StrReplaceAll(printable(name), {{",", "\\,"}, {"'", "'\\''"}});
+  }
+  return "'" + list + "'";
 }
 
 }  // namespace onnxopt

@@ -12,4 +12,7 @@ std::string closestMatch(std::string_view typed, std::span<const std::string> ca
 /// "; did you mean 'x'?" for the closest match, or empty.
 std::string suggestion(std::string_view typed, std::span<const std::string> candidates);
 
+/// `names` as one quoted shell word that a list option reads back whole. Safe to print.
+std::string pasteable(std::span<const std::string> names);
+
 }  // namespace onnxopt

@@ -110,6 +110,12 @@ void DataFile::read(uint64_t offset, std::span<char> out) const {
   }
 }
 
+std::string DataFile::contents() const {
+  std::string bytes(size_, '\0');
+  read(0, bytes);
+  return bytes;
+}
+
 uint64_t DataFile::append(std::span<const char> bytes) {
   const uint64_t start = size_;
   while (!bytes.empty()) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 
 namespace onnxopt {
 
@@ -44,6 +45,8 @@ class DataFile {
 
   /// Fills `out` from `offset`. Safe from several threads. Throws Error.
   void read(uint64_t offset, std::span<char> out) const;
+  /// Reads the whole file. Throws Error.
+  std::string contents() const;
 
   /// Adds to a temporary file and returns where the bytes start. Throws Error.
   uint64_t append(std::span<const char> bytes);

@@ -9,8 +9,8 @@
 #include "ir/support/error.h"
 #include "passes/early_exit/data_flow.h"
 #include "passes/early_exit/threshold_search.h"
+#include "passes/framework/measuring.h"
 #include "passes/padding/padding.h"
-#include "passes/runtime/reference_session.h"
 
 namespace onnxopt::early_exit {
 namespace {
@@ -23,26 +23,24 @@ struct Samples {
 
 Samples scoreSamples(PassContext& context, const Ramps& ramps) {
   const std::unique_ptr<Model> unmarked = padding::copyWithoutMarkers(context.model);
-  ReferenceSession session(unmarked != nullptr ? *unmarked : context.model);
+  const measure::SampleSet feeds(context.options.sampleFiles, context.model);
   Samples samples{Scores(ramps.names.size())};
   Scores& scores = samples.scores;
-  for (const std::filesystem::path& file : context.options.sampleFiles) {
-    const NamedTensors feed = loadSample(file, context.model);
-    try {
-      const NamedTensors outputs = session.run(feed);
-      for (size_t i = 0; i < scores.size(); ++i) {
-        const Tensor& logits = *outputs.at(ramps.names[i]);
-        if (logits.dims() != outputs.at(ramps.names[0])->dims()) {
-          throw Error(fmt::format("the ramps {} and {} have different shapes",
-                                  quote(ramps.names[0]), quote(ramps.names[i])));
-        }
-        appendScores(logits, *context.options.earlyExit.rule, scores[i]);
+  const auto addScores = [&](size_t sample, const NamedTensors& outputs) {
+    for (size_t i = 0; i < scores.size(); ++i) {
+      const Tensor& logits = *outputs.at(ramps.names[i]);
+      if (logits.dims() != outputs.at(ramps.names[0])->dims()) {
+        throw Error(fmt::format("{}: the ramps {} and {} have different shapes",
+                                feeds.description(sample), quote(ramps.names[0]),
+                                quote(ramps.names[i])));
       }
-    } catch (const Error& error) {
-      throw Error(fmt::format("{}: {}", printable(file.string()), error.what()));
+      appendScores(logits, *context.options.earlyExit.rule, scores[i]);
     }
     samples.ends.push_back(scores[0].size());
-  }
+  };
+  runnerOf(context.options)
+      .sweep("measuring the ramps", unmarked != nullptr ? *unmarked : context.model, feeds,
+             addScores);
   if (scores[0].empty()) throw Error("the samples hold no rows");
   return samples;
 }

@@ -5,7 +5,7 @@
 #include "ir/support/error.h"
 #include "passes/early_exit/ramp_outputs.h"
 #include "passes/early_exit/threshold_search.h"
-#include "passes/verify/comparison.h"
+#include "passes/measure/comparison.h"
 #include "passes/verify/verify.h"
 
 namespace onnxopt::early_exit {

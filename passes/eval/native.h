@@ -36,7 +36,7 @@ std::optional<Tensors> evaluateMovement(const Call& call);
 TensorPtr evaluateArithmetic(const Call& call);
 
 /// The result of a Shape or Size node whose input has `dims`. Null on overflow.
-TensorPtr measure(const Node& node, const Ints& dims);
+TensorPtr shapeOrSizeOf(const Node& node, const Ints& dims);
 
 /// Consecutive pieces of `axis`, if `sizes` add up to its length.
 std::optional<Tensors> splitInto(const TensorPtr& tensor, size_t axis, const Ints& sizes);

@@ -193,7 +193,7 @@ TensorPtr move(const Call& call) {
       return call.inputs[0];
     case op::Shape:
     case op::Size:
-      return measure(call.node, call.inputs[0]->dims());
+      return shapeOrSizeOf(call.node, call.inputs[0]->dims());
     case op::Reshape:
       return reshape(call);
     case op::Flatten:
@@ -230,7 +230,7 @@ std::optional<Tensors> evaluateMovement(const Call& call) {
   return Tensors{std::move(result)};
 }
 
-TensorPtr measure(const Node& node, const Ints& dims) {
+TensorPtr shapeOrSizeOf(const Node& node, const Ints& dims) {
   if (node.is(op::Size)) {
     const auto count = elementCountOf(dims);
     return count ? Tensor::fromInts(DType::Int64, {}, {&*count, 1}) : nullptr;

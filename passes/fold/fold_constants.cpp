@@ -16,7 +16,7 @@ namespace {
 // Needs only the dimensions of x, so its data may be missing.
 bool foldStaticShape(Node& node, Rewriter& rewriter) {
   const auto dims = staticShapeOf(node.input(0));
-  const TensorPtr result = dims ? measure(node, *dims) : nullptr;
+  const TensorPtr result = dims ? shapeOrSizeOf(node, *dims) : nullptr;
   if (result == nullptr || !rewriter.affords(result->byteSize(), {&node})) return false;
   replaceByConstant(node.output(), result, rewriter);
   return true;

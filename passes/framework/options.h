@@ -11,6 +11,8 @@
 
 namespace onnxopt {
 
+class Assessor;
+
 enum class ExitRule : uint8_t { Entropy, MaxProbability };
 
 struct EarlyExitOptions {
@@ -34,10 +36,25 @@ enum class Precision : uint8_t { Float16, Int8 };
 
 struct PrecisionOptions {
   std::optional<Precision> type = {};
-  /// The relative L2 error that each output may have on the samples.
+  /// The error that each output may have on the samples; see measure::Deviation.
   std::optional<double> maxError = {};
+  /// The words of a command that scores a model, and how far that score may fall.
+  std::vector<std::string> metric = {};
+  double maxDrop = 0;
   /// The nodes and operator types that stay in float.
   std::vector<std::string> keep = {};
+};
+
+/// How the model is run, to check what changes its numbers.
+struct MeasureOptions {
+  /// False if it may run only where another option asks for that.
+  bool enabled = true;
+  /// Of generated samples.
+  uint64_t seed = 0;
+  /// Another libonnxruntime, or empty for ours.
+  std::filesystem::path runtime = {};
+  /// For each loading and each run.
+  double timeoutSeconds = 600;
 };
 
 /// Which shapes of inner values are saved.
@@ -70,7 +87,10 @@ struct PassOptions {
   ValueInfo valueInfo = ValueInfo::Safe;
   /// Checks each node that a pass creates against its schema, as `debug` does too.
   bool checksNewNodes = false;
-  /// Told how much of a long task is done, from the calling thread. `done == total` ends the task.
+  MeasureOptions measure = {};
+  /// Compares trial models with the original. Without one, --precision goes by its rules alone.
+  Assessor* assessor = nullptr;
+  /// See measure::Progress. It is called from the calling thread.
   std::function<void(std::string_view task, uint64_t done, uint64_t total)> progress = {};
 };
 

@@ -95,7 +95,9 @@ struct Pass {
   /// Lets the canonicalizing and restructuring passes after it go first, as its result would hide
   /// their work.
   bool runsLate = false;
-  /// Whether it has a use for PassOptions::sampleFiles.
+  /// Has the default passes' rules run again after it, so that a second run finds nothing to do.
+  bool isFollowedByRules = false;
+  /// Whether it runs the model, and so has a use for PassOptions::sampleFiles.
   bool readsSamples = false;
   /// Whether it allows every rule to rearrange weights of any size.
   bool relayoutsWeights = false;

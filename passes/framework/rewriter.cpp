@@ -149,6 +149,8 @@ void Rewriter::count(std::string_view figure, double amount) {
   context_.report.figures[std::string(figure)] += amount;
 }
 
+const PassOptions& Rewriter::options() const { return context_.options; }
+
 Evaluator& Rewriter::evaluator() const { return context_.evaluator; }
 
 }  // namespace onnxopt

@@ -60,6 +60,7 @@ class Rewriter : public Builder {
   /// Adds to a figure of the report.
   void count(std::string_view figure, double amount);
   Evaluator& evaluator() const;
+  const PassOptions& options() const;
 
  private:
   friend class Driver;

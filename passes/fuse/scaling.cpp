@@ -11,12 +11,28 @@
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/absorption.h"
+#include "passes/precision/stamp.h"
 
 namespace onnxopt::fuse {
 namespace {
 
 /// Folding a larger offset forward would make a layer subtract large sums from each other.
 constexpr double kLargestInputShift = 16;
+
+/// Whether the weights are, or will be, rounded to fewer bits. All features of a weight then share
+/// one range, so a scale for each must stay outside it.
+bool roundsWeights(const Rewriter& rewriter) {
+  return rewriter.options().precision.type || precision::stampOf(rewriter.model());
+}
+
+/// Whether the factors of `affine` lie too far apart to share the range of float16 or of a table.
+bool hasWideFactors(const Affine& affine) {
+  constexpr double kWidestRatio = 256;
+  if (affine.scale.empty()) return false;
+  const auto [least, most] =
+      std::ranges::minmax(affine.scale, {}, [](double factor) { return std::abs(factor); });
+  return std::abs(most) > kWidestRatio * std::abs(least);
+}
 
 // Conv(x, w, b) * s + t -> Conv(x, w * s, b * s + t), and the like for other layers and through
 // the operators between; see pushdownsThrough. One node goes and none is added.
@@ -33,6 +49,9 @@ bool foldIntoProducer(Node& node, Rewriter& rewriter) {
     return false;
   }
   const auto& [x, affine] = *operation;
+  // The factors of a BatchNormalization undo the spread of the filters, unless one is dead.
+  if (!node.is(op::BatchNormalization) && hasWideFactors(affine) && roundsWeights(rewriter))
+    return false;
   // MatMul has no bias, so an Add takes the place of a BatchNormalization.
   TensorPtr bias;
   if (node.is(op::BatchNormalization) && sourceOfReshape(x)->producerIf(op::MatMul) != nullptr) {
@@ -147,6 +166,7 @@ bool foldIntoLayer(Node& layer, const Node& source, Rewriter& rewriter) {
                               std::cmp_not_equal(affine.channels(), layout->inputs))) {
     return false;
   }
+  if (!affine.isFactor() && roundsWeights(rewriter)) return false;
   if (!affine.shift.empty() && !takesInputShift(layer, affine)) return false;
   if (!affine.isExact() && feedsDiscontinuity(layer.output())) return false;
   if (readsMissingData(layer)) {

@@ -131,8 +131,6 @@ class SlicedOutputs : public IntendedChange {
     liftConstantNodes(reference.graph());
     sliceAll(reference, slices_);
   }
-  void reconcile(const NamedTensors& /*feed*/, NamedTensors& /*expected*/, NamedTensors& /*actual*/,
-                 std::vector<std::string>& /*notes*/) const override {}
 
  private:
   OutputSlices slices_;

@@ -10,9 +10,9 @@
 #include "ir/shape/inference.h"
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
+#include "passes/measure/input_roles.h"
 #include "passes/padding/marker.h"
 #include "passes/padding/padding.h"
-#include "passes/verify/input_roles.h"
 
 namespace onnxopt::padding {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "ir/shape/inference.h"
 #include "ir/support/error.h"
+#include "passes/measure/sample_set.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/padding.h"
 #include "passes/padding/padding_check.h"
@@ -25,15 +26,16 @@ double measureDensity(const Node& embedding, const PaddingSource& source,
   const PaddingProbe probe(embedding, source);
   int64_t real = 0;
   int64_t total = 0;
-  for (const std::filesystem::path& file : sampleFiles) {
-    const NamedTensors feed = loadSample(file, embedding.model());
+  const measure::SampleSet samples(sampleFiles, embedding.model(),
+                                   measure::SampleSet::Inputs::Some);
+  for (size_t i = 0; i < samples.size(); ++i) {
     try {
-      const Ints flags = *probe.run(feed)->toInts();
+      const Ints flags = *probe.run(samples.feed(i))->toInts();
       real += std::ssize(flags) - std::ranges::count(flags, 0);
       total += std::ssize(flags);
     } catch (const Error& error) {
-      throw Error(
-          fmt::format("cannot measure the padding of {}: {}", quote(file.string()), error.what()));
+      throw Error(fmt::format("cannot measure the padding of {}: {}", samples.description(i),
+                              error.what()));
     }
   }
   if (total == 0) throw UsageError("the samples hold no ids, so their density cannot be measured");

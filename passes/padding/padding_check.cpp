@@ -8,11 +8,11 @@
 
 #include "ir/clone.h"
 #include "ir/support/error.h"
+#include "passes/measure/comparison.h"
+#include "passes/measure/input_roles.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/padding.h"
 #include "passes/padding/real_tokens.h"
-#include "passes/verify/comparison.h"
-#include "passes/verify/input_roles.h"
 
 namespace onnxopt::padding {
 namespace {

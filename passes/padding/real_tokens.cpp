@@ -12,10 +12,10 @@
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
 #include "passes/framework/pass.h"
+#include "passes/measure/input_roles.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/token_layout.h"
 #include "passes/runtime/reference_session.h"
-#include "passes/verify/input_roles.h"
 
 namespace onnxopt::padding {
 namespace {

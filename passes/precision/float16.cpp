@@ -7,8 +7,8 @@
 
 #include "ir/structure.h"
 #include "passes/precision/exact_values.h"
-#include "passes/precision/half_ranges.h"
-#include "passes/precision/half_sides.h"
+#include "passes/precision/overflow_risks.h"
+#include "passes/precision/type_assignment.h"
 
 namespace onnxopt::precision {
 namespace {
@@ -16,20 +16,20 @@ namespace {
 /// Older operators broadcast by attributes, and Cast names its type by a string.
 constexpr int64_t kFloat16Opset = 7;
 
-/// Changes the types of one model, once the sides are chosen.
+/// Changes the types of one model, once each node's is chosen.
 class HalfRewrite {
  public:
-  HalfRewrite(Model& model, const Holds& holds, HalfWeights& weights)
-      : model_(model), holds_(holds), weights_(weights), sides_(model, holds) {}
+  HalfRewrite(Model& model, const FloatNodes& kept, HalfWeights& weights)
+      : model_(model), kept_(kept), weights_(weights), types_(model, kept) {}
 
   void convertConstant(Value& constant) {
     const std::vector<Use*> half = usesWanting(constant, Side::Half);
     const std::vector<Use*> single = usesWanting(constant, Side::Float);
-    const bool isLarge = isLargeWeight(&constant);
+    const bool isLarge = isWorthRounding(&constant);
     const auto needsEveryDigit = [&](const Use* use) {
       const Node& node = use->user();
-      return holds_.of(node) == Hold::Everything || node.is(Op::Opaque) || node.is(Op::Return) ||
-             isFloatParameter(*use);
+      return kept_.of(node) == KeepFloat::Everything || node.is(Op::Opaque) ||
+             node.is(Op::Return) || isFloatParameter(*use);
     };
     // A large weight is stored once, and cast for the readers that want the other type.
     if (isLarge && std::ranges::any_of(single, needsEveryDigit)) {
@@ -55,7 +55,7 @@ class HalfRewrite {
     size_t halves = 0;
     for (Node* node : nodes) {
       if (node->id() >= firstNewNode_) continue;
-      const bool isHalf = sides_.isHalf(*node);
+      const bool isHalf = types_.isHalf(*node);
       if (isHalf) setResultType(*node);
       for (Value* result : node->outputs()) convertValue(result, isHalf);
       halves += isHalf ? 1 : 0;
@@ -79,7 +79,7 @@ class HalfRewrite {
   std::vector<Use*> usesWanting(const Value& value, Side side) const {
     std::vector<Use*> uses;
     for (Use& use : value.uses()) {
-      if (sides_.wantedBy(use) == side) uses.push_back(&use);
+      if (types_.wantedBy(use) == side) uses.push_back(&use);
     }
     return uses;
   }
@@ -131,9 +131,9 @@ class HalfRewrite {
   }
 
   Model& model_;
-  const Holds& holds_;
+  const FloatNodes& kept_;
   HalfWeights& weights_;
-  Sides sides_;
+  TypeAssignment types_;
   size_t firstNewNode_ = model_.nodeIdLimit();
   size_t roundedConstants_ = 0;
   size_t casts_ = 0;
@@ -151,32 +151,34 @@ const Value* largestFloatConstantOf(const Node& node) {
   return largest;
 }
 
-class Float16Converter final : public Converter {
+class Float16Emitter final : public Emitter {
  public:
-  explicit Float16Converter(ChunkWriter writer) : weights_(std::move(writer)) {}
+  explicit Float16Emitter(ChunkWriter writer) : weights_(std::move(writer)) {}
 
-  std::vector<Layer> layersOf(const Model& model, const Holds& holds) override {
+  Scheme scheme() const override { return Scheme::Float16; }
+
+  std::vector<Layer> layersOf(const Model& model, const FloatNodes& kept) override {
     std::vector<Layer> layers;
     absl::flat_hash_map<const Value*, size_t> positions;
     forEachNode(model.graph(), [&](const Node& node) {
-      if (holds.of(node) == Hold::Everything || !gainsFromHalves(node)) return;
+      if (kept.of(node) == KeepFloat::Everything || !gainsFromHalves(node)) return;
       const Value* weight = largestFloatConstantOf(node);
       const size_t position = weight != nullptr
                                   ? positions.try_emplace(weight, layers.size()).first->second
                                   : layers.size();
-      if (position == layers.size())
-        layers.push_back({{}, weight, weight != nullptr ? weight->constant()->byteSize() / 2 : 0});
+      const uint64_t cost = weight != nullptr ? weight->constant()->byteSize() / 2 : 0;
+      if (position == layers.size()) layers.push_back({{}, weight, cost, scheme()});
       layers[position].nodes.push_back(&node);
     });
     return layers;
   }
 
-  size_t convert(Model& model, const Holds& given, PassReport& report,
-                 const Progress& progress) override {
+  size_t emit(Model& model, const FloatNodes& given, PassReport& report,
+              const Progress& progress) override {
     if (layersOf(model, given).empty()) return 0;
     requireOpset(model, kFloat16Opset, "fp16");
-    const Masks masks(model, given);
-    masks.clamp();
+    FloatNodes kept = given;
+    clampMasks(model, kept);
     eraseDeadCode(model);
 
     // Each weight is read twice: for its range, and to round it.
@@ -196,9 +198,8 @@ class Float16Converter final : public Converter {
     };
     forEachConstant([&](const Value& constant) { weights_.magnitudes(constant.constant()); });
 
-    Holds holds = given;
-    warnOfUnusableWeights(holdWideValues(model, masks, weights_, holds), report);
-    HalfRewrite rewrite(model, holds, weights_);
+    warnOfUnusableWeights(keepOverflowRisks(model, weights_, kept), report);
+    HalfRewrite rewrite(model, kept, weights_);
     forEachConstant([&](Value& constant) { rewrite.convertConstant(constant); });
     if (total > 0) progress(total, total);
     return rewrite.finish(report);
@@ -210,8 +211,8 @@ class Float16Converter final : public Converter {
 
 }  // namespace
 
-std::unique_ptr<Converter> float16Converter(ChunkWriter writer) {
-  return std::make_unique<Float16Converter>(std::move(writer));
+std::unique_ptr<Emitter> float16Emitter(ChunkWriter writer) {
+  return std::make_unique<Float16Emitter>(std::move(writer));
 }
 
 }  // namespace onnxopt::precision

@@ -40,33 +40,10 @@ const Node* unflatteningOf(const Node& product) {
   return reshape->output()->type.shape == shape ? reshape : nullptr;
 }
 
-/// The quantized forms of weights, each made once.
-class QuantizedWeights {
- public:
-  explicit QuantizedWeights(ChunkWriter writer) : writer_(std::move(writer)) {}
-
-  std::optional<Quantized> byColumns(const TensorPtr& matrix, bool transpose, int64_t block) {
-    const auto [entry, isNew] = columns_.try_emplace({matrix, transpose, block});
-    if (isNew) entry->second = quantizedByColumns(*matrix, transpose, block, writer_);
-    return entry->second;
-  }
-
-  std::optional<Quantized> byRows(const TensorPtr& tensor, size_t leadingAxes) {
-    const auto [entry, isNew] = rows_.try_emplace({tensor, leadingAxes});
-    if (isNew) entry->second = quantizedByRows(*tensor, leadingAxes, writer_);
-    return entry->second;
-  }
-
- private:
-  ChunkWriter writer_;
-  absl::flat_hash_map<std::tuple<TensorPtr, bool, int64_t>, std::optional<Quantized>> columns_;
-  absl::flat_hash_map<std::pair<TensorPtr, size_t>, std::optional<Quantized>> rows_;
-};
-
 /// One conversion of one model.
 class Int8Rewrite {
  public:
-  Int8Rewrite(Model& model, QuantizedWeights& weights)
+  Int8Rewrite(Model& model, Int8Weights& weights)
       : model_(model), weights_(weights), builder_(model) {}
 
   void convertWeight(const WeightReaders& readers) {
@@ -121,7 +98,7 @@ class Int8Rewrite {
       ++tables_;
       return true;
     }
-    return (readers.lookups.empty() && readers.operands.empty()) || storeRows(readers);
+    return (readers.lookups.empty() && readers.operands.empty()) || storeFilters(readers);
   }
 
   void convertProduct(Node& product, Int8Weight weight) {
@@ -131,18 +108,17 @@ class Int8Rewrite {
             builder_.product(product, x, weight));
   }
 
-  bool storeRows(const WeightReaders& readers) {
+  bool storeFilters(const WeightReaders& readers) {
     const Value& weight = *readers.weight;
     const bool isTable = !readers.lookups.empty();
-    const size_t axes = isTable ? 1 : scaledAxesOf(*weight.constant(), *readers.operands[0].node);
-    const auto quantized = weights_.byRows(weight.constant(), axes);
+    const auto quantized = weights_.byFilters(weight.constant(), *readers.layout);
     if (!quantized) return false;
     if (isTable && magnitudesOf(*quantized->scales, 1).largest * 128 > kLargestTableEntry)
       return true;
     const Int8Weight rows = add(*quantized, weight);
     for (Node* lookup : readers.lookups) replace(*lookup, builder_.lookup(*lookup, rows));
     for (const auto& [node, index] : readers.operands)
-      node->setInput(index, builder_.restore(*node, rows, weight.dtype()));
+      node->setInput(index, builder_.restore(*node, rows, *weight.constant()));
     ++(isTable ? tables_ : storedOperands_);
     return true;
   }
@@ -159,7 +135,7 @@ class Int8Rewrite {
   }
 
   Model& model_;
-  QuantizedWeights& weights_;
+  Int8Weights& weights_;
   Int8Builder builder_;
   absl::flat_hash_map<const Node*, Int8Weight> products_;
   std::vector<const Value*> unusable_;
@@ -168,18 +144,21 @@ class Int8Rewrite {
   size_t storedOperands_ = 0;
 };
 
-class Int8Converter final : public Converter {
+class Int8Emitter final : public Emitter {
  public:
-  explicit Int8Converter(ChunkWriter writer) : weights_(std::move(writer)) {}
+  explicit Int8Emitter(ChunkWriter writer) : weights_(std::move(writer)) {}
 
-  std::vector<Layer> layersOf(const Model& model, const Holds& holds) override {
+  Scheme scheme() const override { return Scheme::Int8; }
+
+  std::vector<Layer> layersOf(const Model& model, const FloatNodes& kept) override {
     std::vector<Layer> layers;
-    for (const WeightReaders& readers : weightReadersOf(model, holds)) {
+    for (const WeightReaders& readers : weightReadersOf(model, kept)) {
       if (!readers.isConverted()) continue;
       const Tensor& tensor = *readers.weight->constant();
       Layer layer{.nodes = {readers.lookups.begin(), readers.lookups.end()},
                   .weight = readers.weight,
-                  .cost = tensor.byteSize() - tensor.elementCount()};
+                  .cost = tensor.byteSize() - tensor.elementCount(),
+                  .scheme = scheme()};
       for (const auto& product : readers.products) layer.nodes.push_back(product.node);
       for (const auto& operand : readers.operands) layer.nodes.push_back(operand.node);
       layers.push_back(std::move(layer));
@@ -187,9 +166,9 @@ class Int8Converter final : public Converter {
     return layers;
   }
 
-  size_t convert(Model& model, const Holds& holds, PassReport& report,
-                 const Progress& progress) override {
-    const std::vector<WeightReaders> all = weightReadersOf(model, holds);
+  size_t emit(Model& model, const FloatNodes& kept, PassReport& report,
+              const Progress& progress) override {
+    const std::vector<WeightReaders> all = weightReadersOf(model, kept);
     const auto bytesOf = [](const WeightReaders& readers) {
       return readers.isConverted() ? readers.weight->constant()->byteSize() : 0;
     };
@@ -208,13 +187,13 @@ class Int8Converter final : public Converter {
   }
 
  private:
-  QuantizedWeights weights_;
+  Int8Weights weights_;
 };
 
 }  // namespace
 
-std::unique_ptr<Converter> int8Converter(ChunkWriter writer) {
-  return std::make_unique<Int8Converter>(std::move(writer));
+std::unique_ptr<Emitter> int8Emitter(ChunkWriter writer) {
+  return std::make_unique<Int8Emitter>(std::move(writer));
 }
 
 }  // namespace onnxopt::precision

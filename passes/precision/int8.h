@@ -1,11 +1,11 @@
 #pragma once
 
 #include "ir/tensor/chunks.h"
-#include "passes/precision/converter.h"
+#include "passes/precision/emitter.h"
 
 namespace onnxopt::precision {
 
 /// Runs products with a constant weight in 8 bits, and stores tables and filters in them.
-std::unique_ptr<Converter> int8Converter(ChunkWriter writer);
+std::unique_ptr<Emitter> int8Emitter(ChunkWriter writer);
 
 }  // namespace onnxopt::precision

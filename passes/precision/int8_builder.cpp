@@ -7,8 +7,8 @@
 // With H a Hadamard matrix of size b on each block of features, x @ W = (x @ H / b) @ (H^T @ W).
 // The rotation spreads an outlier over its block, so both factors lose less to rounding:
 //
-//   r = x @ H / b      peak = max|r| for each row      steps = round(127 * r / peak)
-//   y = MatMulInteger(steps, elements) * (scales / 127) * peak
+//   r = x @ H / b      peak = max|r| for each row      q = round(127 * r / peak)
+//   y = MatMulInteger(q, elements) * (scales / 127) * peak
 
 namespace onnxopt::precision {
 namespace {
@@ -32,11 +32,11 @@ Value* Int8Builder::product(Node& original, Value* x, Int8Weight weight) {
   const DType dtype = original.input(1)->dtype();
   const bool transposesX = original.intAttribute("transA", 0) != 0;
   Rows& rows = rows_[{&graph(), x, transposesX, weight.block}];
-  if (rows.steps == nullptr) {
+  if (rows.quantized == nullptr) {
     if (dtype != DType::Float) x = cast(x, DType::Float);
     rows = quantize(transposesX ? transpose(x, {1, 0}) : x, weight);
   }
-  Node& integers = createNode(Op::MatMulInteger, {rows.steps, weight.elements, zeroPoint()});
+  Node& integers = createNode(Op::MatMulInteger, {rows.quantized, weight.elements, zeroPoint()});
   integers.name = original.name;
   integers.extras = original.extras;
 
@@ -77,10 +77,11 @@ Value* Int8Builder::tiedLookup(Node& original, Int8Weight transposedTable) {
       original.input(0)->dtype());
 }
 
-Value* Int8Builder::restore(Node& reader, Int8Weight weight, DType dtype) {
+Value* Int8Builder::restore(Node& reader, Int8Weight weight, const Tensor& original) {
   setInsertionPoint(reader.graph(), &reader);
   // Runtimes fold a Cast and a Mul as they load. A DequantizeLinear would run every time.
-  return dequantize(weight.elements, weight.scales, dtype);
+  Value* restored = dequantize(weight.elements, weight.scales, original.dtype());
+  return restored->rank() == original.rank() ? restored : reshape(restored, original.dims());
 }
 
 /// What the Gather `original` would give from the transpose of `matrix`.
@@ -103,8 +104,12 @@ Value* Int8Builder::gatherColumns(const Node& original, Value* matrix) {
 
 Int8Builder::Rows Int8Builder::quantize(Value* x, Int8Weight weight) {
   Value* rotated = rotate(x, weight, /*back=*/false);
-  Value* largest = reduce(Op::ReduceMax, create(Op::Abs, {rotated}), {-1}, true);
-  Value* peaks = create(Op::Add, {largest, scalar(DType::Float, kLeastPeak)});
+  Value* magnitudes = create(Op::Abs, {rotated});
+  Value* largest = reduce(Op::ReduceMax, magnitudes, {-1}, true);
+  // A maximum may pass over a NaN, and integers have none. The sum carries it into the row's scale.
+  Value* zeroOrNaN =
+      create(Op::Mul, {reduce(Op::ReduceSum, magnitudes, {-1}, true), scalar(DType::Float, 0)});
+  Value* peaks = create(Op::Sum, {largest, zeroOrNaN, scalar(DType::Float, kLeastPeak)});
   Value* unit = create(Op::Mul, {rotated, create(Op::Reciprocal, {peaks})});
   return {create(Op::QuantizeLinear, {unit, scalar(DType::Float, kStep), zeroPoint()}), peaks};
 }
@@ -146,11 +151,13 @@ Value* Int8Builder::rotate(Value* x, Int8Weight weight, bool back) {
 
 /// kStep, as a value that is not constant. ONNX Runtime scales a product's sums while they are in
 /// the cache only if their scale is a Mul that is left after folding.
-Value* Int8Builder::stepSize(Value* anyResult) {
+Value* Int8Builder::stepSize(Value* anyPeaks) {
   Value*& step = stepSizes_[&graph()];
   if (step == nullptr) {
-    Value* size = create(Op::Size, {anyResult});
-    Value* one = cast(create(Op::Greater, {size, scalar(DType::Int64, -1)}), DType::Float);
+    // No sum of peaks is below zero, not even a NaN or that of no rows.
+    Value* sum = reduce(Op::ReduceSum, anyPeaks, {}, /*keepDims=*/false);
+    Value* isNegative = create(Op::Less, {sum, scalar(DType::Float, 0)});
+    Value* one = cast(create(Op::Not, {isNegative}), DType::Float);
     step = create(Op::Mul, {one, scalar(DType::Float, kStep)});
   }
   return step;

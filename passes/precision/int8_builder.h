@@ -31,20 +31,20 @@ class Int8Builder : private Builder {
   /// indices is known.
   Value* tiedLookup(Node& original, Int8Weight transposedTable);
 
-  /// A whole weight that is quantizedByRows, as `dtype`.
-  Value* restore(Node& reader, Int8Weight weight, DType dtype);
+  /// A whole weight from Int8Weights::byFilters, in the type and shape of `original`.
+  Value* restore(Node& reader, Int8Weight weight, const Tensor& original);
 
  private:
   /// Rotated activations in 8 bits, and the largest magnitude that each row had.
   struct Rows {
-    Value* steps = nullptr;
+    Value* quantized = nullptr;
     Value* peaks = nullptr;
   };
 
   Value* gatherColumns(const Node& original, Value* matrix);
   Rows quantize(Value* x, Int8Weight weight);
   Value* rotate(Value* x, Int8Weight weight, bool back);
-  Value* stepSize(Value* anyResult);
+  Value* stepSize(Value* anyPeaks);
   Value* dequantize(Value* elements, Value* scales, DType dtype);
   Value* converted(Value* x, DType dtype);
   Value* scaled(Value* x, float factor, DType dtype);

@@ -41,6 +41,25 @@ bool isWeightOfLayer(const Use& use) {
          use.index() == weightIndex(op);
 }
 
+FilterLayout filterLayoutOf(const Tensor& weight, const Use& use) {
+  const Node& layer = use.user();
+  Ints dims = weight.dims();
+  const size_t rank = dims.size();
+  if (layer.is(Op::ConvTranspose)) {
+    // Its weight is [input channels, output channels of a group, ...].
+    const int64_t groups = layer.intAttribute("group", 1);
+    if (groups <= 1 || dims[0] % groups != 0) return {dims, 1, 0};
+    dims[0] /= groups;
+    dims.insert(dims.begin(), groups);
+    return {dims, 2, 1};
+  }
+  if (!isProduct(layer.op()) && flowOf(layer.op()) != Flow::Recurrence) return {dims};
+  const bool isSecond = use.index() == 1;
+  const bool isTransposed = layer.intAttribute(isSecond ? "transB" : "transA", 0) != 0;
+  const bool sumsColumns = (layer.is(Op::MatMul) || layer.is(Op::Gemm)) && isSecond != isTransposed;
+  return {dims, rank - 1, sumsColumns ? std::optional(rank - 2) : std::nullopt};
+}
+
 int64_t outputWidthOf(const Node& product) {
   const int64_t axis = product.intAttribute("transB", 0) != 0 ? 0 : -1;
   return dimensionOf(product.input(weightIndex(product.op())), axis).constant().value_or(0);
@@ -55,8 +74,8 @@ int64_t rotationBlockFor(int64_t features, int64_t outputs) {
   return block >= 8 ? block : 1;
 }
 
-/// Products of one input get the same block, so that they can share it. Held ones count too, so
-/// that holding one does not change the others.
+/// Products of one input get the same block, so that they can share it. Kept ones count too, so
+/// that keeping one does not change the others.
 void chooseBlocks(std::vector<WeightReaders>& all) {
   absl::flat_hash_map<const Value*, int64_t> outputsByInput;
   for (WeightReaders& readers : all) {
@@ -76,8 +95,8 @@ void chooseBlocks(std::vector<WeightReaders>& all) {
 
 class ReaderSorter {
  public:
-  ReaderSorter(Value& weight, const Holds& holds)
-      : tensor_(*weight.constant()), holds_(holds), readers_{.weight = &weight} {}
+  ReaderSorter(Value& weight, const FloatNodes& kept)
+      : tensor_(*weight.constant()), kept_(kept), readers_{.weight = &weight} {}
 
   WeightReaders sort() {
     bool needsFloats = false;
@@ -90,33 +109,39 @@ class ReaderSorter {
   }
 
  private:
-  bool isHeld(const Node& node) const { return holds_.of(node) != Hold::None; }
+  bool isKept(const Node& node) const { return kept_.of(node) != KeepFloat::Nothing; }
 
   /// Returns whether the reader can do without the floats.
   bool take(const Use& use) {
     Node& node = use.user();
-    if (isHeld(node)) return false;
+    if (isKept(node)) return false;
     const bool isMatrix = tensor_.rank() == 2;
     if (isMatrix && isSecondFactor(use)) return takeProduct(node, false);
     if (isMatrix && node.is(Op::Transpose) && permutationOf(node) == Ints{1, 0}) {
       bool takesAll = true;
       for (const Use& next : node.output()->uses())
-        takesAll &= isSecondFactor(next) && !isHeld(next.user()) && takeProduct(next.user(), true);
+        takesAll &= isSecondFactor(next) && !isKept(next.user()) && takeProduct(next.user(), true);
       return takesAll;
     }
     if (isMatrix && use.index() == 0 && takesWholeRows(node)) {
       readers_.lookups.push_back(&node);
-      return isLargeWeight(readers_.weight) && tensor_.dims()[1] >= kShortestRow;
+      return isWorthRounding(readers_.weight) && takeLayout({tensor_.dims()});
     }
     if (!isWeightOfLayer(use)) return false;
     readers_.operands.push_back({&node, use.index()});
-    const auto row = std::span(tensor_.dims()).subspan(scaledAxesOf(tensor_, node));
-    return tensor_.elementCount() >= kFewestStoredElements && elementCountOf(row) >= kShortestRow;
+    return tensor_.elementCount() >= kFewestStoredElements &&
+           takeLayout(filterLayoutOf(tensor_, use));
+  }
+
+  /// One set of scales must suit all readers.
+  bool takeLayout(const FilterLayout& layout) {
+    if (!readers_.layout) readers_.layout = layout;
+    return readers_.layout == layout && layout.filterSize() >= kShortestRow;
   }
 
   bool takeProduct(Node& product, bool transposed) {
     const bool transposes = transposed != (product.intAttribute("transB", 0) != 0);
-    if (!isLargeWeight(readers_.weight) || std::ranges::min(tensor_.dims()) < kShortestSide) {
+    if (!isWorthRounding(readers_.weight) || std::ranges::min(tensor_.dims()) < kShortestSide) {
       ++readers_.smallProducts;
       return false;
     }
@@ -126,28 +151,23 @@ class ReaderSorter {
   }
 
   const Tensor& tensor_;
-  const Holds& holds_;
+  const FloatNodes& kept_;
   WeightReaders readers_;
 };
 
 }  // namespace
 
-std::vector<WeightReaders> weightReadersOf(const Model& model, const Holds& holds) {
+std::vector<WeightReaders> weightReadersOf(const Model& model, const FloatNodes& kept) {
   std::vector<WeightReaders> all;
   for (Value* constant : model.constants()) {
     const TensorPtr& tensor = constant->constant();
     if (tensor != nullptr && tensor->rank() >= 2 && isFloat(tensor->dtype()) &&
         tensor->dtype() != DType::Double) {
-      all.push_back(ReaderSorter(*constant, holds).sort());
+      all.push_back(ReaderSorter(*constant, kept).sort());
     }
   }
   chooseBlocks(all);
   return all;
-}
-
-size_t scaledAxesOf(const Tensor& weight, const Node& reader) {
-  const bool holdsMatrices = isProduct(reader.op()) || flowOf(reader.op()) == Flow::Recurrence;
-  return holdsMatrices ? weight.rank() - 1 : 1;
 }
 
 }  // namespace onnxopt::precision

@@ -2,7 +2,8 @@
 
 #include <vector>
 
-#include "passes/precision/holds.h"
+#include "passes/precision/float_nodes.h"
+#include "passes/precision/int8_weights.h"
 
 namespace onnxopt::precision {
 
@@ -29,6 +30,8 @@ struct WeightReaders {
   std::vector<Node*> lookups = {};
   /// Of convolutions and other layers that keep computing in float.
   std::vector<Operand> operands = {};
+  /// Where the lookups and operands have their scales.
+  std::optional<FilterLayout> layout = {};
   /// How many products are too small or thin to gain.
   size_t smallProducts = 0;
 
@@ -36,9 +39,6 @@ struct WeightReaders {
 };
 
 /// An entry for each float constant that is a matrix or more.
-std::vector<WeightReaders> weightReadersOf(const Model& model, const Holds& holds);
-
-/// How many leading axes of a weight, for `reader`, number the slices that get a scale each.
-size_t scaledAxesOf(const Tensor& weight, const Node& reader);
+std::vector<WeightReaders> weightReadersOf(const Model& model, const FloatNodes& kept);
 
 }  // namespace onnxopt::precision

@@ -5,94 +5,115 @@
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
-#include "passes/framework/options.h"
-#include "passes/precision/error_bound.h"
+#include "passes/framework/measuring.h"
+#include "passes/precision/calibration.h"
 #include "passes/precision/exact_values.h"
 #include "passes/precision/float16.h"
 #include "passes/precision/int8.h"
-#include "passes/precision/measured_ranges.h"
+#include "passes/precision/repair.h"
+#include "passes/precision/stamp.h"
+#include "passes/precision/type_assignment.h"
 
-// The pass first decides what stays in float: what the user names, exact values, and what the
-// samples show to overflow or to be sensitive. Then a Converter changes the rest.
+// The pass plans, and then emits. Names and rules keep some nodes in float, and calibration keeps
+// more. Every other layer gets the scheme that was asked for, until measuring takes it back.
 
 namespace onnxopt::precision {
 namespace {
 
-Progress progressOf(const PassOptions& options, std::string_view task) {
-  return [&options, task](uint64_t done, uint64_t total) {
-    if (options.progress) options.progress(task, done, total);
-  };
+/// Rewrites may leave a layer with nothing that the summary could call it by.
+void nameResultsOfLayers(const Model& model) {
+  size_t count = 0;
+  forEachNode(model.graph(), [&](const Node& node) {
+    if (gainsFromHalves(node) && node.output() != nullptr && node.output()->name.empty())
+      node.output()->name = fmt::format("layer_{}", count++);
+  });
 }
 
-std::vector<NamedTensors> samplesOf(const PassContext& context) {
-  std::vector<NamedTensors> samples;
-  for (const auto& file : context.options.sampleFiles) {
-    samples.push_back(loadSample(file, context.model));
-    try {
-      checkSample(samples.back(), context.model);
-    } catch (const Error& error) {
-      throw Error(fmt::format("{}: {}", printable(file.string()), error.what()));
-    }
-  }
-  return samples;
+std::unique_ptr<Emitter> emitterFor(const PassContext& context) {
+  ChunkWriter writer(context.options.threads, context.model.spillFolder);
+  return context.options.precision.type == Precision::Int8 ? int8Emitter(std::move(writer))
+                                                           : float16Emitter(std::move(writer));
 }
 
-void holdBySamples(PassContext& context, Converter& converter, Holds& holds) try {
-  const PrecisionOptions& options = context.options.precision;
-  const bool measuresRanges = options.type == Precision::Float16;
-  if (!measuresRanges && !options.maxError) return;
-  const std::vector<NamedTensors> samples = samplesOf(context);
-  if (measuresRanges) {
-    context.report.notes.push_back(fmt::format(
-        "Values that the samples take near the limits of float16, which stay in float: {}",
-        holdMeasuredValues(context.model, samples, holds)));
+void calibrateHalves(PassContext& context, Plan& plan) try {
+  const PassOptions& options = context.options;
+  std::optional<measure::SampleSet> given;
+  const measure::SampleSet* samples = nullptr;
+  if (options.assessor != nullptr && (options.measure.enabled || options.precision.maxError)) {
+    samples = options.assessor->samples(context.report);
+  } else if (!options.sampleFiles.empty()) {
+    samples = &given.emplace(options.sampleFiles, context.model);
   }
-  if (options.maxError) {
-    holdSensitiveLayers(context.model, converter, samples, *options.maxError, holds, context.report,
-                        progressOf(context.options, "Finding sensitive layers"));
+  if (samples == nullptr) {
+    context.report.notes.emplace_back(
+        "Activations were not measured, and are taken to fit float16");
+    return;
   }
-} catch (const UsageError&) {
-  throw;
-} catch (const Error& error) {
-  throw Error(fmt::format("--precision cannot run the model on --inputs: {}", error.what()));
+  context.report.notes.push_back(fmt::format(
+      "Values that the samples take near the limits of float16, which stay in float: {}",
+      keepValuesOutOfRange(context.model, *samples, runnerOf(options), plan.kept)));
+} catch (const RuntimeRefusal& error) {
+  throw Error(fmt::format("--precision fp16 cannot measure the activations: {}", error.what()));
+}
+
+Plan planFor(PassContext& context, Emitter& emitter) {
+  Model& model = context.model;
+  nameResultsOfLayers(model);
+  Plan plan{nodesNamed(model, context.options.precision.keep)};
+  keepExactValues(model, plan.kept);
+  plan.layers = emitter.layersOf(model, plan.kept);
+  if (plan.layers.empty()) return plan;
+  if (emitter.scheme() == Scheme::Float16) calibrateHalves(context, plan);
+  if (context.options.assessor != nullptr && isMeasured(context.options))
+    keepSensitiveLayers(context, emitter, plan);
+  return plan;
 }
 
 size_t reducePrecision(PassContext& context) {
   Model& model = context.model;
-  const PrecisionOptions& options = context.options.precision;
-  Holds holds = holdsByName(model, options.keep);
+  PassReport& report = context.report;
+  const Precision type = *context.options.precision.type;
+  if (stampOf(model) == type) {
+    report.warnings.push_back(fmt::format(
+        "--precision changed nothing: the model is in {} already; convert the original instead",
+        spellingOf(type)));
+    return 0;
+  }
   eraseDeadCode(model);
   inferTypes(model);
-  holdExactValues(model, holds);
-
-  ChunkWriter writer(context.options.threads, model.spillFolder);
-  const std::unique_ptr<Converter> converter = options.type == Precision::Int8
-                                                   ? int8Converter(std::move(writer))
-                                                   : float16Converter(std::move(writer));
-  if (!context.options.sampleFiles.empty()) {
-    holdBySamples(context, *converter, holds);
-  } else if (options.maxError) {
-    context.report.warnings.emplace_back(
-        "--max-error keeps no layer in float without --inputs; only --verify holds the model to "
-        "it");
-  }
-  const size_t changes = converter->convert(model, holds, context.report,
-                                            progressOf(context.options, "Converting weights"));
-  if (changes == 0) {
-    context.report.warnings.emplace_back(
+  const std::unique_ptr<Emitter> emitter = emitterFor(context);
+  const Plan plan = planFor(context, *emitter);
+  const measure::Runner runner = runnerOf(context.options);
+  const size_t changes = emitter->emit(
+      model, plan.keptFrom(emitter->scheme()), report,
+      [&](uint64_t done, uint64_t total) { runner.report("Converting weights", done, total); });
+  if (changes > 0) {
+    stamp(model, type);
+  } else if (plan.layers.empty() || report.figures.contains("precision_layers_kept")) {
+    report.warnings.emplace_back(
         "--precision changed nothing: no layer is left that would gain from it");
-  } else if (options.type == Precision::Float16 && context.options.sampleFiles.empty()) {
-    context.report.notes.emplace_back(
-        "Activations are taken to fit float16; with --inputs, those that do not stay in float");
   }
   if (!model.functions.empty()) {
-    context.report.warnings.emplace_back(
+    report.warnings.emplace_back(
         "--precision leaves local functions as they are; the pass inline-functions removes them");
   }
   return changes;
 }
 
 }  // namespace
+
+double errorBoundOf(const PrecisionOptions& options) {
+  if (options.maxError) return *options.maxError;
+  if (!options.metric.empty()) return HUGE_VAL;
+  // Above what published models lose, and below what a broken layer does; see docs/precision.md.
+  return options.type == Precision::Float16 ? 0.02 : 0.15;
+}
+
+bool isMeasured(const PassOptions& options) {
+  const PrecisionOptions& precision = options.precision;
+  return precision.type &&
+         (options.measure.enabled || precision.maxError || !precision.metric.empty());
+}
 
 Pass pass() {
   return {
@@ -102,6 +123,7 @@ Pass pass() {
       .trigger = Trigger::Option,
       .isRequested = [](const PassOptions& options) { return options.precision.type.has_value(); },
       .run = reducePrecision,
+      .isFollowedByRules = true,
       .readsSamples = true};
 }
 

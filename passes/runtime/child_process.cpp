@@ -156,9 +156,16 @@ ChildProcess::~ChildProcess() {
 }
 
 std::string ChildProcess::causeOfDeath() {
+  return describeStatus(awaitProcess(std::exchange(pid_, 0)));
+}
+
+int awaitProcess(pid_t pid) {
   int status = 0;
-  while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) continue;
-  pid_ = 0;
+  while (::waitpid(pid, &status, 0) < 0 && errno == EINTR) continue;
+  return status;
+}
+
+std::string describeStatus(int status) {
   if (WIFSIGNALED(status)) return ::strsignal(WTERMSIG(status));
   return fmt::format("exit status {}", WEXITSTATUS(status));
 }

@@ -56,6 +56,11 @@ class Channel {
   double seconds_ = HUGE_VAL;
 };
 
+/// Waits for the child `pid` to end, and returns the status that waitpid gives.
+int awaitProcess(pid_t pid);
+/// How a process with that status ended: "Segmentation fault", or "exit status 1".
+std::string describeStatus(int status);
+
 /// A fork of this process that prints nothing, dumps no core, and ends with this object.
 class ChildProcess {
  public:

@@ -67,7 +67,7 @@ std::vector<std::string> applyInterfaceEdits(
     Model& model, const InterfaceEdits& edits,
     std::vector<std::shared_ptr<const IntendedChange>>& checks);
 
-/// The edits that come after the passes and verification, because other options and the samples use
+/// The edits that come after the passes, because other options and the samples use
 /// the original names and types. Returns and throws likewise.
 std::vector<std::string> applyFinalEdits(Model& model, const InterfaceEdits& edits);
 

@@ -6,7 +6,6 @@
 
 #include "ir/support/error.h"
 #include "ir/tensor/movement.h"
-#include "passes/runtime/reference_session.h"
 
 namespace onnxopt::surgery {
 namespace {
@@ -31,7 +30,7 @@ NamedTensors groupOf(NamedTensors feed, const FreedDimension& dimension, int64_t
   return feed;
 }
 
-NamedTensors runInGroups(ReferenceSession& session, const NamedTensors& feed,
+NamedTensors runInGroups(IsolatedSession& session, const NamedTensors& feed,
                          std::span<const FreedDimension> dimensions) {
   if (dimensions.empty()) return session.run(feed);
   const FreedDimension& dimension = dimensions.back();
@@ -56,9 +55,9 @@ class RowByRow : public IntendedChange {
   RowByRow(std::unique_ptr<Model> fixed, std::vector<FreedDimension> dimensions)
       : fixed_(std::move(fixed)), dimensions_(std::move(dimensions)) {}
 
-  void reconcile(const NamedTensors& feed, NamedTensors& expected, NamedTensors& /*actual*/,
-                 std::vector<std::string>& notes) const override {
-    ReferenceSession session(*fixed_);
+  void replaceExpected(const measure::Runner& runner, const NamedTensors& feed,
+                       NamedTensors& expected, std::vector<std::string>& notes) const override {
+    IsolatedSession session = runner.load("running the original row by row", *fixed_);
     for (auto& [name, tensor] : runInGroups(session, feed, dimensions_)) {
       if (expected.contains(name)) expected[name] = std::move(tensor);
     }

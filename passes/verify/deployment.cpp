@@ -14,18 +14,24 @@ struct DeployedRuns {
   std::vector<std::string> refusals;
 };
 
-DeployedRuns runAsDeployed(const ModelPair& models, std::string_view task, Model& model,
-                           std::span<const Trial> trials) {
-  DeployedRuns runs{std::vector<NamedTensors>(trials.size()),
-                    std::vector<std::string>(trials.size())};
+DeployedRuns runAsDeployed(const ModelPair& models, bool isCandidate) {
+  const size_t count = models.sampleCount();
+  const std::string_view task =
+      isCandidate ? "running the new model as deployed" : "running the original as deployed";
+  const measure::Runner& runner = models.options.runner;
+  DeployedRuns runs{std::vector<NamedTensors>(count), std::vector<std::string>(count)};
   try {
-    IsolatedSession session = models.load(task, model, {.asDeployed = true});
-    for (size_t i = 0; i < trials.size(); ++i) {
+    IsolatedSession session =
+        runner.load(task, isCandidate ? models.candidate : models.reference, {.asDeployed = true});
+    for (size_t i = 0; i < count; ++i) {
       try {
-        runs.outputs[i] = session.run(trials[i].sample.feed);
+        const NamedTensors feed = models.baseline.samples.feed(i);
+        runs.outputs[i] =
+            models.store.keep(isCandidate ? models.runCandidate(session, feed) : session.run(feed));
       } catch (const RuntimeRefusal& refusal) {
         runs.refusals[i] = refusal.what();
       }
+      runner.report(task, i + 1, count);
     }
   } catch (const RuntimeRefusal& refusal) {
     std::ranges::fill(runs.refusals, refusal.what());
@@ -35,23 +41,22 @@ DeployedRuns runAsDeployed(const ModelPair& models, std::string_view task, Model
 
 }  // namespace
 
-DeploymentCheck checkAsDeployed(const ModelPair& models, std::span<const Trial> trials,
-                                Sensitivity& sensitivity, const std::set<std::string>& chaotic) {
-  const DeployedRuns ours =
-      runAsDeployed(models, "running the new model as deployed", models.candidate, trials);
-  std::vector<Outcome> outcomes(trials.size());
-  for (size_t i = 0; i < trials.size(); ++i) {
+DeploymentCheck checkAsDeployed(const ModelPair& models, Sensitivity& sensitivity,
+                                const std::set<std::string>& chaotic) {
+  const DeployedRuns ours = runAsDeployed(models, /*isCandidate=*/true);
+  std::vector<Outcome> outcomes(models.sampleCount());
+  for (size_t i = 0; i < models.sampleCount(); ++i) {
     if (!ours.refusals[i].empty()) continue;
-    outcomes[i] = models.reconciled(trials[i].sample.feed, trials[i].expected, ours.outputs[i]);
+    outcomes[i] = models.reconciled(models.baseline.samples.feed(i), models.baseline.outputs[i],
+                                    ours.outputs[i]);
   }
   const bool alwaysRuns = std::ranges::all_of(ours.refusals, &std::string::empty);
   if (alwaysRuns && models.judge.mismatches(outcomes).empty()) return {};
 
-  const DeployedRuns theirs =
-      runAsDeployed(models, "running the original as deployed", models.reference, trials);
+  const DeployedRuns theirs = runAsDeployed(models, /*isCandidate=*/false);
   DeploymentCheck check;
-  std::vector<Outcome> baselines(trials.size());
-  for (size_t i = 0; i < trials.size(); ++i) {
+  std::vector<Outcome> baselines(models.sampleCount());
+  for (size_t i = 0; i < models.sampleCount(); ++i) {
     if (!theirs.refusals[i].empty()) {
       check.excuse = "the original fails there too: " + theirs.refusals[i];
       outcomes[i] = {};
@@ -59,7 +64,7 @@ DeploymentCheck checkAsDeployed(const ModelPair& models, std::span<const Trial> 
       return {.failure = "only the new model fails: " + ours.refusals[i]};
     } else {
       const Outcome own =
-          models.reconciled(trials[i].sample.feed, theirs.outputs[i], ours.outputs[i]);
+          models.reconciled(models.baseline.samples.feed(i), theirs.outputs[i], ours.outputs[i]);
       baselines[i] = {outcomes[i].expected, own.expected};
       outcomes[i].variants.push_back(own.expected);
     }
@@ -75,7 +80,7 @@ DeploymentCheck checkAsDeployed(const ModelPair& models, std::span<const Trial> 
       const bool isExcused =
           chaotic.contains(finding.tensor) || std::ranges::any_of(ownMismatches, isAlike) ||
           (models.judge.usesDefaults() && sensitivity.isChaotic(finding.tensor, outcomes) &&
-           isWithinChaos(finding.tensor, outcomes[finding.sample]));
+           isWithinRoundingNoise(finding.tensor, outcomes[finding.sample]));
       if (isExcused) {
         check.excuse = fmt::format("the original's own {} moves too", quote(finding.tensor));
       }

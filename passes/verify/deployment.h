@@ -1,7 +1,6 @@
 #pragma once
 
 #include <set>
-#include <span>
 #include <string>
 
 #include "passes/verify/sensitivity.h"
@@ -17,7 +16,7 @@ struct DeploymentCheck {
 
 /// Runs the new model with the runtime's optimizations on, and holds it to the original's outputs
 /// without them. The `chaotic` tensors are known to differ anyway.
-DeploymentCheck checkAsDeployed(const ModelPair& models, std::span<const Trial> trials,
-                                Sensitivity& sensitivity, const std::set<std::string>& chaotic);
+DeploymentCheck checkAsDeployed(const ModelPair& models, Sensitivity& sensitivity,
+                                const std::set<std::string>& chaotic);
 
 }  // namespace onnxopt::verification

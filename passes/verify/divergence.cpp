@@ -62,7 +62,8 @@ class Tracer {
     std::vector<const Value*> all;
     for (size_t i = 0; i < graph.outputCount(); ++i) {
       all.push_back(graph.output(i));
-      if (wanted.contains(graph.outputInfo(i).name)) named.push_back(graph.output(i));
+      if (wanted.contains(models_.options.ports.originalNameOf(graph.outputInfo(i).name)))
+        named.push_back(graph.output(i));
     }
     return named.size() >= wanted.size() ? named : all;
   }

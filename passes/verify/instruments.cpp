@@ -8,7 +8,7 @@
 
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
-#include "passes/verify/comparison.h"
+#include "passes/measure/comparison.h"
 
 namespace onnxopt::verification {
 namespace {
@@ -99,6 +99,31 @@ void perturbRounding(Model& model) {
     Node& product = value->graph()->addNode(op::Mul, {factor, factor});
     value->replaceAllUsesWith(product.output());
     product.setInput(0, value);
+  }
+  sortTopologically(model.graph());
+}
+
+void roundEveryHalf(Model& model) {
+  const auto castsToHalf = [](const Node& node) {
+    return node.is(op::Cast) && node.intAttribute("to", 0) == static_cast<int64_t>(DType::Float16);
+  };
+  if (!anyNode(model.graph(), castsToHalf)) return;
+  liftConstantNodes(model.graph());
+  inferTypes(model);
+  std::vector<Value*> halves;
+  forEachNode(model.graph(), [&](const Node& node) {
+    for (Value* result : node.outputs()) {
+      if (result != nullptr && result->dtype() == DType::Float16) halves.push_back(result);
+    }
+  });
+  // The runtime widens a lone Identity as well, but not two in a row.
+  for (Value* half : halves) {
+    for (int i = 0; i < 2; ++i) {
+      Node& barrier = half->graph()->addNode(op::Identity, {nullptr});
+      barrier.output()->type = half->type;
+      half->replaceAllUsesWith(barrier.output());
+      barrier.setInput(0, half);
+    }
   }
   sortTopologically(model.graph());
 }

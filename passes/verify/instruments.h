@@ -19,6 +19,10 @@ void cutAt(Value& value, DType dtype, const std::string& name);
 /// of summation would.
 void perturbRounding(Model& model);
 
+/// Has ONNX Runtime round each float16 result, as a GPU does. Its CPU kernels compute in float and
+/// skip the rounding between two of them, which hides an overflow.
+void roundEveryHalf(Model& model);
+
 /// A few numbers, from which the distance between two tensors can be estimated. It is empty for
 /// a tensor that holds no numbers.
 TensorPtr sketchOf(const TensorPtr& tensor);

@@ -29,7 +29,15 @@ DType halfPrecisionOf(const Model& model) {
 }  // namespace
 
 Judge::Judge(const VerifyOptions& options, const Model& reference)
-    : options_(options), half_(halfPrecisionOf(reference)) {}
+    : options_(options), originalHalf_(halfPrecisionOf(reference)), half_(originalHalf_) {
+  for (const auto* types : {&options.ports.inputTypes, &options.ports.outputTypes}) {
+    for (const auto& [name, dtype] : *types) {
+      const bool isHalf = isFloat(dtype) && bitWidth(dtype) == 16;
+      if (isHalf && half_ != DType::BFloat16) half_ = dtype;
+    }
+  }
+  if (options.maxRelativeError) kinds_ = measure::outputKindsOf(reference);
+}
 
 bool Judge::usesDefaults() const {
   return !options_.rtol && !options_.atol && !options_.maxRelativeError;
@@ -100,18 +108,21 @@ std::vector<Finding> Judge::findings(std::span<const Outcome> outcomes) const {
 void Judge::judgeByRelativeError(std::span<const Outcome> outcomes,
                                  std::span<Finding> findings) const {
   const double bound = *options_.maxRelativeError;
-  const std::map<std::string, Deviation> deviations = deviationsOf(outcomes);
+  std::map<std::string, double> errors;
+  for (const auto& [name, deviation] : deviationsOf(outcomes)) errors[name] = deviation.error();
   for (auto& [name, sample, difference] : findings) {
-    // Another shape or type, or a NaN, is no matter of precision.
-    if (std::isinf(difference.largestError)) continue;
-    const Deviation& deviation = deviations.at(name);
-    const bool isLabel = !isFloat(outcomes[sample].expected.at(name)->dtype());
-    const double error = isLabel ? deviation.differingShare() : deviation.relativeError();
-    difference.mismatch =
-        error <= bound
-            ? ""
-            : fmt::format("its {} is {:.3g}, above {:g}",
-                          isLabel ? "share of other elements" : "relative error", error, bound);
+    const Outcome& outcome = outcomes[sample];
+    if (!outcome.expected.contains(name) || !outcome.actual.contains(name)) continue;
+    const double error = errors.at(name);
+    if (error <= bound) {
+      difference.mismatch.clear();
+    } else if (std::isfinite(difference.largestError) || std::isfinite(error)) {
+      // Otherwise the mismatch names another shape or a NaN, which says more.
+      const bool isLabel = !isFloat(outcome.expected.at(name)->dtype());
+      difference.mismatch =
+          fmt::format("its {} is {:.3g}, above {:g}",
+                      isLabel ? "share of other elements" : "relative error", error, bound);
+    }
   }
 }
 
@@ -121,12 +132,17 @@ std::vector<Finding> Judge::mismatches(std::span<const Outcome> outcomes) const 
   return found;
 }
 
-std::map<std::string, Deviation> deviationsOf(std::span<const Outcome> outcomes) {
-  std::map<std::string, Deviation> deviations;
+std::map<std::string, measure::Deviation> Judge::deviationsOf(
+    std::span<const Outcome> outcomes) const {
+  std::map<std::string, measure::Deviation> deviations;
   for (const Outcome& outcome : outcomes) {
     for (const auto& [name, expected] : outcome.expected) {
       const auto actual = outcome.actual.find(name);
-      if (actual != outcome.actual.end()) deviations[name].add(*expected, *actual->second);
+      if (actual == outcome.actual.end()) continue;
+      const auto known = kinds_.find(name);
+      const measure::OutputKind kind =
+          known != kinds_.end() ? known->second : measure::OutputKind{measure::isNamedLogits(name)};
+      deviations.try_emplace(name, kind).first->second.add(*expected, *actual->second);
     }
   }
   return deviations;

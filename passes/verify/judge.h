@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "passes/verify/comparison.h"
+#include "passes/measure/comparison.h"
+#include "passes/measure/deviation.h"
 #include "passes/verify/verify.h"
 
 namespace onnxopt::verification {
@@ -32,7 +33,8 @@ class Judge {
 
   /// Whether the tolerance is ours to choose, and not the user's.
   bool usesDefaults() const;
-  /// Float16 or BFloat16 if the model computes in one, whatever it then casts its outputs to.
+  bool originalComputesInHalves() const { return originalHalf_ != DType::Undefined; }
+  /// Float16 or BFloat16 if the original computes in one, or an input or output was changed to it.
   DType halfPrecision() const { return half_; }
   /// The type whose rounding a value of `dtype` has been through.
   DType precisionOf(DType dtype) const;
@@ -42,6 +44,8 @@ class Judge {
   std::vector<Finding> findings(std::span<const Outcome> outcomes) const;
   /// Only the findings that are mismatches.
   std::vector<Finding> mismatches(std::span<const Outcome> outcomes) const;
+  /// By the name of each tensor that both sides have.
+  std::map<std::string, measure::Deviation> deviationsOf(std::span<const Outcome> outcomes) const;
 
  private:
   Tolerance toleranceOf(const Tensor& expected) const;
@@ -49,10 +53,10 @@ class Judge {
   void judgeByRelativeError(std::span<const Outcome> outcomes, std::span<Finding> findings) const;
 
   const VerifyOptions& options_;
+  DType originalHalf_;
   DType half_;
+  /// Only with VerifyOptions::maxRelativeError.
+  std::map<std::string, measure::OutputKind> kinds_;
 };
-
-/// By the name of each tensor that both sides have.
-std::map<std::string, Deviation> deviationsOf(std::span<const Outcome> outcomes);
 
 }  // namespace onnxopt::verification

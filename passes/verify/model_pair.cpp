@@ -4,21 +4,18 @@
 
 namespace onnxopt::verification {
 
-IsolatedSession ModelPair::load(std::string_view task, Model& model, IsolationOptions how) const {
-  if (options.progress) options.progress(task);
-  how.library = options.runtime;
-  how.timeoutSeconds = options.timeoutSeconds;
-  how.session.threads = options.threads;
-  return IsolatedSession(model, std::move(how));
+NamedTensors ModelPair::runCandidate(IsolatedSession& session, NamedTensors feed) const {
+  return options.ports.withOriginalNames(session.run(options.ports.toNewInputs(std::move(feed))));
 }
 
 Outcome ModelPair::reconciled(const NamedTensors& feed, NamedTensors expected, NamedTensors actual,
                               std::vector<std::string>* notes) const {
-  std::vector<std::string> unheard;
+  std::vector<std::string> ignoredNotes;
   for (const auto& change : changes) {
-    change->reconcile(feed, expected, actual, notes != nullptr ? *notes : unheard);
+    change->reconcile(feed, expected, actual, notes != nullptr ? *notes : ignoredNotes);
   }
-  return {std::move(expected), std::move(actual)};
+  options.ports.restoreTypes(expected, actual);
+  return {store.keep(std::move(expected)), store.keep(std::move(actual))};
 }
 
 }  // namespace onnxopt::verification

@@ -1,28 +1,28 @@
 #pragma once
 
-#include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "passes/runtime/isolated_session.h"
+#include "passes/measure/baseline.h"
+#include "passes/measure/tensor_store.h"
 #include "passes/verify/judge.h"
 
 namespace onnxopt::verification {
-
-using IntendedChanges = std::span<const std::shared_ptr<const IntendedChange>>;
 
 /// The two models of a verification, with all that its steps share.
 struct ModelPair {
   Model& reference;
   Model& candidate;
+  const measure::Baseline& baseline;
   const VerifyOptions& options;
-  IntendedChanges changes;
+  std::span<const std::shared_ptr<const IntendedChange>> changes;
   Judge judge;
+  mutable measure::TensorStore store{reference};
 
-  /// Tells the user of `task`, and loads `model` with the library and the timeout of `options`.
-  IsolatedSession load(std::string_view task, Model& model, IsolationOptions how = {}) const;
+  size_t sampleCount() const { return baseline.samples.size(); }
+  /// What `session`, which holds the new model, gives for `feed`. Both use the original's names.
+  NamedTensors runCandidate(IsolatedSession& session, NamedTensors feed) const;
   /// The outputs as they are to be compared.
   Outcome reconciled(const NamedTensors& feed, NamedTensors expected, NamedTensors actual,
                      std::vector<std::string>* notes = nullptr) const;

@@ -12,9 +12,9 @@ namespace {
 double relativeErrorOf(const std::string& tensor, const Outcome& outcome,
                        const NamedTensors& others) {
   if (!outcome.expected.contains(tensor) || !others.contains(tensor)) return HUGE_VAL;
-  Deviation deviation;
+  measure::Deviation deviation;
   deviation.add(*outcome.expected.at(tensor), *others.at(tensor));
-  return deviation.relativeError();
+  return deviation.plainError();
 }
 
 }  // namespace
@@ -23,9 +23,12 @@ const std::vector<NamedTensors>& Sensitivity::perturbed() {
   if (perturbed_) return *perturbed_;
   perturbed_.emplace();
   try {
-    IsolatedSession session = models_.load("measuring the original's sensitivity",
-                                           models_.reference, {.edit = perturbRounding});
-    for (const Trial& trial : trials_) perturbed_->push_back(session.run(trial.sample.feed));
+    models_.options.runner.sweep("measuring the original's sensitivity", models_.reference,
+                                 models_.baseline.samples,
+                                 [&](size_t, NamedTensors outputs) {
+                                   perturbed_->push_back(models_.store.keep(std::move(outputs)));
+                                 },
+                                 {.edit = perturbRounding});
   } catch (const RuntimeRefusal&) {
     // A size that is computed in floats may have moved. Then the plain tolerance stands.
     perturbed_->clear();
@@ -37,7 +40,7 @@ void Sensitivity::addVariants(std::span<Outcome> outcomes, std::span<const Named
   for (size_t i = 0; i < perturbed().size(); ++i) {
     if (given[i].empty()) continue;
     outcomes[i].variants.push_back(
-        models_.reconciled(trials_[i].sample.feed, perturbed()[i], given[i]).expected);
+        models_.reconciled(models_.baseline.samples.feed(i), perturbed()[i], given[i]).expected);
   }
 }
 
@@ -51,7 +54,7 @@ bool Sensitivity::isChaotic(const std::string& tensor, std::span<const Outcome> 
   });
 }
 
-bool isWithinChaos(const std::string& tensor, const Outcome& outcome) {
+bool isWithinRoundingNoise(const std::string& tensor, const Outcome& outcome) {
   constexpr double kMargin = 4;
   const double error = relativeErrorOf(tensor, outcome, outcome.actual);
   return std::ranges::any_of(outcome.variants, [&](const NamedTensors& variant) {

@@ -6,15 +6,13 @@
 #include <vector>
 
 #include "passes/verify/model_pair.h"
-#include "passes/verify/sample_search.h"
 
 namespace onnxopt::verification {
 
 /// How far the original's outputs move when it rounds differently. It is measured on first need.
 class Sensitivity {
  public:
-  Sensitivity(const ModelPair& models, std::span<const Trial> trials)
-      : models_(models), trials_(trials) {}
+  explicit Sensitivity(const ModelPair& models) : models_(models) {}
 
   /// Adds the original's differently rounded outputs to the variants of each sample's outcome.
   /// `given` is what the new model gave, before it was reconciled.
@@ -27,11 +25,10 @@ class Sensitivity {
   const std::vector<NamedTensors>& perturbed();
 
   const ModelPair& models_;
-  std::span<const Trial> trials_;
   std::optional<std::vector<NamedTensors>> perturbed_;
 };
 
 /// Whether the new model's `tensor` is not much further from the original's than a variant is.
-bool isWithinChaos(const std::string& tensor, const Outcome& outcome);
+bool isWithinRoundingNoise(const std::string& tensor, const Outcome& outcome);
 
 }  // namespace onnxopt::verification

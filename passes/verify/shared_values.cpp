@@ -7,8 +7,8 @@
 
 #include "ir/clone.h"
 #include "ir/structure.h"
+#include "passes/measure/size_needs.h"
 #include "passes/verify/instruments.h"
-#include "passes/verify/size_needs.h"
 
 namespace onnxopt::verification {
 namespace {
@@ -65,9 +65,9 @@ void SharedValues::divideIntoWindows() {
   // For a value whose size depends on data.
   constexpr int64_t kGuessedElements = 1 << 18;
   const auto sized = cloneModel(models_.reference);
-  InputShapes shapes;
+  measure::InputShapes shapes;
   for (const auto& [name, tensor] : feed_) shapes[name] = tensor->dims();
-  inferShapesFrom(shapes, *sized);
+  measure::inferShapesFrom(shapes, *sized);
   auto results = resultsByName(sized->graph());
   double elements = 0;
   for (size_t i = 0; i < entries_.size(); ++i) {
@@ -101,7 +101,10 @@ SharedValues::Observation SharedValues::run(Side side, std::span<const size_t> p
   NamedTensors feed = feed_;
   for (const auto& [i, tensor] : cuts) feed[cutName(i)] = tensor;
   Model& model = side == Side::Original ? models_.reference : models_.candidate;
-  Observation seen{models_.load("comparing inner values", model, std::move(how)).run(feed), {}};
+  IsolatedSession session =
+      models_.options.runner.load("comparing inner values", model, std::move(how));
+  Observation seen{side == Side::Original ? session.run(feed) : models_.runCandidate(session, feed),
+                   {}};
   for (const size_t i : positions) {
     if (auto probe = seen.outputs.extract(probeName(i))) seen.values[i] = probe.mapped();
   }

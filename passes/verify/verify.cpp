@@ -1,17 +1,16 @@
 #include "passes/verify/verify.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 #include <utility>
 
-#include "ir/structure.h"
 #include "ir/support/error.h"
 #include "passes/verify/deployment.h"
 #include "passes/verify/divergence.h"
+#include "passes/verify/instruments.h"
 #include "passes/verify/interfaces.h"
 
 namespace onnxopt::verification {
@@ -29,45 +28,24 @@ auto explaining(std::string_view context, Action action) {
   }
 }
 
-bool drawsRandomNumbers(const Node& node) {
-  if (!node.is(op::Dropout) || node.input(2) == nullptr) return isRandom(node.op());
-  const TensorPtr& training = node.input(2)->constant();
-  return training == nullptr || training->uniformValue() != 0;
-}
-
-bool hasRandomNodes(const Model& model) {
-  return anyNode(model.graph(), drawsRandomNumbers) ||
-         std::ranges::any_of(model.functions, [](const Function& function) {
-           return anyNode(*function.body, drawsRandomNumbers);
-         });
-}
-
-/// "a=1, b=2"
-std::string listOf(const DimensionSizes& sizes) {
-  std::vector<std::string> items;
-  for (const auto& [name, size] : sizes)
-    items.push_back(fmt::format("{}={}", printable(name), size));
-  return fmt::format("{}", fmt::join(items, ", "));
-}
-
 /// One comparison of two models. What keeps it from being made is thrown as an Error.
 class Verification {
  public:
-  Verification(const ModelPair& models, std::vector<Trial> trials, Verdict& verdict)
-      : models_(models), trials_(std::move(trials)), verdict_(verdict) {}
+  Verification(const ModelPair& models, Verdict& verdict) : models_(models), verdict_(verdict) {}
 
   void run() {
-    for (const std::string& name : outputNamesOf(models_.candidate.graph())) outputNamed(name);
-    for (const Trial& trial : trials_) checkGivenSample(trial.sample);
-    explaining("cannot run the original model", [&] { runReference(); });
+    for (const std::string& name : outputNamesOf(models_.candidate.graph()))
+      outputNamed(models_.options.ports.originalNameOf(name));
+    for (size_t i = 0; i < models_.sampleCount(); ++i)
+      verdict_.samples.push_back(models_.baseline.samples.description(i));
+    verdict_.notes = models_.baseline.notes;
     explaining("cannot run the new model", [&] { runCandidate(); });
-    for (size_t i = 0; i < trials_.size(); ++i) {
-      outcomes_.push_back(models_.reconciled(trials_[i].sample.feed, trials_[i].expected, given_[i],
-                                             &verdict_.notes));
-    }
-    Sensitivity sensitivity(models_, trials_);
+    for (size_t i = 0; i < models_.sampleCount(); ++i) addOutcome(i);
+    Sensitivity sensitivity(models_);
     std::vector<Finding> findings = models_.judge.findings(outcomes_);
-    if (std::ranges::any_of(findings, isMismatch)) findings = secondOpinion(sensitivity);
+    // With reduced precision every value differs, so there is no first difference to find.
+    if (!models_.options.maxRelativeError && std::ranges::any_of(findings, isMismatch))
+      findings = secondOpinion(sensitivity);
     for (const Finding& finding : findings) record(finding);
     recordDeviations();
     noteTolerance();
@@ -80,62 +58,36 @@ class Verification {
  private:
   static bool isMismatch(const Finding& finding) { return !finding.difference.mismatch.empty(); }
 
-  void checkGivenSample(const Sample& sample) {
-    explaining(sample.description, [&] { checkSample(sample.feed, models_.reference); });
-    for (const std::string& name : unreadArrays(sample.feed, models_.candidate)) {
-      verdict_.warnings.push_back(
-          fmt::format("{}: no input reads the array {}", sample.description, quote(name)));
-    }
-  }
-
-  void runReference() {
-    constexpr std::string_view kTask = "running the original";
-    const bool drawsNumbers = hasRandomNodes(models_.reference);
-    if (drawsNumbers) note("the model draws random numbers; both runs used the same seeds");
-    const bool generates = trials_.empty();
-    if (generates) {
-      IsolatedSession session = models_.load(kTask, models_.reference);
-      generateTrials(session);
-    }
-    for (const Trial& trial : trials_) verdict_.samples.push_back(trial.sample.description);
-    // Discarded attempts have drawn numbers that the other model will not.
-    if (generates && !drawsNumbers) return;
-    IsolatedSession session = models_.load(kTask, models_.reference);
-    for (Trial& trial : trials_) {
-      trial.expected =
-          explaining(trial.sample.description, [&] { return session.run(trial.sample.feed); });
-    }
-  }
-
-  void generateTrials(IsolatedSession& session) {
-    const SampleGenerator generator(models_.reference, models_.options.seed);
-    for (size_t i = 0; i < SampleGenerator::kSamples; ++i) {
-      trials_.push_back(searchSample(generator, i, session, [&](NamedTensors& feed) {
-        for (const auto& change : models_.changes) change->adjustSample(feed, i);
-      }));
-    }
-    const Sample& first = trials_.front().sample;
-    const Sample& last = trials_.back().sample;
-    DimensionSizes unvaried = first.sizes;
-    std::erase_if(unvaried,
-                  [&](const auto& each) { return last.sizes.at(each.first) != each.second; });
-    if (!unvaried.empty()) note("tried at one size only: " + listOf(unvaried));
-    if (first.shortfalls.empty() || last.shortfalls.empty()) return;
-    note(fmt::format(
-        "the samples are weak: an axis inside the graph shrinks to 1 below {}, and no larger "
-        "sample ran",
-        listOf(first.shortfalls)));
-  }
-
   void runCandidate() {
+    constexpr std::string_view kTask = "running the new model";
+    const measure::Runner& runner = models_.options.runner;
+    IsolationOptions how;
+    if (models_.options.maxRelativeError && !models_.judge.originalComputesInHalves())
+      how.edit = roundEveryHalf;
     try {
-      IsolatedSession session = models_.load("running the new model", models_.candidate);
-      for (const Trial& trial : trials_) given_.push_back(session.run(trial.sample.feed));
+      IsolatedSession session = runner.load(kTask, models_.candidate, how);
+      for (size_t i = 0; i < models_.sampleCount(); ++i) {
+        given_.push_back(
+            models_.store.keep(models_.runCandidate(session, models_.baseline.samples.feed(i))));
+        runner.report(kTask, i + 1, models_.sampleCount());
+      }
     } catch (const RuntimeTimeout&) {
       throw;
     } catch (const RuntimeRefusal&) {
       verdict_.fault = Fault::Always;
       throw;
+    }
+  }
+
+  void addOutcome(size_t sample) {
+    const NamedTensors feed = models_.baseline.samples.feed(sample);
+    outcomes_.push_back(models_.reconciled(feed, models_.baseline.outputs[sample], given_[sample],
+                                           &verdict_.notes));
+    for (const std::string& name :
+         unreadArrays(models_.options.ports.toNewInputs(feed), models_.candidate)) {
+      if (!unreadArrays_.insert(name).second) continue;
+      verdict_.warnings.push_back(
+          fmt::format("{}: no input reads the array {}", verdict_.samples[sample], quote(name)));
     }
   }
 
@@ -147,9 +99,7 @@ class Verification {
     if (std::ranges::none_of(findings, isMismatch)) {
       note("the tolerance was widened by what rounding does to the original's own outputs");
     }
-    // With reduced precision every value differs.
-    if (models_.options.maxRelativeError) return findings;
-    for (size_t sample = 0; sample < trials_.size(); ++sample) {
+    for (size_t sample = 0; sample < models_.sampleCount(); ++sample) {
       std::vector<std::string> wrong;
       bool isChaotic = mayExcuse;
       for (const Finding& finding : findings) {
@@ -159,7 +109,7 @@ class Verification {
                     sensitivity.isChaotic(finding.tensor, outcomes_);
       }
       if (wrong.empty()) continue;
-      if (!isRounding(trials_[sample].sample.feed, wrong, isChaotic)) break;
+      if (!isRounding(models_.baseline.samples.feed(sample), wrong, isChaotic)) break;
       for (Finding& finding : findings) {
         if (finding.sample == sample) finding.difference.mismatch.clear();
       }
@@ -225,13 +175,13 @@ class Verification {
 
   void recordDeviations() {
     if (!models_.options.maxRelativeError) return;
-    for (const auto& [name, deviation] : deviationsOf(outcomes_)) {
+    for (const auto& [name, deviation] : models_.judge.deviationsOf(outcomes_)) {
+      OutputComparison& output = outputOf(name);
+      output.relativeError = std::max(output.relativeError.value_or(0), deviation.error());
       const auto tensor = outcomes_.front().expected.find(name);
       if (tensor == outcomes_.front().expected.end() || !isFloat(tensor->second->dtype())) continue;
-      OutputComparison& output = outputOf(name);
-      output.relativeError = std::max(output.relativeError.value_or(0), deviation.relativeError());
       output.cosine = std::min(output.cosine.value_or(1), deviation.cosine());
-      if (mentions(name, "logit")) output.top1Agreement = deviation.top1Agreement();
+      if (measure::isNamedLogits(name)) output.top1Agreement = deviation.top1Agreement();
     }
   }
 
@@ -239,33 +189,44 @@ class Verification {
     const VerifyOptions& options = models_.options;
     const DType half = models_.judge.halfPrecision();
     if (options.maxRelativeError) {
-      note(fmt::format("each output may have a relative error of {:g}", *options.maxRelativeError));
+      if (std::isfinite(*options.maxRelativeError))
+        note(fmt::format("each output may have a relative error of {:g}",
+                         *options.maxRelativeError));
     } else if (half != DType::Undefined && (!options.rtol || !options.atol)) {
       note(fmt::format("the model computes in {}, so that type's tolerance applies", nameOf(half)));
     }
   }
 
-  /// A match shows nothing where there is nothing but NaN.
+  /// A match shows nothing where there is nothing but NaN, or nothing at all.
   void requireNumbers() {
     if (verdict_.outputs.empty()) throw Error("the models have no outputs to compare");
     std::set<std::string> sawNumbers;
-    std::set<std::string> sawOnlyNaN;
+    std::map<std::string, std::string_view> sawInstead;
     for (const Outcome& outcome : outcomes_) {
       for (const auto& [name, tensor] : outcome.expected) {
-        (isAllNaN(*tensor) ? sawOnlyNaN : sawNumbers).insert(outputOf(name).name);
+        const std::string& output = outputOf(name).name;
+        if (tensor->elementCount() == 0) {
+          sawInstead.emplace(output, "empty");
+        } else if (isAllNaN(*tensor)) {
+          sawInstead[output] = "NaN";
+        } else {
+          sawNumbers.insert(output);
+        }
       }
     }
-    if (sawNumbers.empty() && !sawOnlyNaN.empty()) {
-      throw Error("both models give nothing but NaN, which shows nothing; try other --inputs");
-    }
-    for (const std::string& name : sawOnlyNaN) {
-      if (sawNumbers.contains(name)) continue;
-      note(fmt::format("output '{}' was NaN throughout, in both models", name));
+    for (const auto& [name, what] : sawInstead) {
+      if (sawNumbers.empty()) {
+        throw Error(fmt::format(
+            "both models give only outputs that are {}, which shows nothing; try other --inputs",
+            what));
+      }
+      if (!sawNumbers.contains(name))
+        note(fmt::format("output '{}' was {} throughout, in both models", name, what));
     }
   }
 
   void recordDeployment(Sensitivity& sensitivity) {
-    const auto [failure, excuse] = checkAsDeployed(models_, trials_, sensitivity, chaotic_);
+    const auto [failure, excuse] = checkAsDeployed(models_, sensitivity, chaotic_);
     if (!excuse.empty()) note("not all was judged with ONNX Runtime's optimizations on: " + excuse);
     if (failure.empty()) return;
     verdict_.failure = "with ONNX Runtime's optimizations on, " + failure;
@@ -273,19 +234,19 @@ class Verification {
   }
 
   const ModelPair& models_;
-  std::vector<Trial> trials_;
   Verdict& verdict_;
-  /// What the new model gave for each trial, as it was and as it is compared.
+  /// What the new model gave for each sample, as it was and as it is compared.
   std::vector<NamedTensors> given_;
   std::vector<Outcome> outcomes_;
   /// The tensors that only a comparison in stretches could pass.
   std::set<std::string> chaotic_;
+  std::set<std::string> unreadArrays_;
   /// Where each output is in the verdict.
   std::map<std::string, size_t> positions_;
 };
 
 /// What to run in place of `candidate`, or null.
-std::unique_ptr<Model> runnableCopyOf(const Model& candidate, IntendedChanges changes) {
+std::unique_ptr<Model> runnableCopyOf(const Model& candidate, const IntendedChanges& changes) {
   std::unique_ptr<Model> runnable;
   for (const auto& change : changes) {
     if (auto copy = change->runnableCopy(runnable != nullptr ? *runnable : candidate)) {
@@ -295,34 +256,97 @@ std::unique_ptr<Model> runnableCopyOf(const Model& candidate, IntendedChanges ch
   return runnable;
 }
 
+/// A sum or a pooling gives numbers for an input without any, but they show nothing.
+void requireElements(const measure::SampleSet& samples) {
+  for (size_t i = 0; i < samples.size(); ++i) {
+    const NamedTensors feed = samples.feed(i);
+    const auto hasElements = [](const auto& array) { return array.second->elementCount() > 0; };
+    if (feed.empty() || std::ranges::any_of(feed, hasElements)) return;
+  }
+  throw Error("the samples have no elements, and so show nothing; try other --inputs");
+}
+
+measure::Baseline baselineOf(Model& reference, measure::SampleSet samples,
+                             const VerifyOptions& options, const IntendedChanges& changes) {
+  const auto adjust = [&](NamedTensors& feed, size_t index) {
+    for (const auto& change : changes) change->adjustSample(feed, index);
+    options.ports.fitSample(feed);
+  };
+  measure::Baseline baseline =
+      samples.empty() ? measure::generateBaseline(
+                            reference, {options.seed, options.sizedLike, adjust}, options.runner)
+                      : measure::recordBaseline(reference, std::move(samples), options.runner);
+  measure::TensorStore store(reference);
+  for (const auto& change : changes) {
+    for (size_t i = 0; NamedTensors& expected : baseline.outputs) {
+      change->replaceExpected(options.runner, baseline.samples.feed(i++), expected, baseline.notes);
+      expected = store.keep(std::move(expected));
+    }
+  }
+  return baseline;
+}
+
 }  // namespace
 }  // namespace onnxopt::verification
 
 namespace onnxopt {
 
-Verdict compareModels(Model& reference, Model& candidate,
-                      std::span<const std::filesystem::path> sampleFiles,
-                      const VerifyOptions& options,
-                      std::span<const std::shared_ptr<const IntendedChange>> changes) {
+double Verdict::largestRelativeError() const {
+  double largest = outputs.empty() ? HUGE_VAL : 0;
+  for (const OutputComparison& output : outputs)
+    largest = std::max(largest, output.relativeError.value_or(0));
+  return largest;
+}
+
+Verifier::Verifier(Model& reference, std::span<const std::filesystem::path> sampleFiles,
+                   const VerifyOptions& options, IntendedChanges changes)
+    : reference_(reference), changes_(std::move(changes)) {
   using namespace verification;
-  std::vector<Trial> trials;
-  for (const std::filesystem::path& file : sampleFiles) {
-    trials.push_back({{loadSample(file, reference), printable(file.string())}});
+  measure::SampleSet samples;
+  try {
+    samples = measure::SampleSet(sampleFiles, reference);
+  } catch (const measure::UnfitSample& error) {
+    failure_ = error.what();
+    return;
   }
+  try {
+    if (!samples.empty()) requireElements(samples);
+    for (const auto& change : changes_) change->prepareReference(reference);
+    baseline_ = explaining("cannot run the original model", [&] {
+      return baselineOf(reference, std::move(samples), options, changes_);
+    });
+  } catch (const Error& error) {
+    failure_ = error.what();
+  }
+}
+
+Verdict Verifier::compare(Model& candidate, const VerifyOptions& options) const {
+  using namespace verification;
+  if (!baseline_) return {.failure = failure_};
   Verdict verdict;
   try {
-    requireSameInputs(reference.graph(), candidate.graph());
-    if (changes.empty()) requireSameOutputs(reference.graph(), candidate.graph());
-    for (const auto& change : changes) change->prepareReference(reference);
-    const std::unique_ptr<Model> runnable = runnableCopyOf(candidate, changes);
-    const ModelPair models{reference, runnable != nullptr ? *runnable : candidate, options, changes,
-                           Judge(options, reference)};
-    Verification(models, std::move(trials), verdict).run();
+    const std::unique_ptr<Model> runnable = runnableCopyOf(candidate, changes_);
+    const ModelPair models{reference_, runnable != nullptr ? *runnable : candidate,
+                           *baseline_, options,
+                           changes_,   Judge(options, reference_)};
+    Verification(models, verdict).run();
   } catch (const Error& error) {
     verdict.failure = error.what();
     verdict.outputs.clear();
   }
   return verdict;
+}
+
+Verdict compareModels(Model& reference, Model& candidate,
+                      std::span<const std::filesystem::path> sampleFiles,
+                      const VerifyOptions& options, IntendedChanges changes) {
+  try {
+    verification::requireSameInputs(reference.graph(), candidate.graph());
+    if (changes.empty()) verification::requireSameOutputs(reference.graph(), candidate.graph());
+  } catch (const Error& error) {
+    return {.failure = error.what()};
+  }
+  return Verifier(reference, sampleFiles, options, std::move(changes)).compare(candidate, options);
 }
 
 }  // namespace onnxopt

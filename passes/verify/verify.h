@@ -2,15 +2,14 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "ir/io/samples/samples.h"
+#include "passes/measure/baseline.h"
+#include "passes/verify/port_changes.h"
 
 namespace onnxopt {
 
@@ -25,30 +24,31 @@ class IntendedChange {
   virtual std::unique_ptr<Model> runnableCopy(const Model& /*candidate*/) const { return nullptr; }
   /// Adjusts a generated sample, the `index`th, so that it exercises the change.
   virtual void adjustSample(NamedTensors& /*feed*/, size_t /*index*/) const {}
+  /// Replaces what the original gave for a sample, where another model knows better.
+  virtual void replaceExpected(const measure::Runner& /*runner*/, const NamedTensors& /*feed*/,
+                               NamedTensors& /*expected*/,
+                               std::vector<std::string>& /*notes*/) const {}
   /// Edits both results so that they are equal if the pass was right. May add notes for the user.
-  virtual void reconcile(const NamedTensors& feed, NamedTensors& expected, NamedTensors& actual,
-                         std::vector<std::string>& notes) const = 0;
+  virtual void reconcile(const NamedTensors& /*feed*/, NamedTensors& /*expected*/,
+                         NamedTensors& /*actual*/, std::vector<std::string>& /*notes*/) const {}
 };
+using IntendedChanges = std::vector<std::shared_ptr<const IntendedChange>>;
 
 struct VerifyOptions {
   /// If both are absent, the tolerance suits each output's type, magnitude and sensitivity.
   std::optional<double> rtol = {};
   std::optional<double> atol = {};
   uint64_t seed = 0;
-  /// For reduced precision: in place of a tolerance, each output's largest relative L2 error.
+  /// Optional. A model with narrower inputs than the original's, which size generated samples.
+  const Model* sizedLike = nullptr;
+  /// In place of a tolerance, the error that each output may have; see measure::Deviation.
   std::optional<double> maxRelativeError = {};
   /// Whether to compare with the runtime's optimizations on as well.
   bool asDeployed = true;
   /// Whether to look for the first value that differs.
   bool locates = true;
-  /// Another libonnxruntime, or empty for ours.
-  std::filesystem::path runtime = {};
-  /// For each loading and each run of a model.
-  double timeoutSeconds = 600;
-  /// 0 for all cores.
-  unsigned threads = 0;
-  /// Optional. Hears of each step as it begins.
-  std::function<void(std::string_view)> progress = {};
+  PortChanges ports = {};
+  measure::Runner runner = {};
 };
 
 struct OutputComparison {
@@ -56,8 +56,9 @@ struct OutputComparison {
   double largestError = 0;
   /// Empty if the output matched on every sample.
   std::string mismatch = {};
-  /// For a float output, with VerifyOptions::maxRelativeError. See Deviation.
+  /// With VerifyOptions::maxRelativeError.
   std::optional<double> relativeError = {};
+  /// The same, for a float output.
   std::optional<double> cosine = {};
   /// Only if its name says that it holds logits.
   std::optional<double> top1Agreement = {};
@@ -89,14 +90,37 @@ struct Verdict {
   std::vector<OutputComparison> outputs = {};
   std::vector<std::string> notes = {};
   std::vector<std::string> warnings = {};
+
+  /// The largest relativeError of an output. Infinite if the models were not compared.
+  double largestRelativeError() const;
 };
 
-/// Runs both models on `sampleFiles`, or on generated inputs if there are none, and compares their
-/// outputs. Each runs in a child process, one at a time. It may edit `reference`, and leaves
-/// `candidate` as it found it.
+/// Compares any number of models with an original, which runs only once. Each model runs in a child
+/// process, one at a time.
+class Verifier {
+ public:
+  /// Runs `reference` on `sampleFiles`, or on generated inputs if there are none. It may edit the
+  /// model, which must outlive the verifier. Throws Error only for a file that cannot be read.
+  Verifier(Model& reference, std::span<const std::filesystem::path> sampleFiles,
+           const VerifyOptions& options, IntendedChanges changes = {});
+
+  /// Null if the original does not run.
+  const measure::SampleSet* samples() const { return baseline_ ? &baseline_->samples : nullptr; }
+
+  /// Leaves `candidate` as it found it. `options` may differ from the first in what must match.
+  Verdict compare(Model& candidate, const VerifyOptions& options) const;
+
+ private:
+  Model& reference_;
+  IntendedChanges changes_;
+  std::optional<measure::Baseline> baseline_;
+  /// Why there is no baseline.
+  std::string failure_;
+};
+
+/// One comparison by a Verifier, after a check that both models have the same inputs and outputs.
 Verdict compareModels(Model& reference, Model& candidate,
                       std::span<const std::filesystem::path> sampleFiles,
-                      const VerifyOptions& options,
-                      std::span<const std::shared_ptr<const IntendedChange>> changes = {});
+                      const VerifyOptions& options, IntendedChanges changes = {});
 
 }  // namespace onnxopt

@@ -10,9 +10,17 @@ namespace {
 
 /// A file may include those of its own layer and of earlier ones. The longest prefix counts.
 const std::vector<std::vector<std::string_view>> kLayers = {
-    {"ir/support/"}, {"ir/tensor/"},      {"ir/"},          {"ir/shape/", "ir/io/"},
-    {"ir/opset/"},   {"passes/runtime/"}, {"passes/eval/"}, {"passes/framework/", "passes/verify/"},
-    {"passes/*/"},   {"passes/"},         {"tools/"},
+    {"ir/support/"},
+    {"ir/tensor/"},
+    {"ir/"},
+    {"ir/shape/", "ir/io/"},
+    {"ir/opset/"},
+    {"passes/runtime/", "passes/framework/builder."},
+    {"passes/eval/", "passes/measure/"},
+    {"passes/framework/", "passes/verify/"},
+    {"passes/*/"},
+    {"passes/", "passes/pipeline/"},
+    {"tools/"},
 };
 
 size_t layerOf(std::string_view path) {

@@ -132,7 +132,7 @@ void checkSoundness(const RuleCase& test, Model& result, const PassOptions& opti
   if (test.list("run") != std::vector<std::string>{"no"}) {
     const std::shared_ptr<const IntendedChange> sample =
         std::make_shared<ChosenSample>(test, *original);
-    CHECK(compareModels(*original, result, {}, {}, {&sample, 1}).failure == "");
+    CHECK(compareModels(*original, result, {}, {}, {sample}).failure == "");
   }
   if (!test.settings.contains("keep-nodes")) {
     CHECK(changesIn(runPasses(*parseModel(serializeModel(result)), options)) == 0);

@@ -7,8 +7,8 @@
 
 #include "ir/io/load.h"
 #include "ir/ops/operands.h"
+#include "passes/measure/comparison.h"
 #include "passes/runtime/reference_session.h"
-#include "passes/verify/comparison.h"
 #include "tests/support/scratch.h"
 
 namespace onnxopt::testing {

@@ -7,8 +7,8 @@
 #include "ir/invariants.h"
 #include "ir/io/load.h"
 #include "ir/io/save.h"
+#include "passes/measure/comparison.h"
 #include "passes/runtime/reference_session.h"
-#include "passes/verify/comparison.h"
 
 namespace onnxopt::testing::exits {
 

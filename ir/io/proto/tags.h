@@ -28,6 +28,7 @@ inline constexpr Tag kGraph = bytesTag(7);
 inline constexpr Tag kOpset = bytesTag(8);
 inline constexpr Tag kTrainingInfo = bytesTag(20);
 inline constexpr Tag kFunction = bytesTag(25);
+inline constexpr Tag kMetadata = bytesTag(14);
 }  // namespace model_tag
 
 namespace training_tag {

@@ -20,9 +20,7 @@ namespace fs = std::filesystem;
 /// `parse` of the file's contents, with the file's name in front of any error.
 template <typename Parse>
 auto parseFile(const fs::path& path, Parse parse) {
-  const auto file = DataFile::open(path);
-  std::string bytes(file->size(), '\0');
-  file->read(0, bytes);
+  const std::string bytes = DataFile::open(path)->contents();
   try {
     return parse(std::string_view(bytes));
   } catch (const Error& error) {
@@ -96,24 +94,6 @@ void nameLoneArray(NamedTensors& sample, const Graph& graph) {
   if (required.size() == 1) sample = {{required[0]->name, sample.at(kUnnamed)}};
 }
 
-/// Null unless every element survives. A float may round, but not overflow.
-TensorPtr converted(const Tensor& tensor, DType dtype) {
-  if (!isNumeric(tensor.dtype()) || !isNumeric(dtype)) return nullptr;
-  const std::vector<double> numbers = tensor.toDoubles().value();
-  const auto isInRange = [&](double x) {
-    return dtype == DType::Bool ? x == 0 || x == 1 : std::abs(x) < 0x1p53;
-  };
-  if (!isFloat(dtype) && !std::ranges::all_of(numbers, isInRange)) return nullptr;
-  TensorPtr result =
-      isFloat(dtype) ? Tensor::fromDoubles(dtype, tensor.dims(), numbers)
-                     : Tensor::fromInts(dtype, tensor.dims(), Ints(numbers.begin(), numbers.end()));
-  const bool mayRound = isFloat(tensor.dtype()) && isFloat(dtype);
-  const auto survives = [&](double before, double after) {
-    return mayRound ? std::isfinite(before) == std::isfinite(after) : before == after;
-  };
-  return std::ranges::equal(numbers, result->toDoubles().value(), survives) ? result : nullptr;
-}
-
 bool hasShapeOf(const Tensor& tensor, const Value& input) {
   const auto fits = [](int64_t size, Dim dim) {
     return !dim.isConstant() || dim == Dim(size) || !dim.isNonNegative();
@@ -150,6 +130,23 @@ std::string listed(std::vector<std::string> names) {
 
 TensorPtr loadNpy(const fs::path& path) { return parseFile(path, io::parseNpy); }
 
+TensorPtr convertedIfItFits(const Tensor& tensor, DType dtype) {
+  if (!isNumeric(tensor.dtype()) || !isNumeric(dtype)) return nullptr;
+  const std::vector<double> numbers = tensor.toDoubles().value();
+  const auto isInRange = [&](double x) {
+    return dtype == DType::Bool ? x == 0 || x == 1 : std::abs(x) < 0x1p53;
+  };
+  if (!isFloat(dtype) && !std::ranges::all_of(numbers, isInRange)) return nullptr;
+  TensorPtr result =
+      isFloat(dtype) ? Tensor::fromDoubles(dtype, tensor.dims(), numbers)
+                     : Tensor::fromInts(dtype, tensor.dims(), Ints(numbers.begin(), numbers.end()));
+  const bool mayRound = isFloat(tensor.dtype()) && isFloat(dtype);
+  const auto survives = [&](double before, double after) {
+    return mayRound ? std::isfinite(before) == std::isfinite(after) : before == after;
+  };
+  return std::ranges::equal(numbers, result->toDoubles().value(), survives) ? result : nullptr;
+}
+
 NamedTensors loadSample(const fs::path& path, const Model& model) {
   std::error_code error;
   NamedTensors sample =
@@ -158,7 +155,8 @@ NamedTensors loadSample(const fs::path& path, const Model& model) {
   for (const Value* input : model.graph().inputs()) {
     const auto array = sample.find(input->name);
     if (array == sample.end() || array->second->dtype() == input->dtype()) continue;
-    if (TensorPtr fitting = converted(*array->second, input->dtype())) array->second = fitting;
+    if (TensorPtr fitting = convertedIfItFits(*array->second, input->dtype()))
+      array->second = fitting;
   }
   return sample;
 }

@@ -15,6 +15,9 @@ using NamedTensors = std::map<std::string, TensorPtr>;
 /// Reads a NumPy .npy file. Throws Error.
 TensorPtr loadNpy(const std::filesystem::path& path);
 
+/// `tensor` as `dtype`, or null unless every element survives. A float may round, but not overflow.
+TensorPtr convertedIfItFits(const Tensor& tensor, DType dtype);
+
 /// Reads an .npz or .npy file, or a test_data_set folder, whose unnamed tensors go to the inputs of
 /// `model` by position. A lone array without a name goes to the only input. Each is converted to
 /// its input's type if its values fit. Throws Error.

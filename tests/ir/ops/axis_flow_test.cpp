@@ -18,8 +18,8 @@
 #include "passes/framework/builder.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rule.h"
+#include "passes/measure/comparison.h"
 #include "passes/runtime/reference_session.h"
-#include "passes/verify/comparison.h"
 #include "tests/support/scratch.h"
 
 namespace onnxopt::testing {

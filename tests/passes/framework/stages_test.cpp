@@ -24,7 +24,7 @@ TEST_CASE("named passes keep their order, between surgery and lowering", "[stage
   CHECK(scheduleFor({.passes = {"work-around-faults", "fuse"},
                      .precision = {.type = Precision::Int8},
                      .outputSlices = {{"y", ":1"}}}) ==
-        "slice-outputs fuse precision work-around-faults");
+        "slice-outputs fuse precision fuse work-around-faults");
 }
 
 TEST_CASE("what a later stage builds meets only the rules that last", "[stages]") {

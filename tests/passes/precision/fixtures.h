@@ -5,8 +5,9 @@
 
 #include "ir/invariants.h"
 #include "ir/shape/inference.h"
+#include "passes/measure/deviation.h"
 #include "passes/runtime/reference_session.h"
-#include "passes/verify/comparison.h"
+#include "passes/verify/instruments.h"
 #include "tests/support/text_models.h"
 
 namespace onnxopt::precision::tests {
@@ -82,26 +83,9 @@ inline DType computedTypeOf(const Model& model, std::string_view name) {
   return dtype;
 }
 
-/// ONNX Runtime computes float16 operators in float, and skips the rounding between two of them.
-/// It cannot skip it around a pair of Identity nodes, so this puts one behind each float16 result.
 inline NamedTensors runWithRealHalves(const Model& model, const NamedTensors& feed) {
   const auto copy = cloneModel(model);
-  inferTypes(*copy);
-  std::vector<Value*> halves;
-  forEachNode(copy->graph(), [&](const Node& node) {
-    for (Value* result : node.outputs()) {
-      if (result != nullptr && result->dtype() == DType::Float16) halves.push_back(result);
-    }
-  });
-  for (Value* half : halves) {
-    for (int i = 0; i < 2; ++i) {
-      Node& barrier = half->graph()->addNode(Op::Identity, {nullptr});
-      half->replaceAllUsesWith(barrier.output());
-      barrier.setInput(0, half);
-    }
-  }
-  sortTopologically(copy->graph());
-  inferTypes(*copy);
+  verification::roundEveryHalf(*copy);
   return ReferenceSession(*copy).run(feed);
 }
 
@@ -109,9 +93,9 @@ inline double largestError(const NamedTensors& expected, const NamedTensors& act
   double largest = 0;
   for (const auto& [name, tensor] : expected) {
     REQUIRE(actual.at(name)->dtype() == tensor->dtype());
-    Deviation deviation;
+    measure::Deviation deviation;
     deviation.add(*tensor, *actual.at(name));
-    largest = std::max(largest, deviation.relativeError());
+    largest = std::max(largest, deviation.plainError());
   }
   return largest;
 }

@@ -138,6 +138,49 @@ TEST_CASE("Masks are clamped, so that a masked row is not NaN", "[precision]") {
   CHECK(computedTypeOf(*model, "y") == DType::Float16);
 }
 
+TEST_CASE("A row whose keys are all masked stays uniform", "[precision]") {
+  const std::string bias = GENERATE("bias = Identity(mask)", "bias = Mul(mask, lowest)");
+  const auto model = betweenLayers(", float[T,8] mask", ", float lowest = {-3.4e38}",
+                                   bias + " s = Add(h, bias) y = Softmax(s)");
+  std::vector<double> mask(16, bias == "bias = Identity(mask)" ? -1e9 : 1);
+  mask[0] = mask[3] = 0;
+  CHECK(halfErrorOf(*model, {{"x", noise({2, 8}, 30)}, {"mask", floats({2, 8}, mask)}}) <
+        kHalfError);
+  CHECK(computedTypeOf(*model, "y") == DType::Float16);
+}
+
+TEST_CASE("A bound is not rounded onto a pole", "[precision]") {
+  const auto model =
+      betweenLayers("", ", float low = {-0.9999}, float high = {0.9999}, float one = {1}",
+                    GENERATE("c = Clip(h, low, high) y = Atanh(c)",
+                             "c = Min(h, high) d = Sub(one, c) r = Sqrt(d) y = Div(h, r)"));
+  CHECK(halfErrorOf(*model, {{"x", noise({4, 8}, 30)}}) < kHalfError);
+}
+
+TEST_CASE("A camera's matrix stays in float", "[precision]") {
+  const auto model = modelWithGraph(R"((float[2,3] x) => (float[2,3] y)
+      <float[3,3] camera = {2950.7, 0, 0, 0, 2951.3, 0, 2047.3, 1535.6, 1}> {
+        y = MatMul(x, camera) })");
+  CHECK(halfErrorOf(*model, {{"x", noise({2, 3})}}) == 0);
+}
+
+TEST_CASE("Features in huge units keep their scale out of the weight", "[precision]") {
+  const bool divides = GENERATE(true, false);
+  const auto model = modelWithWeights(
+      std::string(
+          "(float[2,128] x, float[128,128] w, float[128] wunit) => (float[2,128] y) { n = ") +
+      (divides ? "Div" : "Mul") + "(x, wunit)  y = MatMul(n, w) }");
+  std::vector<double> units(128);
+  std::vector<double> x = noiseOf(256, 1, 5);
+  for (size_t i = 0; i < x.size(); ++i) x[i] *= units[i % 128] = std::pow(10, i % 128 % 10);
+  for (double& unit : units) unit = divides ? unit : 1 / unit;
+  setWeight(*model, "wunit", floats({128}, units));
+  PassOptions options = only(GENERATE(Precision::Float16, Precision::Int8));
+  options.passes = {"default"};
+  CHECK(convertAndRun(*model, options, {{"x", floats({2, 128}, x)}}).error < 0.02);
+  CHECK(constantBytesOf(*model) < 128 * 128 * 3);
+}
+
 TEST_CASE("A huge number that is no mask keeps its value", "[precision]") {
   const std::string body =
       GENERATE("t = Mul(h, huge) s = Add(t, h) y = Softmax(s)",

@@ -199,5 +199,51 @@ TEST_CASE("An opset that is too old names the option", "[precision]") {
                     Catch::Matchers::ContainsSubstring("add --opset 7"));
 }
 
+TEST_CASE("A NaN stays a NaN, in its own row", "[precision]") {
+  const auto model = modelWithWeights(
+      "(float[T,128] x, float[128,128] w) => (float[T,128] y) { y = MatMul(x, w) }");
+  runPasses(*model, only(Precision::Int8));
+  REQUIRE(countOf(*model, Op::MatMulInteger) == 1);
+  std::vector<double> x = noiseOf(129 * 128, 1, 2);
+  for (size_t row = 0; row < 128; ++row) x[(row * 128) + row] = std::nan("");
+  const auto y = *ReferenceSession(*model).run({{"x", floats({129, 128}, x)}}).at("y")->toDoubles();
+  CHECK(std::ranges::count_if(y, [](double each) { return std::isnan(each); }) == 128 * 128);
+}
+
+TEST_CASE("The products behind a logarithm stay in float", "[precision]") {
+  const auto [tail, converted] = GENERATE(table<std::string, size_t>({
+      {"p = Mul(h, h)  b = MatMul(p, w2)  m = Max(b, least)  y = Log(m)", 0},
+      {"p = Relu(h)  b = MatMul(p, w2)  m = Max(b, least)  y = Log(m)", 1},
+      {"p = Mul(h, h)  b = MatMul(p, w2)  m = Softmax(b)  y = Log(m)", 2},
+  }));
+  const auto model = modelWithWeights(
+      "(float[T,128] x, float[128,128] w1, float[128,128] w2) => (float[T,128] y) "
+      "<float least = {1e-10}> { h = MatMul(x, w1) " +
+      tail + "}");
+  runPasses(*model, only(Precision::Int8));
+  CHECK(countOf(*model, Op::MatMulInteger) == converted);
+}
+
+TEST_CASE("Each output channel of a stored weight has its own scale", "[precision]") {
+  // The weight is [64, 32, 4] or [2, 64, 64], and every other output channel is faint.
+  const auto [layer, dims, stride] = GENERATE(table<std::string, Ints, size_t>({
+      {"a = ConvTranspose(x, w)  y = Transpose<perm = [0, 2, 1]>(a)", {64, 32, 4}, 4},
+      {"a = ConvTranspose<group = 2>(x, w)  y = Transpose<perm = [0, 2, 1]>(a)", {64, 32, 4}, 4},
+      {"y = MatMul(x, w)", {2, 64, 64}, 1},
+  }));
+  const auto model =
+      modelWithWeights("(float[2,64,64] x, float[1] w) => (float[] y) {" + layer + "}");
+  std::vector<double> weights = noiseOf(*elementCountOf(dims), 1, 4);
+  for (size_t i = 0; i < weights.size(); ++i) weights[i] *= i / stride % 2 == 1 ? 1e-4 : 1;
+  setWeight(*model, "w", floats(dims, weights));
+  const NamedTensors feed{{"x", noise({2, 64, 64})}};
+  const TensorPtr expected = ReferenceSession(*model).run(feed).at("y");
+  runPasses(*model, only(Precision::Int8));
+  CHECK(constantBytesOf(*model) < weights.size() * 2);
+  measure::Deviation deviation;
+  deviation.add(*expected, *ReferenceSession(*model).run(feed).at("y"));
+  CHECK(deviation.error() < 0.01);
+}
+
 }  // namespace
 }  // namespace onnxopt::precision::tests

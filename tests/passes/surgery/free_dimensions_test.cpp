@@ -26,7 +26,7 @@ std::string freed(const std::string& graph, int opset = 21,
   checkInvariants(*model);
   const auto reference = cloneModel(*model);
   runPasses(*model, {});
-  const Verdict verdict = compareModels(*reference, *model, {}, {}, {&check, 1});
+  const Verdict verdict = compareModels(*reference, *model, {}, {}, {check});
   INFO(verdict.failure);
   REQUIRE(verdict.passed);
   REQUIRE_THAT(verdict.notes.back(), ContainsSubstring("batch=3 was compared"));
@@ -162,7 +162,7 @@ TEST_CASE("Verification notices rows that depend on each other", "[surgery]") {
   const auto edited =
       modelWithGraph(R"((float[batch,4] x) => (float[batch,4] y) <int64 first = {0}> {
     positive = Relu(x)  y = CumSum(positive, first) })");
-  CHECK_THAT(compareModels(*cloneModel(*edited), *edited, {}, {}, {&check, 1}).failure,
+  CHECK_THAT(compareModels(*cloneModel(*edited), *edited, {}, {}, {check}).failure,
              ContainsSubstring("'y' differs"));
 }
 

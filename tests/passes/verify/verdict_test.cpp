@@ -2,8 +2,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 
+#include "passes/measure/comparison.h"
 #include "passes/verify/bisection.h"
-#include "passes/verify/comparison.h"
 #include "tests/passes/verify/graphs.h"
 
 namespace onnxopt::testing {

@@ -5,11 +5,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/measure/timing.h"
 #include "tools/onnxopt/output/json_values.h"
 #include "tools/onnxopt/output/table.h"
 
 namespace onnxopt::cli {
 namespace {
+
+using measure::isWithinNoise;
+using measure::medianOf;
+using measure::spreadOf;
 
 constexpr size_t kMostCostsShown = 12;
 

@@ -3,24 +3,14 @@
 #include <absl/strings/strip.h>
 
 #include <algorithm>
-#include <cmath>
-#include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "ir/support/error.h"
+#include "passes/measure/timing.h"
 
 namespace onnxopt::cli {
 namespace {
-
-double quantileOf(std::span<const double> numbers, double share) {
-  std::vector<double> sorted(numbers.begin(), numbers.end());
-  std::ranges::sort(sorted);
-  const double position = share * static_cast<double>(sorted.size() - 1);
-  const auto below = static_cast<size_t>(position);
-  return std::lerp(sorted[below], sorted[std::min(below + 1, sorted.size() - 1)],
-                   position - static_cast<double>(below));
-}
 
 std::vector<Cost> costliestFirst(const std::map<std::string, Cost>& costs) {
   std::vector<Cost> sorted;
@@ -32,30 +22,8 @@ std::vector<Cost> costliestFirst(const std::map<std::string, Cost>& costs) {
 
 }  // namespace
 
-double medianOf(std::span<const double> numbers) { return quantileOf(numbers, 0.5); }
-
-double spreadOf(std::span<const double> numbers) {
-  return quantileOf(numbers, 0.75) - quantileOf(numbers, 0.25);
-}
-
-// A sign test at 95%. Within a round both models meet the same load, so rounds are compared in
-// pairs.
-bool isWithinNoise(std::span<const double> first, std::span<const double> second) {
-  // Two processes with one model differ by this much, through the layout of their memory.
-  constexpr double kLeastRatio = 1.02;
-  double firstWins = 0;
-  double secondWins = 0;
-  for (size_t i = 0; i < first.size(); ++i) {
-    if (second[i] > first[i] * kLeastRatio) ++firstWins;
-    if (first[i] > second[i] * kLeastRatio) ++secondWins;
-  }
-  const auto rounds = static_cast<double>(first.size());
-  return std::max(firstWins, secondWins) <= (rounds / 2) + (0.98 * std::sqrt(rounds));
-}
-
-void addCosts(const std::filesystem::path& profile, size_t rounds, size_t samples,
-              Timings& timings) {
-  const auto events = nlohmann::json::parse(std::ifstream(profile), nullptr, false);
+void addCosts(const std::string& profile, size_t rounds, size_t samples, Timings& timings) {
+  const auto events = nlohmann::json::parse(profile, nullptr, false);
   if (!events.is_array()) throw Error("ONNX Runtime wrote a profile that is not JSON");
   std::map<std::string, Cost> nodes;
   std::map<std::string, std::vector<double>> secondsByRound;
@@ -75,7 +43,7 @@ void addCosts(const std::filesystem::path& profile, size_t rounds, size_t sample
   }
   std::map<std::string, Cost> operators;
   for (auto& [label, node] : nodes) {
-    node.seconds = medianOf(secondsByRound.at(label)) / static_cast<double>(samples);
+    node.seconds = measure::medianOf(secondsByRound.at(label)) / static_cast<double>(samples);
     Cost& total = operators.try_emplace(node.op, Cost{node.op, node.op, 0, 0}).first->second;
     total.seconds += node.seconds;
     ++total.nodes;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -28,17 +27,8 @@ struct Timings {
   std::vector<Cost> operators = {};
 };
 
-/// Of a list that is not empty.
-double medianOf(std::span<const double> numbers);
-/// The range of the middle half.
-double spreadOf(std::span<const double> numbers);
-
-/// Whether the rounds fail to show that one of two models is the faster.
-bool isWithinNoise(std::span<const double> first, std::span<const double> second);
-
 /// Fills in the costs from a profile of ONNX Runtime's, in each of whose `rounds` all `samples`
 /// ran. A node's time is its median over the rounds.
-void addCosts(const std::filesystem::path& profile, size_t rounds, size_t samples,
-              Timings& timings);
+void addCosts(const std::string& profile, size_t rounds, size_t samples, Timings& timings);
 
 }  // namespace onnxopt::cli

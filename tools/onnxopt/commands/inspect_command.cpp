@@ -1,9 +1,9 @@
-#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
+#include "ir/support/suggest.h"
 #include "tools/onnxopt/commands/commands.h"
 #include "tools/onnxopt/commands/loading.h"
 #include "tools/onnxopt/flags/request.h"
@@ -57,12 +57,6 @@ Table dataFilesOf(const ModelDescription& model) {
   return table;
 }
 
-/// `names` as one shell word that a list flag reads back, since people paste these hints.
-std::string asListArgument(std::vector<std::string> names) {
-  for (std::string& name : names) absl::StrReplaceAll({{",", "\\,"}, {"'", "'\\''"}}, &name);
-  return fmt::format("'{}'", fmt::join(names, ","));
-}
-
 Table hintsFor(const ModelDescription& model) {
   Table table{{"Found", "To use it"}, "ll"};
   for (const std::string& marker : model.paddingMarkers) {
@@ -73,7 +67,7 @@ Table hintsFor(const ModelDescription& model) {
     table.rows.push_back(
         {fmt::format("{} likely exit ramps", model.exitRamps.size()),
          "--passes=default,early-exit --exit-rule entropy --exit-threshold T --exit-ramps=" +
-             asListArgument(model.exitRamps)});
+             pasteable(model.exitRamps)});
   }
   if (const auto count = std::ranges::count_if(model.inputs, &Port::hasDefault); count > 0) {
     table.rows.push_back(

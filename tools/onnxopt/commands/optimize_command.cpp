@@ -29,11 +29,7 @@ Report optimizeWithProgress(std::unique_ptr<Model>& model, const Request& reques
   ProgressBar bar(!request.quiet);
   OptimizeOptions options = request.options;
   options.beforeCommit = beforeCommit;
-  options.comparison.progress = [&](std::string_view step) { bar.show(step); };
-  options.passes.progress = [&](std::string_view task, uint64_t done, uint64_t total) {
-    bar.update(done, total, task);
-    if (done == total) bar.clear();
-  };
+  options.passes.progress = bar.listener();
   options.save.progress = [&](uint64_t done, uint64_t total) {
     bar.update(done, total, formatBytes(done) + " of " + formatBytes(total));
   };

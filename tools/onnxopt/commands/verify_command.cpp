@@ -1,9 +1,11 @@
 #include <fmt/format.h>
 
+#include "passes/framework/measuring.h"
 #include "passes/padding/marker.h"
 #include "tools/onnxopt/commands/commands.h"
 #include "tools/onnxopt/commands/loading.h"
 #include "tools/onnxopt/flags/request.h"
+#include "tools/onnxopt/flags/verify_flags.h"
 #include "tools/onnxopt/output/report_json.h"
 #include "tools/onnxopt/output/summary.h"
 #include "tools/onnxopt/output/terminal.h"
@@ -17,8 +19,10 @@ int runVerify(const Request& request) {
   padding::removePaddingMarkers(reference);
   padding::removePaddingMarkers(candidate);
   ProgressBar bar(!request.quiet);
-  VerifyOptions options = request.options.comparison;
-  options.progress = [&](std::string_view step) { bar.show(step); };
+  VerifyOptions options = verifyOptionsOf(request.options.passes, request.options.comparison);
+  options.runner.progress = bar.listener();
+  const std::unique_ptr<Model> sized = sizedForSamples(reference, request);
+  options.sizedLike = sized.get();
   const Verdict verdict =
       compareModels(reference, candidate, request.options.passes.sampleFiles, options);
   bar.clear();

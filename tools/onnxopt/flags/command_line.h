@@ -34,6 +34,9 @@ enum class Form : uint8_t {
   AssignmentOrFile,
 };
 
+/// For Flag::needs: any option that has the model run.
+inline constexpr const char* kNeedsRuns = "runs";
+
 struct Flag {
   /// Without dashes.
   std::string name;
@@ -46,7 +49,7 @@ struct Flag {
   Repeat repeat = Repeat::Never;
   /// Its one-letter form, or empty.
   std::string letter = {};
-  /// The pass, or the flag with its dashes, without which it would do nothing.
+  /// The pass, or the flag with its dashes, without which it would do nothing. Or kNeedsRuns.
   std::string needs = {};
   /// Whether it cannot differ between the models of a batch.
   bool isForWholeRun = false;

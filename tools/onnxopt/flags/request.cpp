@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "ir/support/suggest.h"
+#include "passes/measure/sample_set.h"
 #include "passes/registry.h"
 #include "tools/onnxopt/commands/commands.h"
 
@@ -34,18 +35,17 @@ void checkNeededPass(const Flag& flag, const PassOptions& options) {
       pass.stage == Stage::Surgery ? flag.needs + ",default" : "default," + flag.needs));
 }
 
-void checkSamplesAreRead(const Request& request) {
-  const PassOptions& options = request.options.passes;
-  if (options.sampleFiles.empty() || request.options.verify ||
-      std::ranges::any_of(scheduleOf(options), &Pass::readsSamples)) {
+void checkModelRuns(const Command& command, const Flag& flag, const Request& request) {
+  if (findFlag(command, "passes") == nullptr || request.options.verify ||
+      std::ranges::any_of(scheduleOf(request.options.passes), &Pass::readsSamples)) {
     return;
   }
   std::vector<std::string_view> readers;
   for (const Pass& pass : allPasses()) {
     if (pass.readsSamples) readers.push_back(pass.name);
   }
-  throw UsageError(fmt::format("--inputs does nothing without --verify, or one of the passes {}",
-                               fmt::join(readers, ", ")));
+  throw UsageError(fmt::format("--{} does nothing without --verify, or one of the passes {}",
+                               flag.name, fmt::join(readers, ", ")));
 }
 
 /// A mistyped command looks like the main command's input.
@@ -103,6 +103,11 @@ void applySettings(const Command& command, const Settings& settings, Request& re
       }
     }
   }
+  // The one switch that is more than absent when it is false.
+  if (settings.contains("verify") && !request.options.verify) {
+    request.options.passes.measure.enabled = false;
+    request.resultFlags.emplace_back("--verify=false");
+  }
 }
 
 const Settings& settingsToCheck(const Settings& typed, const Settings& settings) {
@@ -114,11 +119,14 @@ const Settings& settingsToCheck(const Settings& typed, const Settings& settings)
 
 void checkCombinations(const Command& command, const Settings& checked, const Settings& settings,
                        const Request& request) {
+  if (findFlag(command, "passes") != nullptr) checkPassNames(request.options.passes);
   for (const FlagGroup& group : command.groups) {
     for (const Flag& flag : group.flags) {
       if (flag.needs.empty() || !isOn(flag, checked)) continue;
       if (flag.needs.starts_with("--")) {
         checkNeededFlag(command, flag, settings);
+      } else if (flag.needs == kNeedsRuns) {
+        checkModelRuns(command, flag, request);
       } else {
         checkNeededPass(flag, request.options.passes);
       }
@@ -132,9 +140,11 @@ void checkCombinations(const Command& command, const Settings& checked, const Se
                                request.options.save.externalData == ExternalData::Inline)) {
     throw UsageError("--share-weights goes with neither --target nor --external-data=inline");
   }
-  if (findFlag(command, "passes") == nullptr) return;
-  checkPassNames(request.options.passes);
-  if (checked.contains("inputs")) checkSamplesAreRead(request);
+  const VerifyOptions& comparison = request.options.comparison;
+  if (comparison.maxRelativeError && (comparison.rtol || comparison.atol))
+    throw UsageError("give --max-error, or --rtol and --atol, not both");
+  if (!request.options.passes.precision.metric.empty() && !settings.contains("max-drop"))
+    throw UsageError("--metric needs --max-drop, which says how far the score may fall");
 }
 
 Request makeRequest(const Command& command, const Arguments& arguments) {
@@ -163,12 +173,14 @@ Request makeRequest(const Command& command, const Arguments& arguments) {
 
 std::vector<fs::path> filesNamedBy(const OptimizeOptions& options) {
   std::vector<fs::path> files = options.passes.ruleFiles;
-  for (const fs::path& sample : options.passes.sampleFiles) {
-    std::error_code notAFolder;
-    for (const auto& entry : fs::directory_iterator(sample, notAFolder)) {
-      if (entry.is_regular_file()) files.push_back(entry.path());
+  for (const fs::path& path : options.passes.sampleFiles) {
+    for (const fs::path& sample : measure::sampleFilesAt(path)) {
+      std::error_code notAFolder;
+      for (const auto& entry : fs::directory_iterator(sample, notAFolder)) {
+        if (entry.is_regular_file()) files.push_back(entry.path());
+      }
+      if (notAFolder) files.push_back(sample);
     }
-    if (notAFolder) files.push_back(sample);
   }
   for (const auto& [name, value] : options.edits.inputValues) {
     if (const auto* file = std::get_if<fs::path>(&value)) files.push_back(*file);

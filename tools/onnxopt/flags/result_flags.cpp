@@ -77,30 +77,43 @@ FlagGroup passFlags() {
 }
 
 FlagGroup precisionFlags() {
-  return {"Precision",
-          {
-              {.name = "precision",
-               .value = kPrecisions,
-               .help = "Store the weights and compute in float16, or in 8 bits.",
-               .apply =
-                   [](Request& r, Text v) {
-                     r.options.passes.precision.type =
-                         static_cast<Precision>(parseChoice(v, kPrecisions));
-                   }},
-              {.name = "max-error",
-               .value = "X",
-               .help = "Keep the most sensitive layers in float, until each output's relative "
-                       "error on --inputs is below this.",
-               .apply = [](Request& r,
-                           Text v) { r.options.passes.precision.maxError = parseReal(v, 0); },
-               .needs = "--precision"},
-              {.name = "keep-precision",
-               .value = "NAME,...",
-               .help = "Keep these nodes or operator types in float.",
-               .apply = [](Request& r, Text v) { r.options.passes.precision.keep.push_back(v); },
-               .repeat = Repeat::AsList,
-               .needs = "--precision"},
-          }};
+  return {
+      "Precision",
+      {
+          {.name = "precision",
+           .value = kPrecisions,
+           .help = "Store the weights and compute in float16, or in 8 bits.",
+           .apply =
+               [](Request& r, Text v) {
+                 r.options.passes.precision.type =
+                     static_cast<Precision>(parseChoice(v, kPrecisions));
+               }},
+          {.name = "max-error",
+           .value = "X",
+           .help = "Keep the most sensitive layers in float, until each output's relative "
+                   "error is below this (0.02 for fp16, 0.15 for int8).",
+           .apply = [](Request& r,
+                       Text v) { r.options.passes.precision.maxError = parseReal(v, 0); },
+           .needs = "--precision"},
+          {.name = "metric",
+           .value = "COMMAND",
+           .help = "Judge by this command. It gets a model's path for {}, and prints a score "
+                   "last, of which more is better.",
+           .apply = [](Request& r, Text v) { r.options.passes.precision.metric = parseMetric(v); },
+           .needs = "--precision"},
+          {.name = "max-drop",
+           .value = "X",
+           .help = "Keep layers in float until the score is within this of the original's.",
+           .apply = [](Request& r,
+                       Text v) { r.options.passes.precision.maxDrop = parseReal(v, 0); },
+           .needs = "--metric"},
+          {.name = "keep-precision",
+           .value = "NAME,...",
+           .help = "Keep these nodes or operator types in float.",
+           .apply = [](Request& r, Text v) { r.options.passes.precision.keep.push_back(v); },
+           .repeat = Repeat::AsList,
+           .needs = "--precision"},
+      }};
 }
 
 FlagGroup dataFlags() {

@@ -10,6 +10,7 @@
 #include <cmath>
 
 #include "ir/support/error.h"
+#include "passes/measure/metric.h"
 
 namespace onnxopt::cli {
 namespace {
@@ -35,6 +36,32 @@ double bytesPer(const std::string& unit) {
     throw UsageError("expected a size such as 4096, 8KiB or 2MB");
   }
   return std::pow(rest == "b" ? 1000 : 1024, power + 1);
+}
+
+/// Takes one word from the front of `text`, which starts with it.
+std::string takeShellWord(std::string_view& text) {
+  std::string word;
+  char openQuote = 0;
+  for (; !text.empty() && (openQuote != 0 || !absl::ascii_isspace(text[0]));
+       text.remove_prefix(1)) {
+    const char letter = text[0];
+    const bool escapes = letter == '\\' && text.size() > 1 && openQuote != '\'' &&
+                         (openQuote == 0 || text[1] == '"' || text[1] == '\\');
+    if (escapes) {
+      text.remove_prefix(1);
+      word += text[0];
+    } else if (letter == openQuote) {
+      openQuote = 0;
+    } else if (openQuote == 0 && (letter == '\'' || letter == '"')) {
+      openQuote = letter;
+    } else if (openQuote == 0 && std::string_view("|<>;&").find(letter) != std::string_view::npos) {
+      throw UsageError(fmt::format("no shell runs it, so '{}' needs quotes, or a script", letter));
+    } else {
+      word += letter;
+    }
+  }
+  if (openQuote != 0) throw UsageError("a quote is not closed");
+  return word;
 }
 
 }  // namespace
@@ -95,6 +122,15 @@ size_t parseChoice(std::string_view text, std::string_view choices) {
   const auto found = std::ranges::find(names, text);
   if (found == names.end()) throw UsageError(fmt::format("expected {}", fmt::join(names, " or ")));
   return found - names.begin();
+}
+
+std::vector<std::string> parseMetric(std::string_view text) {
+  if (text.find(measure::kModelPlaceholder) == std::string_view::npos)
+    throw UsageError("expected a command with {} for the model's path, as in 'python score.py {}'");
+  std::vector<std::string> words;
+  while (!(text = absl::StripLeadingAsciiWhitespace(text)).empty())
+    words.push_back(takeShellWord(text));
+  return words;
 }
 
 std::pair<std::string, std::string> parseAssignment(std::string_view text) {

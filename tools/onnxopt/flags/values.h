@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "ir/support/error.h"
 #include "passes/surgery/interface_edits.h"
@@ -31,6 +32,10 @@ DType parseElementType(std::string_view text);
 
 /// The position of `text` among `choices`, which are written "a|b|c".
 size_t parseChoice(std::string_view text, std::string_view choices);
+
+/// The words of a command that takes a model's path for {}. Quotes and backslashes work as in a
+/// shell, and nothing is expanded.
+std::vector<std::string> parseMetric(std::string_view text);
 
 /// The two sides of "NAME=VALUE".
 std::pair<std::string, std::string> parseAssignment(std::string_view text);

@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <system_error>
 
+#include "ir/clone.h"
+#include "passes/surgery/fixed_inputs.h"
 #include "tools/onnxopt/flags/request.h"
 #include "tools/onnxopt/flags/result_flags.h"
 #include "tools/onnxopt/flags/values.h"
@@ -29,9 +31,12 @@ Flag samplesFlag() {
   return {.name = "inputs",
           .value = "FILE",
           .form = Form::Path,
-          .help = "Sample inputs: an .npz or .npy file, or a test_data_set folder. Repeatable.",
+          .help =
+              "Sample inputs: an .npz or .npy file, a test_data_set folder, or a folder of "
+              "those. Repeatable.",
           .apply = [](Request& r, Text v) { r.options.passes.sampleFiles.emplace_back(v); },
-          .repeat = Repeat::Allowed};
+          .repeat = Repeat::Allowed,
+          .needs = kNeedsRuns};
 }
 
 Flag runtimeFlag() {
@@ -39,8 +44,51 @@ Flag runtimeFlag() {
           .value = "PATH",
           .form = Form::Path,
           .help = "Run the models with this libonnxruntime.",
-          .apply = [](Request& r, Text v) { r.options.comparison.runtime = parseLibrary(v); },
-          .needs = "--verify"};
+          .apply = [](Request& r, Text v) { r.options.passes.measure.runtime = parseLibrary(v); },
+          .needs = kNeedsRuns};
+}
+
+Flag threadsFlag() {
+  return {.name = "threads",
+          .value = "N",
+          .help = "Threads per run. The default, 0, uses all cores.",
+          .apply = [](Request& r, Text v) { r.options.passes.threads = parseThreads(v); }};
+}
+
+void addSampleSizeFlags(FlagGroup& group) {
+  for (const Flag& flag : interfaceFlags().flags) {
+    if (flag.name == "input-shape" || flag.name == "set-dim") group.flags.push_back(flag);
+  }
+}
+
+FlagGroup sharedComparisonFlags() {
+  return {
+      "Verification",
+      {
+          samplesFlag(),
+          {.name = "rtol",
+           .value = "X",
+           .help = "The relative tolerance. The default suits each output.",
+           .apply = [](Request& r, Text v) { r.options.comparison.rtol = parseReal(v, 0); },
+           .needs = "--verify"},
+          {.name = "atol",
+           .value = "X",
+           .help = "The absolute tolerance. The default suits each output.",
+           .apply = [](Request& r, Text v) { r.options.comparison.atol = parseReal(v, 0); },
+           .needs = "--verify"},
+          {.name = "seed",
+           .value = "N",
+           .help = "The seed of generated inputs and random operators (0).",
+           .apply = [](Request& r, Text v) { r.options.passes.measure.seed = parseInteger(v, 0); },
+           .needs = kNeedsRuns},
+          {.name = "verify-timeout",
+           .value = "SECONDS",
+           .help = "The time that each run of a model may take (600).",
+           .apply = [](Request& r,
+                       Text v) { r.options.passes.measure.timeoutSeconds = parseSeconds(v); },
+           .needs = kNeedsRuns},
+          runtimeFlag(),
+      }};
 }
 
 }  // namespace
@@ -51,66 +99,58 @@ unsigned parseThreads(Text text) {
 }
 
 FlagGroup benchFlags() {
-  FlagGroup group{
-      "Timing",
-      {
-          samplesFlag(),
-          {.name = "threads",
-           .value = "N",
-           .help = "Threads per run. The default, 0, uses all cores.",
-           .apply = [](Request& r, Text v) { r.options.passes.threads = parseThreads(v); }},
-          {.name = "seconds",
-           .value = "X",
-           .help = "How long to time each model (3). It runs at least ten times.",
-           .apply = [](Request& r, Text v) { r.benchSeconds = parseSeconds(v); }},
-          runtimeFlag(),
-          {.name = "profile",
-           .help = "Also show the time by operator, and the costliest nodes.",
-           .apply = [](Request& r, Text) { r.profile = true; }},
-      }};
-  for (const Flag& flag : interfaceFlags().flags) {
-    if (flag.name == "input-shape" || flag.name == "set-dim") group.flags.push_back(flag);
-  }
+  FlagGroup group{"Timing",
+                  {
+                      samplesFlag(),
+                      threadsFlag(),
+                      {.name = "seconds",
+                       .value = "X",
+                       .help = "How long to time each model (3). It runs at least ten times.",
+                       .apply = [](Request& r, Text v) { r.benchSeconds = parseSeconds(v); }},
+                      runtimeFlag(),
+                      {.name = "profile",
+                       .help = "Also show the time by operator, and the costliest nodes.",
+                       .apply = [](Request& r, Text) { r.profile = true; }},
+                  }};
+  addSampleSizeFlags(group);
   return group;
 }
 
 FlagGroup comparisonFlags() {
-  return {"Verification",
-          {
-              samplesFlag(),
-              {.name = "rtol",
-               .value = "X",
-               .help = "The relative tolerance. The default suits each output.",
-               .apply = [](Request& r, Text v) { r.options.comparison.rtol = parseReal(v, 0); },
-               .needs = "--verify"},
-              {.name = "atol",
-               .value = "X",
-               .help = "The absolute tolerance. The default suits each output.",
-               .apply = [](Request& r, Text v) { r.options.comparison.atol = parseReal(v, 0); },
-               .needs = "--verify"},
-              {.name = "seed",
-               .value = "N",
-               .help = "The seed of generated inputs and random operators (0).",
-               .apply = [](Request& r, Text v) { r.options.comparison.seed = parseInteger(v, 0); },
-               .needs = "--verify"},
-              {.name = "verify-timeout",
-               .value = "SECONDS",
-               .help = "The time that each run of a model may take (600).",
-               .apply = [](Request& r,
-                           Text v) { r.options.comparison.timeoutSeconds = parseSeconds(v); },
-               .needs = "--verify"},
-              runtimeFlag(),
-          }};
+  FlagGroup group = sharedComparisonFlags();
+  group.flags.push_back(
+      {.name = "max-error",
+       .value = "X",
+       .help = "For a model in lower precision: the relative error that each output may have.",
+       .apply = [](Request& r, Text v) {
+         r.options.comparison.maxRelativeError = parseReal(v, 0);
+       }});
+  group.flags.push_back(threadsFlag());
+  addSampleSizeFlags(group);
+  return group;
 }
 
 FlagGroup verifyFlags() {
-  FlagGroup group = comparisonFlags();
+  FlagGroup group = sharedComparisonFlags();
   group.flags.insert(
       group.flags.begin(),
       {.name = "verify",
-       .help = "Run both models first, and write nothing unless their outputs match.",
+       .help = "Run both models first, and write nothing unless their outputs match. What changes "
+               "numbers is checked anyway, unless this is false.",
        .apply = [](Request& r, Text) { r.options.verify = true; }});
   return group;
+}
+
+std::unique_ptr<Model> sizedForSamples(const Model& model, const Request& request) {
+  const surgery::InterfaceEdits& edits = request.options.edits;
+  if (!request.options.passes.sampleFiles.empty() &&
+      !(edits.inputShapes.empty() && edits.dimensions.empty())) {
+    throw UsageError("--inputs has its own shapes; leave out --input-shape and --set-dim");
+  }
+  auto sized = cloneModel(model);
+  std::vector<std::string> ignoredNotes;
+  surgery::fixInputs(*sized, edits, ignoredNotes);
+  return sized;
 }
 
 }  // namespace onnxopt::cli

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+
+#include "ir/model.h"
 #include "tools/onnxopt/flags/command_line.h"
 
 namespace onnxopt::cli {
@@ -8,5 +11,9 @@ namespace onnxopt::cli {
 unsigned parseThreads(Text text);
 
 FlagGroup benchFlags();
+
+/// A copy of `model` with the sizes that --input-shape and --set-dim give its generated samples.
+/// Throws UsageError.
+std::unique_ptr<Model> sizedForSamples(const Model& model, const Request& request);
 
 }  // namespace onnxopt::cli

@@ -70,17 +70,22 @@ ProgressBar::ProgressBar(bool wanted)
 void ProgressBar::update(uint64_t done, uint64_t total, std::string_view label) {
   constexpr size_t kWidth = 30;
   const auto now = std::chrono::steady_clock::now();
-  if (!enabled_ || total == 0 || now < nextDraw_) return;
-  nextDraw_ = now + 50ms;
+  if (!enabled_ || (total > 0 && now < nextDraw_)) return;
   visible_ = true;
+  if (total == 0) {
+    write(stderr, fmt::format("\r{} ...\x1b[K", label));
+    return;
+  }
+  nextDraw_ = now + 50ms;
   const std::string filled(kWidth * std::min(done, total) / total, '#');
   write(stderr, fmt::format("\r[{:<{}}] {}\x1b[K", filled, kWidth, label));
 }
 
-void ProgressBar::show(std::string_view label) {
-  if (!enabled_) return;
-  visible_ = true;
-  write(stderr, fmt::format("\r{} ...\x1b[K", label));
+std::function<void(std::string_view, uint64_t, uint64_t)> ProgressBar::listener() {
+  return [this](std::string_view task, uint64_t done, uint64_t total) {
+    update(done, total, task);
+    if (total > 0 && done == total) clear();
+  };
 }
 
 void ProgressBar::clear() {

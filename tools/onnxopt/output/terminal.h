@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -32,9 +33,10 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { clear(); }
 
+  /// A total of 0 is for work of unknown length, and shows `label` alone.
   void update(uint64_t done, uint64_t total, std::string_view label);
-  /// For work of unknown length: shows `label` alone, at once.
-  void show(std::string_view label);
+  /// For measure::Progress. It must not outlive the bar.
+  std::function<void(std::string_view task, uint64_t done, uint64_t total)> listener();
   /// Makes room for a message. The next update brings the bar back.
   void clear();
 

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -79,6 +80,8 @@ class Arguments:
             return [str(value).lower()]
         if name == "inputs":
             return self._samples(value)
+        if name == "metric" and _is_list(value):
+            return [shlex.join(map(_text, value))]
         if name == "rules":
             return [_text(path) for path in (value if _is_list(value) else [value])]
         if name == "input_shape" and _is_list(value) and not any(isinstance(v, str) for v in value):

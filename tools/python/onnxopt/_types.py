@@ -27,6 +27,10 @@ class ComparisonOptions(TypedDict, total=False):
     seed: int
     verify_timeout: float
     runtime: StrPath
+    max_error: float
+    input_shape: Shape | Mapping[str, Shape]
+    set_dim: Mapping[str, int]
+    threads: int
 
 
 class Options(ComparisonOptions, total=False):
@@ -44,13 +48,13 @@ class Options(ComparisonOptions, total=False):
     rules: StrPath | Sequence[StrPath]
     avoid_ops: Names
     precision: Literal["fp16", "int8"]
-    max_error: float
+    # A command line, or its words.
+    metric: str | Sequence[StrPath]
+    max_drop: float
     keep_precision: Names
     target: str
     keep_outputs: Names
     set_input: Mapping[str, Any]
-    input_shape: Shape | Mapping[str, Shape]
-    set_dim: Mapping[str, int]
     freeze_initializers: bool
     cut_inputs: Names
     # By input and axis, as torch.onnx.export's dynamic_axes.
@@ -72,7 +76,6 @@ class Options(ComparisonOptions, total=False):
     padding_density: float
     embedding: str
     config: StrPath
-    threads: int
 
 
 class BenchOptions(TypedDict, total=False):

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "passes/framework/measuring.h"
+#include "passes/optimize.h"
+
+namespace onnxopt {
+
+/// Holds the models of one run to its original: the trials of a pass, and then the result.
+/// The original runs once for all of them.
+class RunChecker final : public Assessor {
+ public:
+  /// `original` is the model before any conversion and pass, and `start` the one that the passes
+  /// are given. `editChecks` say how to check the edits that led to `original`.
+  RunChecker(std::shared_ptr<const Model> original, std::shared_ptr<const Model> start,
+             IntendedChanges editChecks, const OptimizeOptions& options);
+
+  const measure::SampleSet* samples(const PassReport& report) override;
+  Verdict compare(const Model& trial, const PassReport& report, double maxError,
+                  bool asDeployed) override;
+  double scoreDropOf(const Model& trial) override;
+
+  /// The verdict on the model that is about to be written, or none if nothing asks for one. If the
+  /// result is at fault, the passes run again to find the rules to blame.
+  std::optional<Verdict> check(Model& result, PassReport& report);
+
+ private:
+  const Verifier& verifierFor(const PassReport& report);
+  std::unique_ptr<Model> finished(const Model& trial) const;
+  std::unique_ptr<Model> rerun(PassOptions passes, PassReport& report) const;
+  Verdict verify(Model& result, const PassReport& report);
+  std::vector<std::string> rulesAtFault(const PassReport& report);
+  double originalScore();
+  std::string checkScore(Model& result, PassReport& report);
+
+  std::shared_ptr<const Model> original_;
+  std::shared_ptr<const Model> start_;
+  IntendedChanges editChecks_;
+  const OptimizeOptions& options_;
+  VerifyOptions comparison_;
+
+  /// The copy of the original that `verifier_` runs, prepared for `verifiedChanges_`.
+  std::unique_ptr<Model> reference_;
+  IntendedChanges verifiedChanges_;
+  std::optional<Verifier> verifier_;
+  bool hasComparedTrials_ = false;
+  std::optional<double> originalScore_;
+};
+
+}  // namespace onnxopt
