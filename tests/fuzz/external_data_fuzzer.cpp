@@ -60,7 +60,10 @@ void fuzz(std::string_view bytes) {
   require(tensor->isMissing() || (*model)->externalFiles[0].file->size() != kOutsideBytes);
   require(sameContents(*tensor, *parseModel(serializeModel(**model))->constants()[0]->constant()));
   for (const char* output : {"in/beside.onnx", "elsewhere/model.onnx"}) {
-    unlessRefused([&] { return saveModel(**model, folders.scratch / output, {.dryRun = true}); });
+    unlessRefused([&] {
+      return saveModel(**model, folders.scratch / output,
+                       {.externalData = ExternalData::Share, .dryRun = true});
+    });
   }
 }
 

@@ -108,7 +108,7 @@ TEST_CASE("the runtime's packed copies are written, and never left stale", "[pre
   // The first element is first in any layout.
   CHECK(bytes.starts_with(weightOf(*model).bytes(0, 4)->view()));
 
-  saveModel(*packed, folder / "beside.onnx");
+  saveModel(*packed, folder / "beside.onnx", {.externalData = ExternalData::Share});
   CHECK((packedBytesOf(weightOf(*loadModel(folder / "beside.onnx")), folder.path()) == bytes));
   saveModel(*packed, folder / "away/m.onnx");
   CHECK(packedBytesOf(weightOf(*loadModel(folder / "away/m.onnx")), folder / "away").empty());
