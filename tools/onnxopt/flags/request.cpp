@@ -110,7 +110,7 @@ void applySettings(const Command& command, const Settings& settings, Request& re
   }
 }
 
-const Settings& settingsToCheck(const Settings& typed, const Settings& settings) {
+Settings settingsToCheck(const Settings& typed, const Settings& settings) {
   // Switching off what the file switches on may leave its other keys idle, which is no mistake.
   const bool overrides =
       typed.contains("verify") || typed.contains("passes") || typed.contains("skip-passes");

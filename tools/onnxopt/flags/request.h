@@ -61,7 +61,7 @@ void applyFlag(const Flag& flag, const std::string& value, Request& request);
 void applySettings(const Command& command, const Settings& settings, Request& request);
 
 /// Those of `settings` that must have an effect, given the command line's.
-const Settings& settingsToCheck(const Settings& typed, const Settings& settings);
+Settings settingsToCheck(const Settings& typed, const Settings& settings);
 
 /// Throws UsageError if options contradict each other, or if one of `checked`, which are some of
 /// `settings`, has no effect.
