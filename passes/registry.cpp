@@ -145,6 +145,10 @@ std::vector<const Pass*> scheduleOf(const PassOptions& options) {
       if (isWanted(pass) && !absl::c_contains(options.skip, pass.name)) schedule.push_back(&pass);
     }
   };
+  addWhere([&](const Pass& pass) {
+    return pass.trigger == Trigger::Name && pass.isRequested != nullptr &&
+           pass.isRequested(options) && !absl::c_contains(options.passes, pass.name);
+  });
   for (const std::string& name : options.passes) {
     addWhere([&](const Pass& pass) {
       if (name == kDefaultGroup) return pass.trigger == Trigger::Default;

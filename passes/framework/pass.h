@@ -60,7 +60,7 @@ struct PassContext {
 enum class Trigger : uint8_t {
   /// Its name, or the group `default`.
   Default,
-  /// Only its name.
+  /// Its name, or Pass::isRequested, which puts it first.
   Name,
   /// An option of its own; see Pass::isRequested.
   Option,
@@ -80,7 +80,7 @@ struct Pass {
   std::string_view summary;
   Stage stage = Stage::Canonicalize;
   Trigger trigger = Trigger::Default;
-  /// For Trigger::Option.
+  /// For Trigger::Option, and optional for Trigger::Name.
   bool (*isRequested)(const PassOptions&) = nullptr;
   void (*addRules)(RuleSet&) = nullptr;
   /// Its rules stay on from when it is reached until the end of this stage.

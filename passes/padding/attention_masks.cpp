@@ -78,7 +78,8 @@ void unmaskPaddedQueries(Builder& builder, TokenIndex& index, const TokenLayouts
     if (result == nullptr) {
       if (!mask.type.isTensor() || !mask.rank() || !isShared(mask, *masked, layout)) continue;
       builder.setInsertionPoint(builder.graph(), masking->node);
-      result = liftedMask(builder, *masking, index.realPlaces(layout, *masked->rank()));
+      result = liftedMask(builder, *masking,
+                          index.besidePadded(index.flags().computed, layout, *masked->rank()));
     }
     masking->node->setInput(masking->mask, result);
   }

@@ -9,12 +9,14 @@
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
+#include "passes/framework/measuring.h"
 #include "passes/padding/embedding.h"
-#include "passes/padding/input_assumptions.h"
+#include "passes/padding/mask_search.h"
 #include "passes/padding/packer.h"
 #include "passes/padding/padding.h"
 #include "passes/padding/padding_check.h"
 #include "passes/padding/real_tokens.h"
+#include "passes/padding/self_check.h"
 
 namespace onnxopt::padding {
 namespace {
@@ -130,20 +132,6 @@ size_t unmark(PassContext& context, std::vector<Request>& requests, bool lowersE
   return changes;
 }
 
-/// Why the shapes that show without the marker rule `request` out, or empty.
-std::string problemWithShapes(const Request& request) {
-  const Node& embedding = *request.embedding;
-  const Value* table = embedding.input(0);
-  const Value* ids = embedding.input(kIdsOperand);
-  if ((ids->rank() != 1 && ids->rank() != 2) || dimensionOf(ids, -1) == 1) {
-    return "its ids are not known to be [batch, sequence] or [sequence]";
-  }
-  const bool isTable = table->rank() == 2 && axisOf(embedding) == 0 &&
-                       areFixed(std::span(*table->shape()).last(1)) && isNumeric(table->dtype());
-  if (!isTable) return "its table is not known to hold numbers in rows of a fixed width";
-  return request.source.mask.empty() ? "" : problemWithMask(embedding, request.source.mask);
-}
-
 /// What the plans for one embedding add up to.
 struct Coverage {
   size_t nodes = 0;
@@ -201,31 +189,53 @@ std::string objectionToLoops(const PassContext& context) {
   if (absl::c_contains(context.options.skip, kAttentionByRow)) {
     return fmt::format("{} is skipped", kAttentionByRow);
   }
-  return Builder(context.model.graph()).has(op::Loop) ? "" : "Loop is to be avoided";
+  for (const Op needed : {op::Loop, op::If}) {
+    if (Builder(context.model.graph()).has(needed)) continue;
+    return fmt::format("{} is to be avoided", nameOf(needed));
+  }
+  return {};
 }
 
 /// Returns the number of nodes that it packed.
 size_t eliminate(PassContext& context, const Request& request, bool isFirst) {
   Node& embedding = *request.embedding;
-  if (const std::string problem = problemWithShapes(request); !problem.empty()) {
+  // An earlier embedding's Packing has left types that held only under its assumptions.
+  inferTypes(context.model);
+  if (const std::string problem = problemWithShapes(embedding, request.source); !problem.empty()) {
     decline(context, request, problem);
     return 0;
   }
-  const InputAssumptions assumptions(context.model, *embedding.input(kIdsOperand));
-  const TokenLayouts layouts(embedding);
-  const PaddingWitnesses witnesses = findWitnesses(embedding, request.source);
-  std::string attentionObstacle = objectionToLoops(context);
-  const std::vector<PackingPlan> plans = planPacking(
-      embedding, layouts, attentionObstacle.empty() ? &witnesses : nullptr, attentionObstacle);
-  const Coverage coverage = coverageOf(plans);
+  ModelCopy original(embedding);
+  const std::string objection = objectionToLoops(context);
+  const Packing packing(embedding, request.source, objection);
+  const Coverage coverage = coverageOf(packing.plans);
   // The embedding of positions, say, has nothing left to pack after that of the tokens.
-  if (plans.empty() || (!isFirst && !coverage.multiplies)) return 0;
+  if (packing.plans.empty() || (!isFirst && !coverage.multiplies)) return 0;
 
-  const std::vector<TokenOutput> outputs = findTokenOutputs(embedding.graph(), layouts);
-  context.report.intendedChanges.push_back(
-      comparingRealTokens(embedding, request.source, outputs, context.options));
-  reportPacking(context, request, coverage, attentionObstacle);
-  packTokens(plans, outputs, request.source);
+  const bool hasMask = !packing.source.mask.empty() || packing.source.confirmingMask;
+  if (const Value* mask = hasMask ? nullptr : findLikelyMask(embedding)) {
+    decline(
+        context, request,
+        fmt::format("input {} may be its mask, but has other dimensions; if it is, name it with "
+                    "--padding-mask",
+                    quote(mask->name)));
+    return 0;
+  }
+  const SelfCheck check =
+      checkPacking(original, request.source, objection, packing.flow.leak, context.options);
+  if (!check.batches) {
+    decline(context, request, check.reason);
+    return 0;
+  }
+  context.report.intendedChanges.push_back(comparingRealTokens(packing, runnerOf(context.options)));
+  reportPacking(context, request, coverage, packing.attentionObstacle);
+  context.report.notes.push_back("Padding: " + check.reason);
+  if (!packing.flow.reads.empty()) {
+    context.report.notes.push_back(
+        fmt::format("Padding: a batch is computed in full if {} selects a padded position",
+                    describe(*packing.flow.reads.front().node)));
+  }
+  packTokens(packing, *check.batches);
   return coverage.nodes;
 }
 
@@ -266,10 +276,10 @@ void warnOfUnusedOptions(const PaddingOptions& options, PassReport& report) {
   const bool used = std::ranges::any_of(report.passes, [](const PassRecord& pass) {
     return pass.name == markPass().name || (pass.name == eliminatePass().name && pass.changes > 0);
   });
-  if (used || (!options.padId && options.mask.empty())) return;
-  report.warnings.push_back(fmt::format(
-      "{} did nothing, as no pass met a padding marker; try --passes=mark-padding,default",
-      options.padId ? "--pad-id" : "--padding-mask"));
+  if (used || !describesPadding(options)) return;
+  report.warnings.push_back(
+      fmt::format("{} did nothing, as mark-padding or eliminate-padding did not run",
+                  options.padId ? "--pad-id" : "--padding-mask"));
 }
 
 }  // namespace onnxopt::padding

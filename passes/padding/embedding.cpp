@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "ir/clone.h"
 #include "ir/ops/axis_flow.h"
 #include "ir/ops/operands.h"
 #include "ir/shape/inference.h"
@@ -106,7 +107,7 @@ Node* embeddingMarkedBy(const Node& marker) {
   return producer != nullptr && isLookup(*producer) ? producer : nullptr;
 }
 
-Node& findTokenEmbedding(const Model& model, std::string_view name) {
+Node* findTokenEmbedding(const Model& model, std::string_view name) {
   const absl::flat_hash_set<const Value*> fromTokens = valuesFromTokens(model.graph());
   Node* ofTokens = nullptr;
   Node* ofOthers = nullptr;
@@ -119,13 +120,8 @@ Node& findTokenEmbedding(const Model& model, std::string_view name) {
     }
     known.insert(known.end(), names.begin(), names.end());
   }
-  if (ofTokens != nullptr) return *ofTokens;
-  if (ofOthers != nullptr) return *ofOthers;
-  if (name.empty()) {
-    throw UsageError(
-        "mark-padding found no embedding, which is a Gather from a table of weights; "
-        "name one with --embedding");
-  }
+  if (ofTokens != nullptr) return ofTokens;
+  if (ofOthers != nullptr || name.empty()) return ofOthers;
   throw UsageError(fmt::format("--embedding: no embedding has a node, table or result called {}{}",
                                quote(name), suggestion(name, known)));
 }
@@ -170,6 +166,13 @@ void declareTypesBehindMarkers(Model& model) {
       }
       result->declared = std::make_unique<Annotation>(Annotation{.type = std::move(type)});
     }
+  }
+}
+
+ModelCopy::ModelCopy(const Node& embedding)
+    : model_(cloneModel(embedding.model())), embedding_(model_->graph().firstNode()) {
+  for (const Node* node = embedding.previous(); node != nullptr; node = node->previous()) {
+    embedding_ = embedding_->next();
   }
 }
 

@@ -1,9 +1,11 @@
+#include <absl/algorithm/container.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "ir/shape/inference.h"
 #include "ir/support/error.h"
+#include "passes/framework/measuring.h"
 #include "passes/measure/sample_set.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/padding.h"
@@ -14,6 +16,8 @@
 namespace onnxopt::padding {
 namespace {
 
+constexpr std::string_view kMarkPass = "mark-padding";
+
 bool isMarked(const Node& embedding) {
   return std::ranges::any_of(findPaddingMarkers(embedding.model()), [&](const Node* marker) {
     return embeddingMarkedBy(*marker) == &embedding;
@@ -22,11 +26,11 @@ bool isMarked(const Node& embedding) {
 
 /// The share of real tokens among the ids of all samples.
 double measureDensity(const Node& embedding, const PaddingSource& source,
-                      std::span<const std::filesystem::path> sampleFiles) {
-  const PaddingProbe probe(embedding, source);
+                      const PassOptions& options) {
+  const PaddingProbe probe(embedding, source, runnerOf(options));
   int64_t real = 0;
   int64_t total = 0;
-  const measure::SampleSet samples(sampleFiles, embedding.model(),
+  const measure::SampleSet samples(options.sampleFiles, embedding.model(),
                                    measure::SampleSet::Inputs::Some);
   for (size_t i = 0; i < samples.size(); ++i) {
     try {
@@ -47,15 +51,10 @@ bool isWorthMarking(const Node& embedding, const PaddingSource& source, PassCont
   const double limit = context.options.padding.density;
   const std::string subject = describeEmbedding(embedding);
   if (context.options.sampleFiles.empty()) {
-    if (limit < 1) {
-      throw UsageError(
-          "mark-padding needs samples to measure; give --inputs, or --padding-density 1 to mark "
-          "without measuring");
-    }
     context.report.notes.push_back(fmt::format("Padding: marked {} without measuring", subject));
     return true;
   }
-  const double density = measureDensity(embedding, source, context.options.sampleFiles);
+  const double density = measureDensity(embedding, source, context.options);
   context.report.figures["padding_density"] = density;
   context.report.notes.push_back(fmt::format(
       "Padding: the density at {} is {:.1f}%, {}below {:g}%, so it is {}marked", subject,
@@ -65,8 +64,19 @@ bool isWorthMarking(const Node& embedding, const PaddingSource& source, PassCont
 
 size_t markPadding(PassContext& context) {
   const PaddingOptions& options = context.options.padding;
+  // Unless the pass was named, the options may only complete a marker, or be meant for other
+  // models of a batch.
+  const bool isNamed = absl::c_contains(context.options.passes, kMarkPass);
+  if (!isNamed && !findPaddingMarkers(context.model).empty()) return 0;
   inferTypes(context.model);
-  Node& embedding = findTokenEmbedding(context.model, options.embedding);
+  Node* found = findTokenEmbedding(context.model, options.embedding);
+  if (found == nullptr) {
+    std::string problem = fmt::format("{} {}", kMarkPass, kNoEmbedding);
+    if (isNamed) throw UsageError(problem);
+    context.report.warnings.push_back(std::move(problem));
+    return 0;
+  }
+  Node& embedding = *found;
   context.report.intendedChanges.push_back(ignoringMarkers());
   const bool isPacked = arePacked(embedding.input(kIdsOperand));
   if (isPacked || isMarked(embedding)) {
@@ -84,13 +94,21 @@ size_t markPadding(PassContext& context) {
   return 1;
 }
 
+bool isImplied(const PassOptions& options) {
+  const std::string_view eliminate = eliminatePass().name;
+  return describesPadding(options.padding) && !absl::c_contains(options.skip, eliminate) &&
+         (absl::c_contains(options.passes, "default") ||
+          absl::c_contains(options.passes, eliminate));
+}
+
 }  // namespace
 
 Pass markPass() {
-  return {.name = "mark-padding",
+  return {.name = kMarkPass,
           .summary = "Insert a padding marker if the samples are sparse enough",
           .stage = Stage::Surgery,
           .trigger = Trigger::Name,
+          .isRequested = isImplied,
           .run = markPadding,
           .readsSamples = true};
 }

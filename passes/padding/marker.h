@@ -13,16 +13,25 @@
 
 namespace onnxopt::padding {
 
+/// A mask input that the model has, though the user named only a pad id.
+struct ConfirmingMask {
+  std::string name;
+  /// Whether it is 1 at padding, and not 0.
+  bool isInverted = false;
+};
+
 /// What tells padding from real tokens.
 struct PaddingSource {
   std::optional<int64_t> padId = {};
   /// The graph input that is zero at padding, or empty. It goes before `padId`.
   std::string mask = {};
+  /// With this, a token that has the pad id is padding only if the mask says so too.
+  std::optional<ConfirmingMask> confirmingMask = {};
 
   bool isKnown() const { return padId || !mask.empty(); }
 };
 
-/// A pinned node is not.
+/// Whether `node` is a padding marker. False if it is pinned.
 bool isPaddingMarker(const Node& node);
 
 /// The output that repeats the marker's input. It may be null.

@@ -137,13 +137,20 @@ MaskValue MaskValues::atPadding(const Value& value, const std::optional<AxisPart
   return evaluate(value, {{batch, {key}}, false, layouts_.pickedRows() == nullptr}, 0);
 }
 
+bool MaskValues::hidesPadding(const Value& value, const RowAxes& axes, const AxisPart& key) {
+  const MaskValue padded = atPadding(value, axes.batch, key);
+  if (value.dtype() == DType::Bool) return padded.is(0);
+  // Lowering all scores alike hides none.
+  return padded.isHidden() && !atRealTokens(value, axes).isHidden();
+}
+
 MaskValue MaskValues::evaluate(const Value& value, const Query& query, int depth) {
   if (value.isConstant() || value.producerIf(op::ConstantOfShape) != nullptr) {
     const std::optional<double> fill = fillOf(&value);
     return fill ? exactly(*fill) : MaskValue();
   }
   if (query.axes.mayBroadcast || query.axes.positions.empty()) return {};
-  if (const std::optional<MaskValue> testimony = testimonyOf(value, query)) return *testimony;
+  if (const std::optional<MaskValue> known = valueAtSource(value, query)) return *known;
   if (value.producer() == nullptr || depth == kLongestMaskChain) return {};
   for (const auto& [asked, answer] : known_[&value]) {
     const bool isSame = asked.isReal == query.isReal && asked.hasAllRows == query.hasAllRows;
@@ -176,16 +183,17 @@ MaskValue MaskValues::evaluateNode(const Node& node, const Query& query, int dep
   return copies ? operand(0) : applyToMasks(node, operand(0), operand(1), operand(2));
 }
 
-std::optional<MaskValue> MaskValues::testimonyOf(const Value& value, const Query& query) const {
-  const auto witness = std::ranges::find(witnesses_, &value, &PaddingWitness::value);
-  if (witness == witnesses_.end()) return std::nullopt;
+std::optional<MaskValue> MaskValues::valueAtSource(const Value& value, const Query& query) const {
+  const auto indicator = std::ranges::find(indicators_, &value, &PaddingIndicator::value);
+  if (indicator == indicators_.end()) return std::nullopt;
   RowAxes own{.positions = {{*value.rank() - 1}}};
   if (shapeFor(query).batch != 1) own.batch = AxisPart{0};
   if (!query.hasAllRows || !query.axes.matches(own)) return MaskValue();
-  const auto number = static_cast<double>(witness->atPadding);
+  const auto number = static_cast<double>(indicator->atPadding);
   if (!query.isReal) return exactly(number);
-  return witness->decides ? MaskValue{Kind::OtherThan, number, witness->isIntegerMask}
-                          : MaskValue();
+  if (indicator->decides && indicator->isIntegerMask && number == 1) return exactly(0);
+  return indicator->decides ? MaskValue{Kind::OtherThan, number, indicator->isIntegerMask}
+                            : MaskValue();
 }
 
 BatchShape MaskValues::shapeFor(const Query& query) const {

@@ -24,7 +24,7 @@ struct MaskValue {
   };
   Kind kind = Kind::Unknown;
   double number = 0;
-  /// Whether they are those of a mask of integers or bools, at real tokens.
+  /// Whether they are the real tokens' elements of an integer or bool mask, and so taken to be 1.
   bool isMask = false;
 
   bool is(double value) const { return kind == Kind::Exactly && number == value; }
@@ -36,14 +36,16 @@ struct MaskValue {
 /// known of a real token or of a padded one. Scores and attention's values are taken to be finite.
 class MaskValues {
  public:
-  MaskValues(const TokenLayouts& layouts, const PaddingWitnesses& witnesses)
-      : layouts_(layouts), witnesses_(witnesses) {}
+  MaskValues(const TokenLayouts& layouts, const PaddingIndicators& indicators)
+      : layouts_(layouts), indicators_(indicators) {}
 
   /// The elements of `value` at which all positions in `axes` are real tokens of their row.
   MaskValue atRealTokens(const Value& value, const RowAxes& axes);
-  /// Those at which the position `key` is padding.
+  /// The elements of `value` at which the position `key` is padding.
   MaskValue atPadding(const Value& value, const std::optional<AxisPart>& batch,
                       const AxisPart& key);
+  /// Whether scores, or an Attention's mask, give no weight to the padding along `key`.
+  bool hidesPadding(const Value& value, const RowAxes& axes, const AxisPart& key);
 
  private:
   struct Query {
@@ -55,11 +57,11 @@ class MaskValues {
 
   MaskValue evaluate(const Value& value, const Query& query, int depth);
   MaskValue evaluateNode(const Node& node, const Query& query, int depth);
-  std::optional<MaskValue> testimonyOf(const Value& value, const Query& query) const;
+  std::optional<MaskValue> valueAtSource(const Value& value, const Query& query) const;
   BatchShape shapeFor(const Query& query) const;
 
   const TokenLayouts& layouts_;
-  const PaddingWitnesses& witnesses_;
+  const PaddingIndicators& indicators_;
   absl::flat_hash_map<const Value*, std::vector<std::pair<Query, MaskValue>>> known_;
 };
 

@@ -37,12 +37,11 @@ bool masksWithInfinity(const Model& model) {
 
 class Packer {
  public:
-  /// `real` is true at the real tokens of the ids.
-  Packer(const PackingPlan& plan, Value* real, bool guardsAgainstNaN)
+  Packer(const PackingPlan& plan, const TokenFlags& flags, bool guardsAgainstNaN)
       : graph_(plan.layouts->graph()),
         layouts_(*plan.layouts),
         builder_(graph_, plan.nodes.front().node),
-        index_(builder_, inPickedRows(real), layouts_),
+        index_(builder_, inPickedRows(flags), layouts_),
         guardsAgainstNaN_(guardsAgainstNaN) {}
 
   void run(std::span<const PackedNode> plan, std::span<const TokenOutput> outputs) {
@@ -53,9 +52,11 @@ class Packer {
   }
 
  private:
-  Value* inPickedRows(Value* real) {
+  TokenFlags inPickedRows(const TokenFlags& flags) {
     Value* rows = layouts_.pickedRows();
-    return rows != nullptr ? builder_.create(op::Gather, {real, rows}) : real;
+    if (rows == nullptr) return flags;
+    return {builder_.create(op::Gather, {flags.real, rows}),
+            builder_.create(op::Gather, {flags.computed, rows}), flags.inFull};
   }
 
   /// Builds the packed form of a node beside it.
@@ -84,12 +85,9 @@ class Packer {
     }
   }
 
-  /// Row by row, or for many short rows on the padded batch, whichever is faster at run time.
+  /// Row by row or on the padded batch, as TokenIndex::attendsAtOnce decides at run time.
   Value* attend(const RowAttention& attention, TokenRows rows) {
     const auto pack = [&](Value* value) { return packed(value, *layouts_.rowsOf(value)); };
-    if (guardsAgainstNaN_ || layouts_.batch() == 1 || !builder_.has(op::If)) {
-      return buildRowLoop(builder_, index_, layouts_, attention, pack);
-    }
     Builder byRow(graph_.model().newGraph());
     Builder atOnce(graph_.model().newGraph());
     byRow.graph().name = "attention_by_row";
@@ -110,7 +108,8 @@ class Packer {
     Value* result = attention.tensors.back().value;
     atOnce.graph().addOutput(
         index_.pack(atOnce, cloner.lookup(result), rows, featuresOf(*result, rows)), {});
-    return builder_.create(op::If, {index_.hasManyShortRows()},
+    // A NaN in the stand-in would spread to every row of the padded batch.
+    return builder_.create(op::If, {index_.attendsAtOnce(/*mayHavePadding=*/!guardsAgainstNaN_)},
                            {{"then_branch", &atOnce.graph()}, {"else_branch", &byRow.graph()}});
   }
 
@@ -119,12 +118,12 @@ class Packer {
     Value* padded = graph_.output(output.index);
     Value* zeroed = nullptr;
     if (const std::optional<TokenRows> rows = layouts_.rowsOf(padded)) {
-      Value* real = index_.realRows(*rows, *padded->rank());
+      Value* real = index_.besidePacked(index_.flags().real, *rows, *padded->rank());
       Value* kept = keepWhere(real, packed(padded, *rows), padded->dtype());
       zeroed = index_.unpack(builder_, kept, *rows, *padded->shape());
     } else {
-      zeroed =
-          keepWhere(index_.realPlaces(output.layout, *padded->rank()), padded, padded->dtype());
+      Value* real = index_.besidePadded(index_.flags().real, output.layout, *padded->rank());
+      zeroed = keepWhere(real, padded, padded->dtype());
     }
     graph_.returnNode().setInput(output.index, zeroed);
   }
@@ -186,7 +185,8 @@ class Packer {
     result = index_.pack(builder_, value, rows, featuresOf(*value, rows));
     if (guardsAgainstNaN_ && isFloat(value->dtype())) {
       Value* isNumber = builder_.create(op::Not, {builder_.create(op::IsNaN, {result})});
-      Value* keep = builder_.create(op::Or, {isNumber, index_.realRows(rows, *value->rank())});
+      Value* isToken = index_.besidePacked(index_.flags().computed, rows, *value->rank());
+      Value* keep = builder_.create(op::Or, {isNumber, isToken});
       result = keepWhere(keep, result, value->dtype());
     }
     return result;
@@ -262,30 +262,21 @@ class Packer {
 
 }  // namespace
 
-std::vector<TokenOutput> findTokenOutputs(const Graph& graph, const TokenLayouts& layouts) {
-  std::vector<TokenOutput> outputs;
-  for (size_t i = 0; i < graph.outputCount(); ++i) {
-    const Value* value = graph.output(i);
-    if (layouts.rowsOf(value) || (layouts.hasOwnAxes(value) && isNumeric(value->dtype()))) {
-      outputs.push_back({i, graph.outputInfo(i).name, *layouts.layoutOf(value)});
-    }
-  }
-  return outputs;
-}
-
-void packTokens(std::span<const PackingPlan> plans, std::span<const TokenOutput> outputs,
-                const PaddingSource& source) {
-  Node& embedding = *plans.front().nodes.front().node;
+TokenFlags packTokens(const Packing& packing, PackedBatches batches) {
+  const std::span<const PackingPlan> plans = packing.plans;
+  Node& embedding = packing.embedding;
   Graph& graph = embedding.graph();
   Builder builder(graph, &embedding);
-  Value* real = buildRealTokens(builder, embedding.input(kIdsOperand), source);
+  const TokenFlags flags =
+      buildTokenFlags(builder, embedding.input(kIdsOperand), packing.source, packing.flow, batches);
   const bool guardsAgainstNaN = masksWithInfinity(graph.model());
   // The branches go first, while the values that they capture are still those of the plans.
   for (const PackingPlan& plan : plans.subspan(1)) {
-    Packer(plan, real, guardsAgainstNaN).run(plan.nodes, {});
+    Packer(plan, flags, guardsAgainstNaN).run(plan.nodes, {});
   }
-  Packer(plans.front(), real, guardsAgainstNaN).run(plans.front().nodes, outputs);
+  Packer(plans.front(), flags, guardsAgainstNaN).run(plans.front().nodes, packing.outputs);
   sortTopologically(graph);
+  return flags;
 }
 
 }  // namespace onnxopt::padding

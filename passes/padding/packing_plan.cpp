@@ -122,9 +122,9 @@ void dropCheapRegions(std::vector<PackedNode>& plan, const Node& embedding) {
 }
 
 PackingPlan planGraph(Node& embedding, const TokenLayouts& layouts,
-                      const PaddingWitnesses* witnesses, std::string& attentionObstacle) {
+                      const PaddingIndicators* indicators, std::string& attentionObstacle) {
   std::optional<RowAttentionFinder> finder;
-  if (witnesses != nullptr) finder.emplace(layouts, *witnesses);
+  if (indicators != nullptr) finder.emplace(layouts, *indicators);
   std::vector<PackedNode> plan;
   for (Node& node : layouts.graph().nodes()) {
     const std::optional<TokenRows> rows = layouts.rowsOf(node.output());
@@ -149,12 +149,12 @@ PackingPlan planGraph(Node& embedding, const TokenLayouts& layouts,
 }  // namespace
 
 std::vector<PackingPlan> planPacking(Node& embedding, const TokenLayouts& layouts,
-                                     const PaddingWitnesses* witnesses,
+                                     const PaddingIndicators* indicators,
                                      std::string& attentionObstacle) {
   if (!layouts.rowsOf(embedding.output())) return {};
-  std::vector<PackingPlan> plans = {planGraph(embedding, layouts, witnesses, attentionObstacle)};
+  std::vector<PackingPlan> plans = {planGraph(embedding, layouts, indicators, attentionObstacle)};
   for (const std::unique_ptr<TokenLayouts>& branch : layouts.branches()) {
-    PackingPlan plan = planGraph(embedding, *branch, witnesses, attentionObstacle);
+    PackingPlan plan = planGraph(embedding, *branch, indicators, attentionObstacle);
     if (!plan.nodes.empty()) plans.push_back(std::move(plan));
   }
   return plans;

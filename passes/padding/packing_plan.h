@@ -41,10 +41,10 @@ struct PackingPlan {
 /// `embedding`, then those of each branch that has some. Empty if the embedding cannot be packed.
 ///
 /// Connected nodes are taken or left together, and taken if they hold the embedding or a product:
-/// cheaper work would not repay packing and unpacking. Attention is taken unless `witnesses` is
+/// cheaper work would not repay packing and unpacking. Attention is taken unless `indicators` is
 /// null. `attentionObstacle` is set to the first reason for leaving one that is found.
 std::vector<PackingPlan> planPacking(Node& embedding, const TokenLayouts& layouts,
-                                     const PaddingWitnesses* witnesses,
+                                     const PaddingIndicators* indicators,
                                      std::string& attentionObstacle);
 
 }  // namespace onnxopt::padding

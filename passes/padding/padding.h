@@ -22,6 +22,17 @@ std::unique_ptr<Model> copyWithoutMarkers(const Model& model);
 /// a pass that runs while those are still there. The model must be sorted.
 void declareTypesBehindMarkers(Model& model);
 
+/// Whether `options` say what padding is, which is enough to ask for its elimination.
+inline bool describesPadding(const PaddingOptions& options) {
+  return options.padId || !options.mask.empty();
+}
+
+/// For comparing a model that was shipped with its sorted `original`: pads generated samples, and
+/// compares per-token outputs at real tokens only. `options.padding` must describe it. Throws
+/// UsageError if they do not fit the model.
+std::shared_ptr<const IntendedChange> ignoringPadding(const Model& original,
+                                                      const PassOptions& options);
+
 /// Warns if `options` describe padding that none of the passes in `report` had a use for.
 void warnOfUnusedOptions(const PaddingOptions& options, PassReport& report);
 

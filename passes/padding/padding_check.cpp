@@ -3,12 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "ir/clone.h"
+#include "ir/shape/inference.h"
+#include "ir/structure.h"
 #include "ir/support/error.h"
-#include "passes/measure/comparison.h"
+#include "passes/framework/measuring.h"
 #include "passes/measure/input_roles.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/padding.h"
@@ -16,6 +17,8 @@
 
 namespace onnxopt::padding {
 namespace {
+
+const TokenLayout kBatchMajor = {AxisPart{0}, AxisPart{1}};
 
 class MarkerRemoval : public IntendedChange {
  public:
@@ -26,8 +29,6 @@ class MarkerRemoval : public IntendedChange {
   std::unique_ptr<Model> runnableCopy(const Model& candidate) const override {
     return copyWithoutMarkers(candidate);
   }
-  void reconcile(const NamedTensors& /*feed*/, NamedTensors& /*expected*/, NamedTensors& /*actual*/,
-                 std::vector<std::string>& /*notes*/) const override {}
 };
 
 /// Which positions of one sample hold real tokens.
@@ -43,36 +44,32 @@ class Occupancy {
   }
   bool hasPadding() const { return std::ranges::count(flags_, 0) > 0; }
 
-  /// Whether `row` is some tokens, followed by all its padding.
-  bool isPaddedOnTheRight(int64_t row) const {
-    const auto flags = std::span(flags_).subspan(row * length_, length_);
-    return flags.front() != 0 && std::ranges::is_sorted(flags, std::greater());
-  }
-
  private:
   Ints flags_;
   int64_t length_;
 };
 
-/// The first sample is padded on the right. The rows of the second have a hole, are padded on the
-/// left, and hold a single token.
-bool isRealInSample(size_t sample, int64_t row, int64_t position, int64_t length) {
-  if (sample == 0) return row % 2 == 1 || position < (length + 1) / 2;
-  if (row % 3 == 0) return position != 1;
-  return row % 3 == 1 ? position >= length / 2 : position == 0;
+/// Of each three rows, the first is about half padding, the second has none, and the third has as
+/// much as the pattern allows.
+bool isRealIn(PaddingPattern pattern, int64_t row, int64_t position, int64_t length) {
+  if (row % 3 == 1) return true;
+  if (pattern == PaddingPattern::Holes) {
+    return position == 0 || position == length - 1 || (row % 3 == 0 && position % 2 == 0);
+  }
+  const int64_t tokens = row % 3 == 0 ? (length + 1) / 2 : 1;
+  return pattern == PaddingPattern::Right ? position < tokens : position >= length - tokens;
 }
 
-/// Replaces each number of `tensor` by `change(number, whether its position is to be real)`.
-template <typename Change>
-void padSample(TensorPtr& tensor, size_t sample, Change change) {
-  std::vector<double> numbers = *tensor->toDoubles();
-  const int64_t length = tensor->dims().back();
+/// A tensor of `dims` that has `valueAt(its index, whether its position is to be real)`.
+template <typename ValueAt>
+TensorPtr patterned(DType dtype, const Ints& dims, PaddingPattern pattern, ValueAt valueAt) {
+  std::vector<double> numbers(*elementCountOf(dims));
   for (int64_t i = 0; i < std::ssize(numbers); ++i) {
-    numbers[i] = change(numbers[i], isRealInSample(sample, i / length, i % length, length));
+    const int64_t length = dims.back();
+    numbers[i] = valueAt(i, isRealIn(pattern, i / length, i % length, length));
   }
-  tensor = isFloat(tensor->dtype()) ? Tensor::fromDoubles(tensor->dtype(), tensor->dims(), numbers)
-                                    : Tensor::fromInts(tensor->dtype(), tensor->dims(),
-                                                       Ints(numbers.begin(), numbers.end()));
+  return isFloat(dtype) ? Tensor::fromDoubles(dtype, dims, numbers)
+                        : Tensor::fromInts(dtype, dims, Ints(numbers.begin(), numbers.end()));
 }
 
 TensorPtr zeroedAtPadding(const Tensor& tensor, const TokenLayout& layout, const Occupancy& real) {
@@ -92,27 +89,26 @@ TensorPtr zeroedAtPadding(const Tensor& tensor, const TokenLayout& layout, const
   return Tensor::fromBytes(tensor.dtype(), dims, std::move(bytes));
 }
 
-/// `expected`, with the values of `actual` for the rows in which pooling is likely to read padding.
-/// Null unless `actual` is finite, which is all that is promised there.
-TensorPtr ignoringIrregularRows(const Tensor& expected, const Tensor& actual,
-                                const Occupancy& real) {
-  const auto numbers = actual.toDoubles();
-  const auto isFinite = [](double number) { return std::isfinite(number); };
-  if (!numbers || !std::ranges::all_of(*numbers, isFinite)) return nullptr;
-  if (expected.dims() != actual.dims() || expected.dtype() != actual.dtype()) return nullptr;
-  const bool hasRows = expected.rank() > 0 && expected.dims().front() == real.rows();
-  std::string bytes(expected.bytes()->view());
-  const size_t size = hasRows ? bytes.size() / real.rows() : bytes.size();
-  for (int64_t row = 0; row < real.rows(); ++row) {
-    if (real.isPaddedOnTheRight(row)) continue;
-    const size_t start = hasRows ? row * size : 0;
-    bytes.replace(start, size, actual.bytes(start, size)->view());
-  }
-  return Tensor::fromBytes(expected.dtype(), expected.dims(), std::move(bytes));
+/// Whether `tensor` is [batch, sequence, ...] and zero at padding, as a packed model's outputs are.
+bool looksZeroed(const Tensor& tensor, const Occupancy& real) {
+  const Ints& dims = tensor.dims();
+  return isNumeric(tensor.dtype()) && dims.size() >= 2 && dims[0] == real.rows() &&
+         dims[1] == real.length() &&
+         zeroedAtPadding(tensor, kBatchMajor, real)->bytes()->view() == tensor.bytes()->view();
 }
 
-bool matches(const Tensor& expected, const Tensor& actual) {
-  return compareTensors(expected, actual, toleranceFor(expected.dtype())).mismatch.empty();
+/// For each axis of `mask`, the axis of `ids` that has the same size or name, if any.
+std::map<size_t, size_t> sharedAxesOf(const Value& mask, const Value& ids) {
+  std::map<size_t, size_t> shared;
+  for (size_t i = 0; i < mask.rank().value_or(0); ++i) {
+    const Dim own = (*mask.shape())[i];
+    for (size_t j = 0; j < ids.rank().value_or(0); ++j) {
+      const Dim other = (*ids.shape())[j];
+      const bool isAlike = own == other || (!own.name().empty() && own.name() == other.name());
+      if (isAlike && (i == j || !shared.contains(i))) shared[i] = j;
+    }
+  }
+  return shared;
 }
 
 void addOnce(std::vector<std::string>& notes, std::string note) {
@@ -121,108 +117,92 @@ void addOnce(std::vector<std::string>& notes, std::string note) {
 
 class RealTokenComparison : public IntendedChange {
  public:
-  RealTokenComparison(const Node& embedding, const PaddingSource& source,
-                      std::vector<TokenOutput> outputs, const PassOptions& options)
-      : probe_(embedding, source),
-        source_(source),
-        samplesAreGenerated_(options.sampleFiles.empty()),
-        isRounded_(options.precision.type.has_value()),
-        padsOnlyOnTheRight_(!options.earlyExit.ramps.empty()) {
-    for (TokenOutput& output : outputs) layouts_.emplace(std::move(output.name), output.layout);
-    findPaddedInputs(embedding.model());
+  /// What the new model's per-token outputs must hold at padding.
+  enum class AtPadding : uint8_t { Zeros, Anything };
+
+  RealTokenComparison(const Packing& packing, const measure::Runner& runner,
+                      PaddingPatterns patterns, AtPadding atPadding)
+      : probe_(packing.embedding, packing.source, runner),
+        padId_(packing.source.mask.empty() ? packing.source.padId : std::nullopt),
+        mask_(packing.source.confirmingMask.value_or(ConfirmingMask{packing.source.mask})),
+        patterns_(patterns),
+        atPadding_(atPadding) {
+    for (const TokenOutput& output : packing.outputs) layouts_.emplace(output.name, output.layout);
+    findInputs(packing);
   }
 
   void adjustSample(NamedTensors& feed, size_t index) const override {
-    const auto lead = feed.find(lead_);
-    if (lead == feed.end()) return;
-    if (padsOnlyOnTheRight_) index = 0;
-    if (source_.mask.empty()) {
-      const auto pad = static_cast<double>(*source_.padId);
-      padSample(lead->second, index, [&](double id, bool real) {
-        const double otherThanPad = pad == 0 ? 1 : 0;
-        if (!real) return pad;
-        return id == pad ? otherThanPad : id;
-      });
+    const PaddingPattern pattern = patterns_[index % patterns_.size()];
+    const auto ids = feed.find(ids_);
+    if (padId_ && ids != feed.end()) ids->second = paddedIds(*ids->second, pattern);
+    const auto mask = feed.find(mask_.name);
+    if (mask == feed.end()) return;
+    // The model may accept a mask of another size than the ids, which no caller gives.
+    Ints dims = mask->second->dims();
+    for (const auto& [ofMask, ofIds] : sharedAxes_) {
+      if (ids != feed.end()) dims[ofMask] = ids->second->dims()[ofIds];
     }
-    for (const std::string& name : masks_) {
-      const auto mask = feed.find(name);
-      if (mask == feed.end() || mask->second->dims() != lead->second->dims()) continue;
-      const bool inverted = name != source_.mask && isInvertedMask(name);
-      padSample(mask->second, index, [&](double, bool real) { return real != inverted ? 1 : 0; });
-    }
+    mask->second = patterned(mask->second->dtype(), dims, pattern,
+                             [&](int64_t, bool real) { return real != mask_.isInverted ? 1 : 0; });
   }
 
   void reconcile(const NamedTensors& feed, NamedTensors& expected, NamedTensors& actual,
                  std::vector<std::string>& notes) const override {
     const Occupancy real(*probe_.run(feed));
-    if (!real.hasPadding()) {
-      return addOnce(notes, "a sample has no padding, and so cannot show whether padding leaks");
-    }
-    if (samplesAreGenerated_) {
-      addOnce(notes, fmt::format("the generated samples were padded on the right{}",
-                                 padsOnlyOnTheRight_ ? "" : ", on the left and with holes"));
-    }
+    if (!real.hasPadding()) return addOnce(notes, "a sample has no padding");
     for (auto& [name, tensor] : expected) {
-      // Also for a ramp, which the new model lacks because its exit rule has read it.
+      // The new model lacks a ramp that its exit rule has read.
+      const auto other = actual.find(name);
+      const bool mayDiffer = atPadding_ == AtPadding::Anything && other != actual.end() &&
+                             other->second->dims() == tensor->dims() &&
+                             other->second->dtype() == tensor->dtype();
       if (const auto layout = layouts_.find(name); layout != layouts_.end()) {
         tensor = zeroedAtPadding(*tensor, layout->second, real);
+        if (mayDiffer) other->second = zeroedAtPadding(*other->second, layout->second, real);
+      } else if (mayDiffer && looksZeroed(*other->second, real)) {
+        // Tokens can be followed further in a simplified graph than in the original.
+        tensor = zeroedAtPadding(*tensor, kBatchMajor, real);
       }
-      const auto other = actual.find(name);
-      if (other != actual.end()) reconcileOutput(name, tensor, *other->second, real, notes);
     }
   }
 
  private:
-  /// The input that decides about padding, and the masks that have to agree with it.
-  void findPaddedInputs(const Model& model) {
-    lead_ = source_.mask;
+  void findInputs(const Packing& packing) {
+    const Value* given = beforeReshaping(packing.embedding.input(kIdsOperand));
+    if (given->producer() == nullptr) ids_ = given->name;
     for (const Value* input : probe_.inputs()) {
       const bool holdsIds = isInteger(input->dtype()) && input->rank() != 0 &&
                             roleOf(*input).kind == InputRole::Kind::Plain;
-      if (lead_.empty() && holdsIds) lead_ = input->name;
+      if (ids_.empty() && holdsIds && input->name != mask_.name) ids_ = input->name;
     }
-    for (const Value* input : model.graph().inputs()) {
-      const InputRole role = roleOf(*input);
-      const bool mayBeMask = role.kind == InputRole::Kind::Plain && !role.rows &&
-                             input->name != lead_ &&
-                             (isInteger(input->dtype()) || input->dtype() == DType::Bool);
-      if (input->name == source_.mask || role.kind == InputRole::Kind::Mask || mayBeMask) {
-        masks_.push_back(input->name);
-      }
-    }
+    const Value* ids = findInput(packing.embedding.model(), ids_);
+    const Value* mask = findInput(packing.embedding.model(), mask_.name);
+    if (ids != nullptr && mask != nullptr) sharedAxes_ = sharedAxesOf(*mask, *ids);
   }
 
-  void reconcileOutput(const std::string& name, TensorPtr& expected, const Tensor& actual,
-                       const Occupancy& real, std::vector<std::string>& notes) const {
-    if (matches(*expected, actual)) return;
-    const bool isPerToken = layouts_.contains(name);
-    const TensorPtr excused = isPerToken ? nullptr : ignoringIrregularRows(*expected, actual, real);
-    // A lower precision changes every row, and sets its own limit for that.
-    if (isRounded_) {
-      if (excused != nullptr && samplesAreGenerated_) expected = excused;
-      return;
-    }
-    if (excused == nullptr || !matches(*excused, actual)) {
-      return addOnce(notes, fmt::format("output {} changed on a padded sample: padding leaks into "
-                                        "it unless the model masks every padded position",
-                                        quote(name)));
-    }
-    addOnce(notes, fmt::format("output {} reads a padded position in rows that are padded on the "
-                               "left, have holes or are empty, and is unspecified there",
-                               quote(name)));
-    // The user's own samples show that such rows occur, so there the difference stands.
-    if (samplesAreGenerated_) expected = excused;
+  /// Where a mask decides, the very last token has the pad id and may yet be real, as in GPT-2.
+  TensorPtr paddedIds(const Tensor& ids, PaddingPattern pattern) const {
+    const Ints numbers = *ids.toInts();
+    return patterned(ids.dtype(), ids.dims(), pattern, [&](int64_t i, bool real) {
+      const bool endsText = !mask_.name.empty() && i + 1 == std::ssize(numbers);
+      const int64_t otherThanPad = *padId_ == 0 ? 1 : 0;
+      const int64_t token = numbers[i] == *padId_ ? otherThanPad : numbers[i];
+      return static_cast<double>(real && !endsText ? token : *padId_);
+    });
   }
 
   PaddingProbe probe_;
-  PaddingSource source_;
-  bool samplesAreGenerated_;
-  bool isRounded_;
-  /// A ramp that reads a padded position would make rows leave at other ramps.
-  bool padsOnlyOnTheRight_;
+  /// Absent if the mask alone decides.
+  std::optional<int64_t> padId_;
+  /// Its name is empty if the pad id alone decides.
+  ConfirmingMask mask_;
+  PaddingPatterns patterns_;
+  AtPadding atPadding_;
   std::map<std::string, TokenLayout> layouts_;
-  std::string lead_;
-  std::vector<std::string> masks_;
+  /// The input that holds the ids.
+  std::string ids_;
+  /// The axis of the ids that goes with each of the mask's.
+  std::map<size_t, size_t> sharedAxes_;
 };
 
 }  // namespace
@@ -237,11 +217,32 @@ std::shared_ptr<const IntendedChange> ignoringMarkers() {
   return std::make_shared<MarkerRemoval>();
 }
 
-std::shared_ptr<const IntendedChange> comparingRealTokens(const Node& embedding,
-                                                          const PaddingSource& source,
-                                                          std::vector<TokenOutput> outputs,
-                                                          const PassOptions& options) {
-  return std::make_shared<RealTokenComparison>(embedding, source, std::move(outputs), options);
+std::shared_ptr<const IntendedChange> comparingRealTokens(const Packing& packing,
+                                                          const measure::Runner& runner,
+                                                          PaddingPatterns patterns) {
+  return std::make_shared<RealTokenComparison>(packing, runner, patterns,
+                                               RealTokenComparison::AtPadding::Zeros);
+}
+
+std::shared_ptr<const IntendedChange> ignoringPadding(const Model& original,
+                                                      const PassOptions& options) {
+  const std::unique_ptr<Model> model = cloneModel(original);
+  removePaddingMarkers(*model);
+  lowerEmbeddings(*model);
+  liftConstantNodes(model->graph());
+  inferTypes(*model);
+  Node* embedding = findTokenEmbedding(*model, options.padding.embedding);
+  if (embedding == nullptr) throw UsageError(std::string(kNoEmbedding));
+  PassReport ignoredWarnings;
+  const PaddingSource source = resolveSource(*embedding, {}, options.padding, ignoredWarnings);
+  if (const std::string problem = problemWithShapes(*embedding, source); !problem.empty()) {
+    throw UsageError(
+        fmt::format("cannot find the padding of {}: {}", describeEmbedding(*embedding), problem));
+  }
+  return std::make_shared<RealTokenComparison>(
+      Packing(*embedding, source, {}), runnerOf(options),
+      PaddingPatterns{PaddingPattern::Right, PaddingPattern::Left},
+      RealTokenComparison::AtPadding::Anything);
 }
 
 }  // namespace onnxopt::padding

@@ -15,18 +15,11 @@
 #include "passes/measure/input_roles.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/token_layout.h"
-#include "passes/runtime/reference_session.h"
 
 namespace onnxopt::padding {
 namespace {
 
 constexpr std::string_view kProbeOutput = "onnxopt.real_tokens";
-
-Value* findInput(const Model& model, const std::string& name) {
-  const auto inputs = model.graph().inputs();
-  const auto found = std::ranges::find(inputs, name, &Value::name);
-  return found != inputs.end() ? *found : nullptr;
-}
 
 Value* castIfNeeded(Builder& builder, Value* x, DType to) {
   return x->dtype() == to ? x : builder.cast(x, to);
@@ -82,6 +75,12 @@ void eraseUnneeded(Model& model) {
 
 }  // namespace
 
+Value* findInput(const Model& model, const std::string& name) {
+  const auto inputs = model.graph().inputs();
+  const auto found = std::ranges::find(inputs, name, &Value::name);
+  return found != inputs.end() ? *found : nullptr;
+}
+
 PaddingSource resolveSource(const Node& embedding, PaddingSource stated,
                             const PaddingOptions& options, PassReport& report) {
   if (!options.mask.empty()) {
@@ -130,41 +129,53 @@ Value* buildRealTokens(Builder& builder, Value* ids, const PaddingSource& source
   if (source.mask.empty()) {
     Value* padId = builder.constant(Tensor::fromInts(DType::Int64, {}, Ints{*source.padId}));
     Value* isPad = builder.create(op::Equal, {castIfNeeded(builder, ids, DType::Int64), padId});
-    return builder.create(op::Not, {isPad});
+    Value* real = builder.create(op::Not, {isPad});
+    if (!source.confirmingMask) return real;
+    return builder.create(op::Or, {real, buildConfirmedTokens(builder, source)});
   }
   Value* input = findInput(builder.model(), source.mask);
   Value* mask = castIfNeeded(builder, input, DType::Bool);
   if (orderOf(*input, *ids) == MaskOrder::Transposed) mask = builder.transpose(mask, {1, 0});
-  if (sameShape(mask, ids)) return mask;
+  // One row of the mask may serve the whole batch.
+  if (sameShape(mask, ids))
+    return builder.create(op::Expand, {mask, builder.create(op::Shape, {ids})});
   const bool mayCoverCache =
       mask->rank() == 2 && ids->rank() == 2 && !sameShape(mask, beforeReshaping(ids));
   if (mayCoverCache && builder.opset() >= 10) mask = lastColumns(builder, mask, ids);
   return builder.create(op::Reshape, {mask, builder.create(op::Shape, {ids})});
 }
 
-PaddingWitnesses findWitnesses(const Node& embedding, const PaddingSource& source) {
+Value* buildConfirmedTokens(Builder& builder, const PaddingSource& source) {
+  Value* input = findInput(builder.model(), source.confirmingMask->name);
+  Value* mask = castIfNeeded(builder, input, DType::Bool);
+  return source.confirmingMask->isInverted ? builder.create(op::Not, {mask}) : mask;
+}
+
+bool linesUp(const Value& input, const Value& ids) {
+  return sameShape(&input, &ids) && orderOf(input, ids) == MaskOrder::Same;
+}
+
+PaddingIndicators findIndicators(const Node& embedding, const PaddingSource& source) {
   const Value* ids = embedding.input(kIdsOperand);
-  PaddingWitnesses witnesses;
-  for (const Value* input : embedding.graph().inputs()) {
-    if (!sameShape(input, ids) || orderOf(*input, *ids) != MaskOrder::Same) continue;
-    if (!source.mask.empty()) {
-      if (input->name == source.mask)
-        witnesses.push_back({input, 0, true, !isFloat(input->dtype())});
-    } else if (input != beforeReshaping(ids) && roleOf(*input).kind == InputRole::Kind::Mask) {
-      witnesses.push_back({input, isInvertedMask(input->name) ? 1 : 0, false});
-    }
+  const ConfirmingMask mask = source.confirmingMask.value_or(ConfirmingMask{source.mask});
+  PaddingIndicators indicators;
+  const Value* input = findInput(embedding.model(), mask.name);
+  if (input != nullptr && linesUp(*input, *ids)) {
+    indicators.push_back({input, mask.isInverted ? 1 : 0, true, !isFloat(input->dtype())});
   }
   for (const Value* same : {ids, beforeReshaping(ids)}) {
     if (source.mask.empty() && sameShape(same, ids) && isInteger(same->dtype())) {
-      witnesses.push_back({same, *source.padId, true});
+      indicators.push_back({same, *source.padId, /*decides=*/!source.confirmingMask});
     }
   }
-  return witnesses;
+  return indicators;
 }
 
-bool isInvertedMask(std::string_view name) { return mentions(name, "key_padding"); }
-
-PaddingProbe::PaddingProbe(const Node& embedding, const PaddingSource& source) {
+PaddingProbe::PaddingProbe(const Node& embedding, const PaddingSource& source,
+                           measure::Runner runner)
+    : runner_(std::move(runner)) {
+  // It runs in an instant, in the midst of tasks that show their own progress.
+  runner_.progress = {};
   // An output is the one handle on a value that survives copying.
   Graph& original = embedding.graph();
   original.addOutput(embedding.input(kIdsOperand), {});
@@ -185,7 +196,10 @@ PaddingProbe::PaddingProbe(const Node& embedding, const PaddingSource& source) {
 PaddingProbe::~PaddingProbe() = default;
 
 TensorPtr PaddingProbe::run(const NamedTensors& feed) const {
-  if (session_ == nullptr) session_ = std::make_unique<ReferenceSession>(*model_);
+  if (session_ == nullptr) {
+    // NOLINTNEXTLINE(modernize-make-unique): a session cannot be moved.
+    session_.reset(new IsolatedSession(runner_.load("finding the padding", *model_)));
+  }
   return session_->run(feed).at(std::string(kProbeOutput));
 }
 

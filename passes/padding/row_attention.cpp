@@ -1,7 +1,6 @@
 #include "passes/padding/row_attention.h"
 
 #include <algorithm>
-#include <array>
 #include <functional>
 #include <utility>
 
@@ -16,7 +15,6 @@ using Source = RowTensor::Source;
 
 /// Attention with rotary embeddings and grouped heads has about fifty.
 constexpr size_t kMostRowTensors = 160;
-constexpr size_t kMaskOperand = 3;
 constexpr std::string_view kUnmasked = "no mask is shown to hide the padded keys";
 
 RowAxes axesOfTokens(const TokenLayout& layout) { return {layout.batch, {layout.position}}; }
@@ -32,7 +30,16 @@ bool hasSimpleSizes(const Value& value, const RowAxes& axes, BatchShape shape) {
   return areFixed(sizes);
 }
 
-/// The pairs of axes, one of each factor, that a product sums over.
+/// A causal mask needs only the order of the tokens, which packing keeps. A window needs more.
+bool measuresDistances(const Node& attention) {
+  return std::ranges::any_of(attention.attributes(), [&](const Attribute& attribute) {
+    return attribute.name.ends_with("window_size") &&
+           attention.intAttribute(attribute.name, 0) >= 0;
+  });
+}
+
+}  // namespace
+
 std::vector<std::array<size_t, 2>> contractedAxesOf(const Node& product) {
   std::vector<std::array<size_t, 2>> pairs;
   if (product.is(op::MatMul) && product.input(0)->rank() >= 2 && product.input(1)->rank() >= 2) {
@@ -50,21 +57,11 @@ std::vector<std::array<size_t, 2>> contractedAxesOf(const Node& product) {
   return pairs;
 }
 
-/// A causal mask needs only the order of the tokens, which packing keeps. A window needs more.
-bool measuresDistances(const Node& attention) {
-  return std::ranges::any_of(attention.attributes(), [&](const Attribute& attribute) {
-    return attribute.name.ends_with("window_size") &&
-           attention.intAttribute(attribute.name, 0) >= 0;
-  });
-}
-
 bool usesCache(const Node& attention) {
   const auto isGiven = [](const Use& use) { return use.index() > kMaskOperand && use.value(); };
   return std::ranges::any_of(attention.operands(), isGiven) ||
          !std::ranges::all_of(attention.outputs().subspan(1), std::logical_not());
 }
-
-}  // namespace
 
 bool isAttention(const Node& node, const TokenLayouts& layouts) {
   const TokenLayout* layout = layouts.layoutOf(node.input(0));
@@ -156,10 +153,7 @@ RowAttentionFinder::OperandAxes RowAttentionFinder::throughSoftmax(const Node& s
   const RowAxes all = axes;
   const auto key = std::ranges::find(axes.positions, keys, &AxisPart::axis);
   const Value& scores = *softmax.input(0);
-  // Lowering all scores alike hides none.
-  if (!isWholeAxis(scores, *key, layouts_.sequence()) ||
-      !masks_.atPadding(scores, axes.batch, *key).isHidden() ||
-      masks_.atRealTokens(scores, axes).isHidden()) {
+  if (!isWholeAxis(scores, *key, layouts_.sequence()) || !masks_.hidesPadding(scores, axes, *key)) {
     return fail(std::string(kUnmasked));
   }
   axes.positions.erase(key);
@@ -188,11 +182,7 @@ RowAttentionFinder::OperandAxes RowAttentionFinder::throughAttentionOperator(con
     ofMask.positions.push_back({key.axis - 1});
     ofMask.mayBroadcast |= dimensionOf(mask, -2) != layouts_.sequence();
   }
-  const MaskValue atPadding = masks_.atPadding(*mask, ofMask.batch, key);
-  const bool hides = mask->dtype() == DType::Bool
-                         ? atPadding.is(0)
-                         : atPadding.isHidden() && !masks_.atRealTokens(*mask, ofMask).isHidden();
-  return hides ? operands : fail(std::string(kUnmasked));
+  return masks_.hidesPadding(*mask, ofMask, key) ? operands : fail(std::string(kUnmasked));
 }
 
 // A sum may leave out the keys at which one of its factors is 0.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -39,14 +40,22 @@ struct RowAttention {
   std::vector<RowTensor> tensors;
 };
 
+inline constexpr size_t kMaskOperand = 3;
+
+/// Whether an Attention reads or writes a KV cache, or gives its scores.
+bool usesCache(const Node& attention);
+
+/// The pairs of axes, one of each factor, that a product sums over.
+std::vector<std::array<size_t, 2>> contractedAxesOf(const Node& product);
+
 /// Whether `node` is an Attention, or a Softmax of each query's scores.
 bool isAttention(const Node& node, const TokenLayouts& layouts);
 
 /// Walks back from values that have a row for each token, to find attention behind them.
 class RowAttentionFinder {
  public:
-  RowAttentionFinder(const TokenLayouts& layouts, const PaddingWitnesses& witnesses)
-      : layouts_(layouts), masks_(layouts, witnesses) {}
+  RowAttentionFinder(const TokenLayouts& layouts, const PaddingIndicators& indicators)
+      : layouts_(layouts), masks_(layouts, indicators) {}
 
   /// The attention that ends in `result`, if there is one that can run row by row. Bounded time.
   std::optional<RowAttention> endingIn(Value& result);

@@ -21,7 +21,7 @@ struct RowAxes {
   bool matches(const RowAxes& other) const;
 };
 
-/// The sizes that RowAxes count to.
+/// Batch size and sequence length.
 struct BatchShape {
   Dim batch;
   Dim sequence;

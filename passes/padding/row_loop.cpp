@@ -143,7 +143,7 @@ class RowLoopBuilder {
       }
       return result;
     };
-    if (axes.positions.size() < 2 || !inner_.has(op::If)) return gatherPositions(inner_);
+    if (axes.positions.size() < 2) return gatherPositions(inner_);
 
     // Gathering single elements is several times slower than slicing, which serves without holes.
     Builder sliced(inner_.model().newGraph());

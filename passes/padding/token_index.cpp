@@ -19,34 +19,34 @@ Ints asTable(Ints features) {
 
 }  // namespace
 
-TokenIndex::TokenIndex(Builder& builder, Value* real, const TokenLayouts& layouts)
-    : builder_(builder),
-      batch_(layouts.batch()),
-      sequence_(layouts.sequence()),
-      real_(real->rank() == 1 ? builder.unsqueeze(real, {0}) : real) {
-  Value* ones = builder_.cast(real_, DType::Int64);
+TokenIndex::TokenIndex(Builder& builder, const TokenFlags& flags, const TokenLayouts& layouts)
+    : builder_(builder), batch_(layouts.batch()), sequence_(layouts.sequence()), flags_(flags) {
+  const auto sumsBefore = [&](Value* x, int axis) {
+    return builder_.create(op::CumSum, {x, builder_.scalar(DType::Int64, axis)},
+                           {{"exclusive", int64_t{1}}});
+  };
+  Value* ones = builder_.cast(flags_.computed, DType::Int64);
   lengths_ = builder_.reduce(op::ReduceSum, ones, {1}, /*keepDims=*/true);
-  offsets_ = builder_.create(op::CumSum, {lengths_, builder_.scalar(DType::Int64, 0)},
-                             {{"exclusive", int64_t{1}}});
   standIn_ = buildStandIn();
-  Value* tokens = builder_.create(op::NonZero, {builder_.reshape(real_, {-1})});
+  starts_ =
+      builder_.create(op::Add, {sumsBefore(lengths_, 0), builder_.dimensions(standIn_, 1, 2)});
+  Value* tokens = builder_.create(op::NonZero, {builder_.reshape(flags_.computed, {-1})});
   positions_[0] = builder_.concat({standIn_, tokens}, 1);
-
-  Value* counts = builder_.create(op::CumSum, {ones, builder_.scalar(DType::Int64, 1)});
-  inverse_ = builder_.create(op::Mul, {builder_.create(op::Add, {counts, offsets_}), ones});
+  inverse_ =
+      builder_.create(op::Mul, {builder_.create(op::Add, {sumsBefore(ones, 1), starts_}), ones});
 }
 
 // The first padded position in a row that has real tokens, since a model may compute nonsense for a
-// row without any. Failing that any padded position, and failing that one that nothing will read.
+// row without any. Failing that, any padded position. These rank -1 and 0, and tokens rank 1.
 Value* TokenIndex::buildStandIn() {
-  Value* ones = builder_.cast(real_, DType::Float);
+  Value* ones = builder_.cast(flags_.computed, DType::Float);
   Value* rowHasTokens = builder_.cast(builder_.cast(lengths_, DType::Bool), DType::Float);
   Value* rank = builder_.create(op::Sub, {builder_.create(op::Add, {ones, ones}), rowHasTokens});
   Value* ranks = builder_.reshape(rank, {1, -1});
-  // ArgMin needs an element. For empty ids it finds this one, which the Slice then drops.
-  Value* worst = builder_.constant(Tensor::scalar(DType::Float, 2)->reshaped({1, 1}));
+  // Without padding ArgMin finds this extra element, which the Slice then drops.
+  Value* none = builder_.constant(Tensor::scalar(DType::Float, 0.5)->reshaped({1, 1}));
   Value* best =
-      builder_.create(op::ArgMin, {builder_.concat({ranks, worst}, 1)}, {{"axis", int64_t{1}}});
+      builder_.create(op::ArgMin, {builder_.concat({ranks, none}, 1)}, {{"axis", int64_t{1}}});
   Value* places = builder_.dimensions(ranks, 1, 2);
   Value* placesLeft = builder_.create(op::Sub, {places, builder_.squeeze(best, {0})});
   return builder_.create(op::Slice, {best, builder_.list({0}), placesLeft, builder_.list({1})});
@@ -61,23 +61,34 @@ const RowSpans& TokenIndex::rowSpans() {
   spans.rows = nonZeroIn(lengths_);
   spans.count = builder_.create(op::Size, {spans.rows});
   Value* lengths = builder_.create(op::Gather, {lengths_, spans.rows});
-  Value* offsets = builder_.create(op::Gather, {offsets_, spans.rows});
-  Value* starts = builder_.create(op::Add, {offsets, builder_.scalar(DType::Int64, 1)});
+  Value* starts = builder_.create(op::Gather, {starts_, spans.rows});
   spans.starts = builder_.squeeze(starts, {1});
   spans.ends = builder_.squeeze(builder_.create(op::Add, {starts, lengths}), {1});
   spans.allColumns = countTo(sizeOf(sequence_));
-  Value* grid = builder_.create(op::Expand, {spans.allColumns, builder_.dimensions(real_, 0, 2)});
+  Value* grid =
+      builder_.create(op::Expand, {spans.allColumns, builder_.dimensions(flags_.computed, 0, 2)});
   spans.columns = pack(builder_, grid, {1}, {});
   spans.stackedTokens = nonZeroIn(builder_.create(op::Less, {spans.allColumns, lengths}));
   return spans;
 }
 
-Value* TokenIndex::hasManyShortRows() {
-  if (hasManyShortRows_ != nullptr) return hasManyShortRows_;
-  Value* many = builder_.create(op::Greater, {sizeOf(batch_), builder_.list({kMostFewRows})});
-  Value* areShort =
-      builder_.create(op::Less, {sizeOf(sequence_), builder_.list({kLongestShortRow + 1})});
-  return hasManyShortRows_ = builder_.create(op::And, {many, areShort});
+// A Loop loses on a single row that has no padding, and on many short rows. And its body may have
+// dropped the mask, which a batch that is computed in full needs.
+Value* TokenIndex::attendsAtOnce(bool mayHavePadding) {
+  if (attendsAtOnce_ != nullptr) return attendsAtOnce_;
+  const auto isAtMost = [&](Value* size, int64_t limit) {
+    return builder_.create(op::Less, {size, builder_.list({limit + 1})});
+  };
+  Value* rows = sizeOf(batch_);
+  Value* isSingle = builder_.create(op::Equal, {rows, builder_.list({1})});
+  Value* isDense = isAtMost(builder_.dimensions(standIn_, 1, 2), 0);
+  Value* result = builder_.create(op::And, {isDense, isSingle});
+  if (flags_.inFull != nullptr) result = builder_.create(op::Or, {result, flags_.inFull});
+  if (!mayHavePadding) return attendsAtOnce_ = result;
+  Value* many = builder_.create(op::Greater, {rows, builder_.list({kMostFewRows})});
+  Value* manyShort =
+      builder_.create(op::And, {many, isAtMost(sizeOf(sequence_), kLongestShortRow)});
+  return attendsAtOnce_ = builder_.create(op::Or, {result, manyShort});
 }
 
 Value* TokenIndex::standInOf(TensorPtr fill, const Ints& features) {
@@ -100,15 +111,15 @@ Value* TokenIndex::unpack(Builder& place, Value* packed, TokenRows rows, const D
   return place.create(op::Gather, {table, indices});
 }
 
-Value* TokenIndex::realRows(TokenRows rows, size_t rank) {
-  return pack(builder_, real_, {rows.leadingAxes, false}, Ints(rank - rows.leadingAxes, 1));
+Value* TokenIndex::besidePacked(Value* grid, TokenRows rows, size_t rank) {
+  return pack(builder_, grid, {rows.leadingAxes, false}, Ints(rank - rows.leadingAxes, 1));
 }
 
-Value* TokenIndex::realPlaces(const TokenLayout& layout, size_t rank) {
+Value* TokenIndex::besidePadded(Value* grid, const TokenLayout& layout, size_t rank) {
   Dims shape(rank, 1);
   shape[layout.position.axis] = sequence_;
   if (layout.batch) shape[layout.batch->axis] = batch_;
-  return arranged(real_, layout.isSequenceMajor(), shape);
+  return arranged(grid, layout.isSequenceMajor(), shape);
 }
 
 bool TokenIndex::canList(std::span<const Dim> dims) const {
@@ -137,8 +148,8 @@ std::optional<Dim> TokenIndex::unitOf(Dim dim) const {
 
 Value* TokenIndex::sizeOf(Dim dim) {
   if (dim.isConstant()) return builder_.list({dim.offset()});
-  if (dim == batch_) return builder_.dimensions(real_, 0, 1);
-  if (dim == sequence_) return builder_.dimensions(real_, 1, 2);
+  if (dim == batch_) return builder_.dimensions(flags_.computed, 0, 1);
+  if (dim == sequence_) return builder_.dimensions(flags_.computed, 1, 2);
   const Dim factor = dim == batch_ * sequence_ ? batch_ : unitOf(dim).value();
   Value* first = sizeOf(factor);
   return builder_.create(op::Mul, {first, sizeOf(exactDiv(dim, factor))});

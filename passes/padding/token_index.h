@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "passes/framework/builder.h"
-#include "passes/padding/token_layout.h"
+#include "passes/padding/token_flags.h"
 
 namespace onnxopt::padding {
 
@@ -29,14 +29,16 @@ struct RowSpans {
 /// Builds the operators that move between padded and packed tensors. Needs opset 11.
 ///
 /// A packed tensor keeps its rank, so that axes and broadcasting keep their meaning: its leading
-/// axes become [1, ..., tokens]. Row 0 is the stand-in, one padded position that is computed on
-/// behalf of all, and the real tokens follow in their order. Unpacking gives every padded position
-/// the stand-in's values. So whatever a model writes over its padding survives, such as the zeros
-/// before a sum or the -1e9 before a maximum. A packed tensor is empty only if the ids are.
+/// axes become [1, ..., tokens]. If any position is left out, the stand-in comes first: one padded
+/// position that is computed on behalf of all. The tokens follow in their order. Unpacking gives
+/// every padded position the stand-in's values. So whatever a model writes over its padding
+/// survives, such as the zeros before a sum or the -1e9 before a maximum. A packed tensor is empty
+/// only if the ids are.
 class TokenIndex {
  public:
-  /// `real` is true at real tokens, and has the shape of the ids.
-  TokenIndex(Builder& builder, Value* real, const TokenLayouts& layouts);
+  TokenIndex(Builder& builder, const TokenFlags& flags, const TokenLayouts& layouts);
+
+  const TokenFlags& flags() const { return flags_; }
 
   /// `features` are the dimensions of `padded` after its leading ones.
   /// `place` builds in the graph of the index or within it.
@@ -44,14 +46,14 @@ class TokenIndex {
   /// `shape` is that of the result.
   Value* unpack(Builder& place, Value* packed, TokenRows rows, const Dims& shape);
 
-  /// Whether each row of a packed tensor of `rank` is real, ready to broadcast against it.
-  Value* realRows(TokenRows rows, size_t rank);
-  /// The same for a padded tensor that has the batch and the positions on axes of their own.
-  Value* realPlaces(const TokenLayout& layout, size_t rank);
+  /// `grid`, which is [batch, sequence], ready to broadcast against a packed tensor of `rank`.
+  Value* besidePacked(Value* grid, TokenRows rows, size_t rank);
+  /// `grid`, ready to broadcast against a padded tensor with whole axes for batch and sequence.
+  Value* besidePadded(Value* grid, const TokenLayout& layout, size_t rank);
 
   const RowSpans& rowSpans();
-  /// A bool that says whether the batch has so many rows, and so short, that a Loop would lose.
-  Value* hasManyShortRows();
+  /// A bool that says whether attention is to run on the padded batch, and not in a Loop.
+  Value* attendsAtOnce(bool mayHavePadding);
   /// A table with `features` that holds `fill` for the stand-in, and no real token.
   Value* standInOf(TensorPtr fill, const Ints& features);
 
@@ -77,15 +79,14 @@ class TokenIndex {
   Builder& builder_;
   Dim batch_;
   Dim sequence_;
-  /// [batch, sequence]
-  Value* real_;
-  /// [batch, 1]: the real tokens of each row, and those of all rows before it.
+  TokenFlags flags_;
+  /// [batch, 1]: the number of tokens in each row, and the place of its first among the packed.
   Value* lengths_;
-  Value* offsets_;
-  /// [1, 1], or [1, 0] if the ids are empty: the stand-in's place among the padded tokens.
+  Value* starts_;
+  /// [1, 1], or [1, 0] if nothing is left out: the stand-in's place among the padded tokens.
   Value* standIn_;
   std::optional<RowSpans> rowSpans_;
-  Value* hasManyShortRows_ = nullptr;
+  Value* attendsAtOnce_ = nullptr;
   /// [1, tokens]: where each packed row is among the padded ones, by isSequenceMajor.
   std::array<Value*, 2> positions_ = {};
   /// [batch, sequence]: the packed row of each position.

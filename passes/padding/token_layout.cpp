@@ -71,6 +71,11 @@ bool TokenLayouts::picksRows(const Node& node) const {
          node.input(1)->rank() == 1 && flagsPickedBy(node.input(1)) != nullptr;
 }
 
+bool TokenLayouts::movesRows(const Node& node) const {
+  if (pickedRows_ == nullptr || !node.is(op::Gather)) return false;
+  return node.input(1) == pickedRows_ ? picksRows(node) : undoesPicking(node.input(1), pickedRows_);
+}
+
 // In terms of the whole batch.
 const TokenLayout* TokenLayouts::layoutOfOutput(size_t index) const {
   const Value* value = graph_.output(index);
@@ -129,6 +134,17 @@ bool TokenLayouts::hasOwnAxes(const Value* value) const {
   const TokenLayout* layout = layoutOf(value);
   return layout != nullptr && (*value->shape())[layout->position.axis] == sequence_ &&
          (!layout->batch || (*value->shape())[layout->batch->axis] == batch_);
+}
+
+std::vector<TokenOutput> TokenLayouts::tokenOutputs() const {
+  std::vector<TokenOutput> outputs;
+  for (size_t i = 0; i < graph_.outputCount(); ++i) {
+    const Value* value = graph_.output(i);
+    if (rowsOf(value) || (hasOwnAxes(value) && isNumeric(value->dtype()))) {
+      outputs.push_back({i, graph_.outputInfo(i).name, *layoutOf(value)});
+    }
+  }
+  return outputs;
 }
 
 void TokenLayouts::follow(const Node& node) {

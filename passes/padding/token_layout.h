@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "ir/ops/axis_flow.h"
@@ -29,6 +30,14 @@ struct TokenRows {
   bool operator==(const TokenRows&) const = default;
 };
 
+/// A graph output that has a part for each token, and will be zero at padding.
+struct TokenOutput {
+  size_t index;
+  std::string name;
+  /// Its axes either count one thing each, or one of them counts all tokens.
+  TokenLayout layout;
+};
+
 /// Whether `dims` could follow the leading axes: all are constant, and none is 0.
 bool areFixed(std::span<const Dim> dims);
 
@@ -48,12 +57,14 @@ class TokenLayouts {
   ~TokenLayouts() = default;
 
   Graph& graph() const { return graph_; }
-  /// Those of the branches of its Ifs, which is where early-exit puts the later layers.
+  /// The layouts in the branches of its Ifs, which is where early-exit puts the later layers.
   std::span<const std::unique_ptr<TokenLayouts>> branches() const { return branches_; }
   /// In a branch that gathers some rows of the batch: their numbers. Otherwise null.
   Value* pickedRows() const { return pickedRows_; }
+  /// Whether `node` is the Gather that picks those rows, or the one that puts them back.
+  bool movesRows(const Node& node) const;
 
-  /// The rows in this graph, and those of the ids.
+  /// The batch size in this graph, and that of the ids.
   Dim batch() const { return batch_; }
   Dim wholeBatch() const { return outer_ != nullptr ? outer_->batch_ : batch_; }
   Dim sequence() const { return sequence_; }
@@ -63,6 +74,7 @@ class TokenLayouts {
   std::optional<TokenRows> rowsOf(const Value* value) const;
   /// Whether it has a layout whose axes count the batch or the positions, and nothing besides.
   bool hasOwnAxes(const Value* value) const;
+  std::vector<TokenOutput> tokenOutputs() const;
 
  private:
   TokenLayouts(const TokenLayouts& outer, Graph& branch);

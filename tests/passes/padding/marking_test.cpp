@@ -1,6 +1,7 @@
 // Markers, the density test, and verification.
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "ir/clone.h"
@@ -8,6 +9,7 @@
 #include "ir/io/save.h"
 #include "ir/support/error.h"
 #include "passes/padding/marker.h"
+#include "passes/padding/padding.h"
 #include "passes/registry.h"
 #include "passes/runtime/reference_session.h"
 #include "passes/verify/verify.h"
@@ -53,9 +55,11 @@ Ints zeroRowsIn(const Tensor& y) {
   return rows;
 }
 
-/// The positions at which y is zero for the ids 0, 1, 2 and 3, with a mask that is 0 only at id 0.
-Ints paddingOf(Model& model) {
-  return zeroRowsIn(*ReferenceSession(model).run(feedFor(model, {{0, 1, 2, 3}})).at("y"));
+/// The positions at which y is zero for the ids 0, 1, 2 and 3.
+Ints paddingOf(Model& model, const Ints& mask = {0, 0, 0, 0}) {
+  NamedTensors feed = feedFor(model, {{0, 1, 2, 3}});
+  feed["mask"] = Tensor::fromInts(DType::Int64, {1, 4}, mask);
+  return zeroRowsIn(*ReferenceSession(model).run(feed).at("y"));
 }
 
 /// Turns the weights into constants, so that samples need hold only the ids and the mask.
@@ -263,16 +267,16 @@ TEST_CASE("A mask is refused for ids that the model cuts", "[padding]") {
 }
 
 TEST_CASE("A saved marker keeps its pad id or its mask", "[padding]") {
-  const auto check = [](const PaddingOptions& padding, int64_t position) {
+  const auto check = [](const PaddingOptions& padding, const Ints& positions) {
     const auto marked = Encoder{.body = kProduct}.parse();
     runPasses(*marked, {.passes = {"mark-padding"}, .padding = padding});
     const auto model = parseModel(serializeModel(*marked));
     runPasses(*model, {});
-    CHECK(paddingOf(*model) == Ints{position});
+    CHECK(paddingOf(*model, {0, 1, 0, 1}) == positions);
   };
-  check({.padId = 2, .density = 1}, 2);
-  check({.mask = "mask", .density = 1}, 0);
-  check({.padId = 2, .mask = "mask", .density = 1}, 0);
+  check({.padId = 2, .density = 1}, {2});
+  check({.mask = "mask", .density = 1}, {0, 2});
+  check({.padId = 2, .mask = "mask", .density = 1}, {0, 2});
 }
 
 TEST_CASE("Marking says what it lacks", "[padding]") {
@@ -283,7 +287,6 @@ TEST_CASE("Marking says what it lacks", "[padding]") {
     CHECK_THROWS_WITH(runPasses(*model, options), ContainsSubstring(message));
   };
   check({.density = 1}, "--pad-id or --padding-mask");
-  check({.padId = 0}, "--inputs");
   check({.padId = 20, .density = 1}, "not among the 20 rows");
   check({.mask = "masc", .density = 1}, "did you mean 'mask'");
   check({.mask = "bias", .density = 1}, "one number for each id");
@@ -342,45 +345,27 @@ TEST_CASE("Thresholds are chosen while the marker and its ATen embedding are the
   CHECK(report.figures.at("packed_flops_share") > 0);
 }
 
-TEST_CASE("Verification fails where padding leaks", "[padding]") {
-  const std::string places = R"(
-      length = Shape<start = 1, end = 2>(ids)
-      used = Slice(places, axis0, length, axis0)
-      e = Gather(table, ids)
-      h = Add(e, used))";
-  const Encoder unmaskedAttention{.body = attentionLayer("masked = Identity(scores)"),
-                                  .embedding = places};
-  const Encoder unmaskedPooling{.body = attentionLayer() + "sum = ReduceSum(y, axis1)",
-                                .outputs = "float[B, 1, 4] sum",
-                                .embedding = places};
-  for (const Encoder& encoder : {unmaskedAttention, unmaskedPooling}) {
-    const Verdict verdict = verifyPasses(encoder, markingOptions());
-    CHECK_THAT(verdict.failure, ContainsSubstring("differs"));
-    CHECK(anyContains(verdict.notes, "padding leaks"));
-  }
-}
-
-TEST_CASE("Verification reports a result that reads a padded position", "[padding]") {
+TEST_CASE("A passing comparison says nothing of padding", "[padding]") {
   const Encoder encoder{.body = attentionLayer() + "pooled = Gather<axis = 1>(y, first)",
                         .outputs = "float[B, 4] pooled"};
-  const Scratch scratch;
-  writeSample(scratch / "right", {{4, 5, 0}, {6, 0, 0}});
-  writeSample(scratch / "left", {{4, 5, 0}, {0, 0, 6}});
-  PassOptions options = markingOptions({"eliminate-padding"});
+  const Verdict verdict = verifyPasses(encoder, markingOptions());
+  CHECK(verdict.passed);
+  CHECK_FALSE(anyContains(verdict.notes, "padd"));
+}
 
-  options.sampleFiles = {scratch / "right"};
-  const Verdict right = verifyPasses(encoder, options);
-  CHECK(right.passed);
-  CHECK(right.notes.empty());
-
-  options.sampleFiles = {scratch / "left"};
-  const Verdict left = verifyPasses(encoder, options);
-  CHECK_FALSE(left.passed);
-  CHECK(anyContains(left.notes, "'pooled' reads a padded position"));
-
-  const Verdict generated = verifyPasses(encoder, markingOptions({"eliminate-padding"}));
-  CHECK(generated.passed);
-  CHECK(anyContains(generated.notes, "'pooled' reads a padded position"));
+TEST_CASE("A shipped model is compared at its real tokens", "[padding]") {
+  const PaddingOptions options =
+      GENERATE(PaddingOptions{.padId = 0}, PaddingOptions{.mask = "mask"});
+  const auto original = withWeights({.body = attentionLayer()});
+  const auto passes = [&](const Encoder& shipped, const PassOptions& how) {
+    const auto model = withWeights(shipped);
+    runPasses(*model, how);
+    const std::vector changes = {padding::ignoringPadding(*original, {.padding = options})};
+    return compareModels(*cloneModel(*original), *model, {}, {}, changes).passed;
+  };
+  CHECK(passes({.body = attentionLayer()}, {.padding = options}));
+  CHECK(passes({.body = attentionLayer()}, {}));
+  CHECK_FALSE(passes({.body = attentionLayer("masked = Identity(scores)")}, {}));
 }
 
 }  // namespace onnxopt::testing

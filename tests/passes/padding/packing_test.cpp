@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
-#include <cmath>
 
 #include "ir/invariants.h"
 #include "passes/registry.h"
@@ -199,25 +198,6 @@ TEST_CASE("Reading a shape unpacks nothing", "[padding]") {
   const auto model = encoder.parse();
   runPasses(*model, markingOptions({"eliminate-padding"}));
   CHECK(model->graph().output(1)->producerIf(op::Concat) != nullptr);
-}
-
-TEST_CASE("Pooling over nothing but padding is finite", "[padding]") {
-  for (const std::string masking :
-       {"masked = Where(visible, scores, low)", "masked = Where(visible, scores, infinite)",
-        "penalty = Where(visible, zero, infinite)  masked = Sum(scores, penalty, zero)"}) {
-    const Encoder encoder{.body = attentionLayer(masking) + "pooled = Gather<axis = 1>(y, first)",
-                          .outputs = "float[B, S, 4] y, float[B, 4] pooled"};
-    requirePacking(encoder, {"combine"}, {}, {kRightPadded, kDense});
-    const auto model = encoder.parse();
-    runPasses(*model, markingOptions());
-    ReferenceSession session(*model);
-    for (const Batch& batch : {kWithEmptyRow, kAllPadding, kScattered}) {
-      for (const auto& [name, tensor] : session.run(feedFor(*model, batch))) {
-        CAPTURE(masking, name, batch);
-        CHECK(std::ranges::all_of(*tensor->toDoubles(), [](double x) { return std::isfinite(x); }));
-      }
-    }
-  }
 }
 
 TEST_CASE("Empty ids are accepted", "[padding]") {

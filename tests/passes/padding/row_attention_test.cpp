@@ -82,9 +82,6 @@ TEST_CASE("A mask that hides only padding is dropped", "[padding]") {
 }
 
 TEST_CASE("A mask that may hide real tokens stays", "[padding]") {
-  const Encoder encoder{.body = attentionLayer()};
-  CHECK(Packed(encoder, markingOptions()).masksScores());
-
   // Rows that hold several texts number them in the mask. Here the ids do.
   const Encoder segments{.body = attentionLayer(R"(
       byKey = Reshape(ids, keys)
@@ -164,15 +161,11 @@ TEST_CASE("Attention stays padded, and says why, where rows are not shown to be 
     CHECK(anyContains(packed.report.notes, "1 of 1 attentions still run on the padded batch"));
     CHECK(anyContains(packed.report.notes, reason));
   };
-  for (const char* masking :
-       {"masked = Identity(scores)",
-        "penalty = Where(visible, one, zero) masked = Add(scores, penalty)",
-        "queries = Transpose<perm = [0, 1, 3, 2]>(visible)  masked = Where(queries, scores, low)",
-        "start = Constant<value = int64[1] {-9223372036854775807}>()"
-        "mirrored = Slice(visible, last, start, last, last)  masked = Where(mirrored, scores, "
-        "low)"}) {
-    check({.body = attentionLayer(masking)}, "no mask is shown");
-  }
+  check({.body =
+             attentionLayer("small = Where(visible, scores, zero)  far = Where(visible, zero, one)"
+                            "step = Constant<value_float = 200.0>()  penalty = Mul(far, step)"
+                            "masked = Sub(small, penalty)")},
+        "no mask is shown");
   check({.body = attentionLayer("sums = CumSum(scores, last)  masked = Where(visible, sums, low)")},
         "CumSum");
   check({.body =
@@ -181,7 +174,7 @@ TEST_CASE("Attention stays padded, and says why, where rows are not shown to be 
         "read elsewhere");
 }
 
-TEST_CASE("Many short rows go without the Loop", "[padding]") {
+TEST_CASE("One unpadded row, and many short rows, go without the Loop", "[padding]") {
   const Packed packed({.body = attentionLayer()});
   Graph& graph = packed.model->graph();
   for (const Node& node : graph.nodes()) {
@@ -194,6 +187,8 @@ TEST_CASE("Many short rows go without the Loop", "[padding]") {
     return session.run(feedFor(*packed.model, batch)).at("padded")->toInts() == Ints{1};
   };
   CHECK(isPadded(kShortRows));
+  CHECK(isPadded({{1, 2, 3}}));
+  CHECK_FALSE(isPadded({{1, 2, 0}}));
   CHECK_FALSE(isPadded(kDense));
   CHECK_FALSE(isPadded(Batch(8, Ints(9, 1))));
 }

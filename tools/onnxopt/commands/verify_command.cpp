@@ -2,6 +2,7 @@
 
 #include "passes/framework/measuring.h"
 #include "passes/padding/marker.h"
+#include "passes/padding/padding.h"
 #include "tools/onnxopt/commands/commands.h"
 #include "tools/onnxopt/commands/loading.h"
 #include "tools/onnxopt/flags/request.h"
@@ -23,8 +24,12 @@ int runVerify(const Request& request) {
   options.runner.progress = bar.listener();
   const std::unique_ptr<Model> sized = sizedForSamples(reference, request);
   options.sizedLike = sized.get();
+  IntendedChanges changes;
+  if (padding::describesPadding(request.options.passes.padding)) {
+    changes.push_back(padding::ignoringPadding(reference, request.options.passes));
+  }
   const Verdict verdict =
-      compareModels(reference, candidate, request.options.passes.sampleFiles, options);
+      compareModels(reference, candidate, request.options.passes.sampleFiles, options, changes);
   bar.clear();
   for (const std::string& warning : verdict.warnings) printWarning(warning);
   if (request.json) {

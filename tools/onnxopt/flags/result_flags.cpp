@@ -183,15 +183,16 @@ FlagGroup earlyExitFlags() {
 
 FlagGroup paddingFlags() {
   return {
-      "Padding (--passes=mark-padding,default)",
+      "Padding",
       {
           {.name = "pad-id",
            .value = "N",
-           .help = "The id of the padding token.",
+           .help = "Compute only on real tokens. Padding has this id, and is masked if there is a "
+                   "mask.",
            .apply = [](Request& r, Text v) { r.options.passes.padding.padId = parseInteger(v); }},
           {.name = "padding-mask",
            .value = "INPUT",
-           .help = "Take the padding from this mask, not from the ids.",
+           .help = "Compute only on real tokens. Padding is where this input is zero.",
            .apply = [](Request& r, Text v) { r.options.passes.padding.mask = v; }},
           {.name = "padding-density",
            .value = "X",

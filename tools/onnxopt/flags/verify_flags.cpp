@@ -125,6 +125,18 @@ FlagGroup comparisonFlags() {
        .apply = [](Request& r, Text v) {
          r.options.comparison.maxRelativeError = parseReal(v, 0);
        }});
+  group.flags.push_back(
+      {.name = "padding-mask",
+       .value = "INPUT",
+       .help =
+           "For a model without padding: compare only the tokens at which this input is not zero.",
+       .apply = [](Request& r, Text v) { r.options.passes.padding.mask = v; }});
+  group.flags.push_back(
+      {.name = "pad-id",
+       .value = "N",
+       .help =
+           "For a model without padding: leave out the tokens that have this id and are masked.",
+       .apply = [](Request& r, Text v) { r.options.passes.padding.padId = parseInteger(v); }});
   group.flags.push_back(threadsFlag());
   addSampleSizeFlags(group);
   return group;

@@ -26,6 +26,8 @@ class ComparisonOptions(TypedDict, total=False):
     atol: float
     seed: int
     verify_timeout: float
+    pad_id: int
+    padding_mask: str
     runtime: StrPath
     max_error: float
     input_shape: Shape | Mapping[str, Shape]
@@ -71,8 +73,6 @@ class Options(ComparisonOptions, total=False):
     exit_rule: Literal["entropy", "max-prob"]
     exit_threshold: float | Sequence[float]
     exit_agreement: float
-    pad_id: int
-    padding_mask: str
     padding_density: float
     embedding: str
     config: StrPath
