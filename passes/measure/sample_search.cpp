@@ -62,6 +62,11 @@ class SampleSearch {
       std::optional<Recipe> varied = generator_.withOwnSize(recipe, i);
       std::optional<Trial> accepted = varied ? attempt(*varied) : std::nullopt;
       if (!accepted || !isInformative(accepted->expected)) continue;
+      // An adjustment may have made the axes equal again.
+      const auto hasItsShape = [&](const auto& entry) {
+        return accepted->sample.feed.at(entry.first)->dims() == entry.second;
+      };
+      if (!std::ranges::all_of(varied->sizes.shapes, hasItsShape)) continue;
       recipe = std::move(*varied);
       trial = std::move(*accepted);
     }
