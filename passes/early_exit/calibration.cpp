@@ -34,7 +34,7 @@ Samples scoreSamples(PassContext& context, const Ramps& ramps) {
                                 feeds.description(sample), quote(ramps.names[0]),
                                 quote(ramps.names[i])));
       }
-      appendScores(logits, *context.options.earlyExit.rule, scores[i]);
+      appendScores(logits, ramps.givesProbabilities[i], *context.options.earlyExit.rule, scores[i]);
     }
     samples.ends.push_back(scores[0].size());
   };

@@ -122,17 +122,10 @@ class EarlyExit {
 
   void convertRamps() {
     const Ramps ramps = findRamps(model_, options_.ramps);
-    if (const Node* last = ramps.values.back()->producer();
-        last != nullptr && last->is(op::Softmax)) {
-      context_.report.warnings.push_back(fmt::format(
-          "the ramp {} holds probabilities, but the exit rule applies a softmax of its own; name "
-          "the logits instead",
-          quote(ramps.names.back())));
-    }
     const auto [thresholds, savings] = calibrate(context_, ramps);
     sampleSavings_ = savings;
     selectAmongRamps(model_, ramps, *options_.rule, thresholds);
-    context_.report.intendedChanges.push_back(exitChange(ramps.names, *options_.rule, thresholds));
+    context_.report.intendedChanges.push_back(exitChange(ramps, *options_.rule, thresholds));
     ++changes_;
   }
 

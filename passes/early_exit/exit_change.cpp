@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "ir/support/error.h"
-#include "passes/early_exit/ramp_outputs.h"
 #include "passes/early_exit/threshold_search.h"
 #include "passes/measure/comparison.h"
 #include "passes/verify/verify.h"
@@ -13,8 +12,11 @@ namespace {
 
 class ExitChange : public IntendedChange {
  public:
-  ExitChange(std::vector<std::string> ramps, ExitRule rule, std::vector<double> thresholds)
-      : ramps_(std::move(ramps)), rule_(rule), thresholds_(std::move(thresholds)) {}
+  ExitChange(const Ramps& ramps, ExitRule rule, std::vector<double> thresholds)
+      : ramps_(ramps.names),
+        givesProbabilities_(ramps.givesProbabilities),
+        rule_(rule),
+        thresholds_(std::move(thresholds)) {}
 
   /// Random inputs tend to leave at the first ramp or the last, so later samples leave halfway.
   void adjustSample(NamedTensors& feed, size_t index) const override {
@@ -67,7 +69,8 @@ class ExitChange : public IntendedChange {
   Ints exitsOf(const std::vector<TensorPtr>& logits, const NamedTensors& feed,
                const NamedTensors& actual, std::vector<std::string>& notes) const {
     Scores scores(logits.size());
-    for (size_t i = 0; i < logits.size(); ++i) appendScores(*logits[i], rule_, scores[i]);
+    for (size_t i = 0; i < logits.size(); ++i)
+      appendScores(*logits[i], givesProbabilities_[i], rule_, scores[i]);
     const double slack = toleranceFor(logits[0]->dtype()).absolute;
     const std::vector<double> exact = confidencesFor(feed, 0);
     const std::vector<double> strict = confidencesFor(feed, slack);
@@ -96,15 +99,16 @@ class ExitChange : public IntendedChange {
   }
 
   std::vector<std::string> ramps_;
+  std::vector<bool> givesProbabilities_;
   ExitRule rule_;
   std::vector<double> thresholds_;
 };
 
 }  // namespace
 
-std::shared_ptr<const IntendedChange> exitChange(std::vector<std::string> ramps, ExitRule rule,
+std::shared_ptr<const IntendedChange> exitChange(const Ramps& ramps, ExitRule rule,
                                                  std::vector<double> thresholds) {
-  return std::make_shared<ExitChange>(std::move(ramps), rule, std::move(thresholds));
+  return std::make_shared<ExitChange>(ramps, rule, std::move(thresholds));
 }
 
 }  // namespace onnxopt::early_exit

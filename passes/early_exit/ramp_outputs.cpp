@@ -9,6 +9,7 @@
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
 #include "passes/framework/builder.h"
+#include "passes/framework/value_range.h"
 
 namespace onnxopt::early_exit {
 namespace {
@@ -43,9 +44,16 @@ void requireScores(const std::string& name, const Type& type) {
       type.shape && !type.shape->empty() && type.shape->back() != 1 && type.shape->back() != 0;
   if (isFloat(type.dtype) && hasClasses) return;
   throw UsageError(fmt::format(
-      "--exit-ramps: {} is {}, but a ramp must hold float logits with two or more classes along "
+      "--exit-ramps: {} is {}, but a ramp must hold float scores with two or more classes along "
       "its last axis",
       quote(name), printable(toString(type))));
+}
+
+/// No logits are confined to the range from 0 to 1.
+bool holdsProbabilities(const Value* ramp) {
+  constexpr double kRounding = 0.1;
+  const ValueRange range = rangeOf(ramp);
+  return range.low >= -kRounding && range.high <= 1 + kRounding;
 }
 
 /// Dimensions that inference cannot tell apart are equal, as the user says that these are ramps.
@@ -75,15 +83,19 @@ Value* addThresholdsInput(Graph& graph, const std::vector<double>& thresholds) {
 }
 
 /// Whether each row may leave. The axis of the classes stays, with size 1.
-Value* buildVerdict(Builder& builder, Value* logits, int64_t axis, ExitRule rule,
+Value* buildVerdict(Builder& builder, const Ramps& ramps, size_t index, ExitRule rule,
                     Value* threshold) {
-  if (logits->dtype() != DType::Float) logits = builder.cast(logits, DType::Float);
-  Value* p = builder.create(op::Softmax, {logits}, {{"axis", axis}});
+  const int64_t axis = std::ssize(*ramps.type.shape) - 1;
+  const bool hasProbabilities = ramps.givesProbabilities[index];
+  Value* scores = ramps.values[index];
+  if (scores->dtype() != DType::Float) scores = builder.cast(scores, DType::Float);
+  Value* p = hasProbabilities ? scores : builder.create(op::Softmax, {scores}, {{"axis", axis}});
   if (rule == ExitRule::MaxProbability) {
     return builder.create(op::Greater, {builder.reduce(op::ReduceMax, p, {axis}, true), threshold});
   }
   // A class that is masked out with -inf must add 0 to the entropy, and not NaN.
-  Value* logP = builder.create(op::LogSoftmax, {logits}, {{"axis", axis}});
+  Value* logP = hasProbabilities ? builder.create(op::Log, {p})
+                                 : builder.create(op::LogSoftmax, {scores}, {{"axis", axis}});
   logP = builder.create(op::Max, {logP, builder.scalar(DType::Float, kLowestLogProbability)});
   Value* sum = builder.reduce(op::ReduceSum, builder.create(op::Mul, {p, logP}), {axis}, true);
   return builder.create(op::Less, {builder.create(op::Neg, {sum}), threshold});
@@ -134,6 +146,7 @@ Ramps findRamps(const Model& model, const std::vector<std::string>& names) {
           printable(toString(type))));
     }
     ramps.values.push_back(graph.output(found->second));
+    ramps.givesProbabilities.push_back(holdsProbabilities(ramps.values.back()));
   }
   if (names.size() < 2) {
     throw UsageError("--exit-ramps needs two or more ramps; to keep just one, use --keep-outputs");
@@ -156,7 +169,7 @@ void selectAmongRamps(Model& model, const Ramps& ramps, ExitRule rule,
   for (int64_t i = 0; i < last; ++i) {
     Value* position = builder.scalar(DType::Int64, static_cast<double>(i));
     Value* threshold = builder.create(op::Gather, {input, position});
-    Value* sure = buildVerdict(builder, ramps.values[i], axis, rule, threshold);
+    Value* sure = buildVerdict(builder, ramps, i, rule, threshold);
     done.push_back(i == 0 ? sure : builder.create(op::Or, {done.back(), sure}));
     logits = builder.create(op::Where, {done.back(), logits, ramps.values[i + 1]});
   }

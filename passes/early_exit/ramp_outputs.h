@@ -18,6 +18,8 @@ struct Ramps {
   std::vector<Value*> values = {};
   /// What they all have. The last axis holds the classes.
   Type type = {};
+  /// For each ramp, whether it gives probabilities and not logits.
+  std::vector<bool> givesProbabilities = {};
 };
 
 /// Throws UsageError unless `names` are two or more outputs of one float type and shape.

@@ -6,7 +6,7 @@
 namespace onnxopt::early_exit {
 namespace {
 
-Score scoreOf(std::span<const double> logits, ExitRule rule) {
+Score scoreOfLogits(std::span<const double> logits, ExitRule rule) {
   const auto largest = std::ranges::max_element(logits);
   double sum = 0;
   double weighted = 0;
@@ -19,11 +19,21 @@ Score scoreOf(std::span<const double> logits, ExitRule rule) {
           static_cast<size_t>(largest - logits.begin())};
 }
 
+Score scoreOfProbabilities(std::span<const double> probabilities, ExitRule rule) {
+  const auto largest = std::ranges::max_element(probabilities);
+  double negatedEntropy = 0;
+  for (const double p : probabilities) negatedEntropy += p == 0 ? 0 : p * std::log(p);
+  return {rule == ExitRule::Entropy ? negatedEntropy : *largest,
+          static_cast<size_t>(largest - probabilities.begin())};
+}
+
 }  // namespace
 
-void appendScores(const Tensor& logits, ExitRule rule, std::vector<Score>& scores) {
-  const std::vector<double> values = logits.toDoubles().value();
-  const auto classes = static_cast<size_t>(logits.dims().back());
+void appendScores(const Tensor& ramp, bool holdsProbabilities, ExitRule rule,
+                  std::vector<Score>& scores) {
+  const std::vector<double> values = ramp.toDoubles().value();
+  const auto classes = static_cast<size_t>(ramp.dims().back());
+  const auto scoreOf = holdsProbabilities ? scoreOfProbabilities : scoreOfLogits;
   for (size_t start = 0; start < values.size(); start += classes) {
     scores.push_back(scoreOf(std::span(values).subspan(start, classes), rule));
   }

@@ -18,8 +18,9 @@ struct Score {
 /// By ramp, then by row.
 using Scores = std::vector<std::vector<Score>>;
 
-/// Appends a score for each row of `logits`, whose last axis holds the classes.
-void appendScores(const Tensor& logits, ExitRule rule, std::vector<Score>& scores);
+/// Appends a score for each row of `ramp`, whose last axis holds the classes.
+void appendScores(const Tensor& ramp, bool holdsProbabilities, ExitRule rule,
+                  std::vector<Score>& scores);
 
 /// Turns a threshold of `rule` into the confidence that a row must exceed. It is its own inverse.
 inline double asConfidence(ExitRule rule, double value) {

@@ -102,6 +102,19 @@ TEST_CASE("a masked class adds no entropy, and NaN takes the last ramp", "[exit]
   CHECK(ReferenceSession(*model.after).run({{"x", x}}).at("exit_index")->toInts() == Ints{0, 1, 1});
 }
 
+TEST_CASE("a ramp that holds probabilities gets no second softmax", "[exit]") {
+  const auto [rule, threshold] =
+      GENERATE(std::pair(ExitRule::Entropy, 0.3), std::pair(ExitRule::MaxProbability, 0.9));
+  const std::string ramp = GENERATE("a = Softmax(x)", "l = LogSoftmax(x)  a = Exp(l)");
+  const Conversion model(
+      network("(float[N,3] x) => (float[N,3] a, float[N,3] b) { " + ramp + "  b = Tanh(x) }"),
+      exitingBy(rule, {threshold}, {"a", "b"}));
+  const TensorPtr x = floats({9, 0, -INFINITY, 1, 1, 0, 0, 5, 0})->reshaped({3, 3});
+  CHECK(ReferenceSession(*model.after).run({{"x", x}}).at("exit_index")->toInts() == Ints{0, 1, 0});
+  CHECK(compareModels(*model.before, *model.after, {}, {}, model.report.intendedChanges).failure ==
+        "");
+}
+
 TEST_CASE("other outputs stay, and get what they need", "[exit]") {
   const Conversion model(ramped(", float[N,16] h4"), exitingBy(ExitRule::Entropy, {9}));
   CHECK_THAT(model.messages(), ContainsSubstring("other outputs need it"));
