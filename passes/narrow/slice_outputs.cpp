@@ -49,6 +49,29 @@ Type typeForUser(const Graph& graph, size_t index) {
   return type;
 }
 
+/// Whether NumPy's slice of an axis of `size` is empty on every run, unless the axis is.
+bool keepsNothing(const Cut::Bounds& bounds, Dim size) {
+  const auto [start, end, step] = bounds;
+  if ((start < 0) == (end < 0) && (step > 0 ? end <= start : end >= start)) return true;
+  // ONNX Runtime would read the largest ends as "to the beginning".
+  if (step < 0 && end >= std::numeric_limits<int32_t>::max()) return true;
+  if (size == 0) return false;
+  return (step < 0 && size.isConstant() && start < -size.offset()) ||
+         extentOf({0, start, end, step}, size).count == 0;
+}
+
+/// NumPy's slice of an axis. Going backwards from before the axis, it keeps nothing, where Slice
+/// would keep the first element. So what follows such a start is cut off first.
+Value* sliceLikeNumPy(Builder& builder, Value* x, int64_t axis, Cut::Bounds bounds) {
+  auto& [start, end, step] = bounds;
+  if (step < 0 && start < -1 && !provablyLessEqual(0, dimensionOf(x, axis) + start)) {
+    x = builder.slice(x, {0}, {start + 1}, {axis});
+    if (end < 0) end -= start + 1;
+    start = -1;
+  }
+  return builder.slice(x, {start}, {end}, {axis}, step != 1 ? Ints{step} : Ints());
+}
+
 /// `entries` with `...` spelled out. Throws UsageError unless they fit `type`.
 std::vector<IndexEntry> fitted(std::vector<IndexEntry> entries, const Type& type) {
   if (!type.isTensor()) throw UsageError("only a tensor can be sliced");
@@ -70,9 +93,7 @@ std::vector<IndexEntry> fitted(std::vector<IndexEntry> entries, const Type& type
         throw UsageError(fmt::format("axis {} has no index {}", axis, *position));
       continue;
     }
-    const auto [start, end, step] = std::get<Cut::Bounds>(entries[axis]);
-    const bool runsBackwards = (start < 0) == (end < 0) && (step > 0 ? end <= start : end >= start);
-    if (runsBackwards || (size != 0 && extentOf({axis, start, end, step}, shape[axis]).count == 0))
+    if (keepsNothing(std::get<Cut::Bounds>(entries[axis]), shape[axis]))
       throw UsageError(fmt::format("it keeps nothing of axis {}", axis));
   }
   return entries;
@@ -91,8 +112,7 @@ Value* indexAxis(Builder& builder, Value* x, size_t axis, const IndexEntry& entr
   if (bounds.step != 1 && builder.opset() < 10)
     throw UsageError("a step needs --opset 10 or later");
   if (type.shape) (*type.shape)[axis] = Dim();
-  return builder.slice(x, {bounds.start}, {bounds.end}, {along},
-                       bounds.step != 1 ? Ints{bounds.step} : Ints());
+  return sliceLikeNumPy(builder, x, along, bounds);
 }
 
 void sliceOutput(Graph& graph, const std::string& name, const std::string& text) {

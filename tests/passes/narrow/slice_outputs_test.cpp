@@ -7,6 +7,8 @@
 #include "ir/ops/flops.h"
 #include "ir/shape/inference.h"
 #include "ir/support/error.h"
+#include "passes/framework/reshaping.h"
+#include "passes/runtime/reference_session.h"
 #include "tests/support/text_models.h"
 
 namespace onnxopt::testing {
@@ -63,6 +65,7 @@ TEST_CASE("an output slice that does not fit is refused with the output's shape"
       {"2", "axis 0 has no index 2"},
       {":,-4", "axis 1 has no index -4"},
       {":,3:", "nothing of axis 1"},
+      {":,-4::-1", "nothing of axis 1"},
       {"::0", "step"},
       {"a:", "'a' is not a whole number"},
       {"99999999999999999999", "is not a whole number"},
@@ -75,6 +78,21 @@ TEST_CASE("an output slice that does not fit is refused with the output's shape"
   CHECK_THROWS_AS(runPasses(*counting(), options), UsageError);
   CHECK_THROWS_WITH(runPasses(*counting(), options),
                     ContainsSubstring(cause) && ContainsSubstring("int64[2, 3]"));
+}
+
+TEST_CASE("a backward slice that starts before a dynamic axis keeps nothing") {
+  const auto [index, size, elements] = GENERATE(table<std::string, int64_t, Ints>({
+      {"-5::-1", 3, {}},
+      {"-5::-1", 5, {0}},
+      {"-2::-2", 6, {4, 2, 0}},
+      {"-2:-5:-1", 6, {4, 3, 2}},
+      {"-2:1:-1", 6, {4, 3, 2}},
+  }));
+  INFO(index);
+  const auto model = modelWithGraph("(int64[N] x) => (int64[N] y) { y = Abs(x) }");
+  runPasses(*model, {.outputSlices = {{"y", index}}});
+  const NamedTensors feed{{"x", Tensor::list(identityOf(size))}};
+  CHECK(ReferenceSession(*model).run(feed).at("y")->toInts() == elements);
 }
 
 TEST_CASE("a slice of an output that is not there suggests a name") {
