@@ -7,6 +7,7 @@
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
 #include "passes/early_exit/ramps.h"
+#include "passes/framework/unknown_operators.h"
 #include "passes/narrow/slice_outputs.h"
 #include "passes/padding/marker.h"
 #include "passes/surgery/expose_shapes.h"
@@ -50,6 +51,7 @@ ModelDescription describeModel(Model& model) {
     description.opsets[opset.domain.empty() ? "ai.onnx" : opset.domain] = opset.version;
   }
   description.operators = countOperators(model);
+  description.warnings = unknownOperatorWarnings(model);
   description.functions = model.functions.size();
   describeInterface(model.graph(), description);
   describeStorage(model, description);

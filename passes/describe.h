@@ -52,6 +52,8 @@ struct ModelDescription {
   std::vector<std::string> exitRamps = {};
   /// Options that would make it faster, as sentences that are safe to print.
   std::vector<std::string> hints = {};
+  /// What is wrong with it, in the same form.
+  std::vector<std::string> warnings = {};
 };
 
 /// "float[batch, 32]", or "seq(float)".

@@ -16,6 +16,7 @@
 #include "passes/eval/evaluator.h"
 #include "passes/framework/driver.h"
 #include "passes/framework/named_values.h"
+#include "passes/framework/unknown_operators.h"
 
 namespace onnxopt {
 namespace {
@@ -103,7 +104,9 @@ class PassManager {
   void runWholeGraphPass(const Pass& pass, PassRecord& record) {
     Stopwatch stopwatch;
     if (pass.stage == Stage::Finish) refreshTypes();
+    running_ = &pass;
     const size_t changes = pass.run(context_);
+    running_ = nullptr;
     record.changes += changes;
     // A pass that also has rules only finishes their work.
     if (changes > 0 && pass.addRules == nullptr) {
@@ -140,7 +143,10 @@ class PassManager {
     for (const auto& [pass, record] : rulePasses_) {
       for (Rule& rule : rulesOf(*pass, context_.options)) {
         if (!isOn(rule)) continue;
-        const bool waits = rule.waitsFor && isToCome(*rule.waitsFor);
+        // A running pass may have removed what made it needed. It then asks for a canonical graph,
+        // which the rules of its own stage would restructure.
+        const bool isInterrupting = running_ != nullptr && running_->stage == pass->stage;
+        const bool waits = rule.waitsFor && (isInterrupting || isToCome(*rule.waitsFor));
         aRuleWaits_ |= waits;
         if (!waits) active.push_back({std::move(rule), record});
       }
@@ -160,6 +166,7 @@ class PassManager {
   PassContext context_;
   std::vector<ReachedPass> rulePasses_;
   std::span<const Pass* const> unfinished_;
+  const Pass* running_ = nullptr;
   size_t firstNewNode_ = 0;
   bool aRuleWaits_ = false;
   bool rulesAreDue_ = false;
@@ -194,6 +201,8 @@ PassReport runSchedule(Model& model, std::span<const Pass* const> schedule,
   } else {
     PassManager(model, options, report).run(schedule);
   }
+  for (std::string& warning : unknownOperatorWarnings(model))
+    report.warnings.push_back(std::move(warning));
   return report;
 }
 

@@ -10,8 +10,7 @@
 #include "ir/io/load.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
-#include "ir/support/suggest.h"
-#include "passes/framework/rule.h"
+#include "passes/framework/unknown_operators.h"
 
 namespace onnxopt::user_rules {
 namespace {
@@ -79,15 +78,9 @@ class RuleChecker {
         refuse(fmt::format("{} uses {}, so its opset_import needs the domain \"{}\"", side,
                            quote(name.type), printable(name.domain)));
       }
-      // ONNX Runtime keeps this one operator of its own in the default domain.
-      if (!name.domain.empty() || knownOp(node) != Op::Opaque ||
-          name.type == "SimplifiedLayerNormalization") {
-        continue;
-      }
-      std::vector<std::string> known;
-      for (const Op op : opsWhere(isStandard)) known.emplace_back(nameOf(op));
-      refuse(
-          fmt::format("ONNX has no operator {}{}", quote(name.type), suggestion(name.type, known)));
+      // A pattern may name such an operator, to repair a model that has it.
+      if (&function == rule_.replacement && name.domain.empty() && isUnknownOperator(name.type))
+        refuse(complaintAboutOperator(name.type));
     }
   }
 

@@ -7,9 +7,11 @@
 #include <set>
 
 #include "ir/structure.h"
+#include "ir/support/error.h"
 #include "passes/cleanup/inline_functions.h"
 #include "passes/framework/driver.h"
 #include "passes/framework/options.h"
+#include "passes/framework/unknown_operators.h"
 #include "passes/user_rules/replacement.h"
 
 // The rules first run alone, on the model as it was given and again once functions are inlined.
@@ -63,11 +65,23 @@ bool inlinesFunctions(const PassOptions& options) {
           absl::c_contains(options.passes, "inline-functions"));
 }
 
+/// An operator that ONNX lacks is more likely misspelled if the rule never matched.
+void noteUnknownOperators(const UserRule& rule, PassReport& report) {
+  for (const Node* node : rule.nodes) {
+    const OpName& name = node->opName();
+    if (!name.domain.empty() || !isUnknownOperator(name.type)) continue;
+    report.notes.push_back("Rule " + quote(rule.name) + " matched nothing, and " +
+                           complaintAboutOperator(name.type));
+    return;
+  }
+}
+
 size_t runAlone(PassContext& context) {
   PassRecord& record = *std::ranges::find(context.report.passes, kPassName, &PassRecord::name);
   const auto lineage = std::make_shared<Lineage>();
   std::vector<ActiveRule> active;
-  for (const UserRule& rule : loadRules(context.options.ruleFiles)) {
+  const std::vector<UserRule> rules = loadRules(context.options.ruleFiles);
+  for (const UserRule& rule : rules) {
     if (absl::c_contains(context.options.skip, rule.name)) continue;
     record.rules.emplace(rule.name, 0);
     active.push_back({asRule(rule, lineage), &record});
@@ -77,6 +91,11 @@ size_t runAlone(PassContext& context) {
   if (inlined > 0) {
     liftConstantNodes(context.model.graph());
     Driver(context, active).run();
+  }
+  for (const UserRule& rule : rules) {
+    const auto matches = record.rules.find(rule.name);
+    if (matches != record.rules.end() && matches->second == 0)
+      noteUnknownOperators(rule, context.report);
   }
   return inlined;
 }

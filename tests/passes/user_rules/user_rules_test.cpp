@@ -2,6 +2,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "ir/invariants.h"
+#include "passes/describe.h"
 #include "tests/support/scratch.h"
 #include "tests/support/text_models.h"
 
@@ -102,6 +103,30 @@ TEST_CASE("A user's rule runs before and beside ours, and not on its own work", 
                   "default") == "Exp: 1");
 }
 
+TEST_CASE("An operator that ONNX lacks is named until a rule replaces it", "[rules]") {
+  const auto model = modelWithGraph("(float[N] x) => (float[N] y) { y = Erfc(x) }");
+  const PassReport report = runPasses(*model, {});
+  REQUIRE(report.warnings.size() == 1);
+  CHECK_THAT(report.warnings[0], ContainsSubstring("no operator 'Erfc'"));
+  CHECK(describeModel(*cloneModel(*model)).warnings == report.warnings);
+
+  const std::string repair =
+      rule("(x) => (y) { y = Erfc(x) }",
+           "(x) => (y) { one = Constant<value_float = 1.0>()  e = Erf(x)  y = Sub(one, e) }");
+  CHECK(rewritten(*model, repair, "none", /*compares=*/false) == "Erf Sub: 1");
+}
+
+TEST_CASE("A misspelled pattern gets a suggestion", "[rules]") {
+  const Scratch scratch;
+  writeFile(scratch / "rules.onnxtxt",
+            kHeader + rule("(x) => (y) { y = Sigmod(x) }", "(x) => (y) { y = Neg(x) }"));
+  const PassReport report =
+      runPasses(*modelWithGraph("(float[N] x) => (float[N] y) { y = Sigmoid(x) }"),
+                {.ruleFiles = {scratch / "rules.onnxtxt"}});
+  REQUIRE(report.notes.size() == 1);
+  CHECK_THAT(report.notes[0], ContainsSubstring("did you mean 'Sigmoid'"));
+}
+
 TEST_CASE("A bad rule is refused with its name and the cause", "[rules]") {
   const std::string neg = "(x) => (y) { y = Neg(x) }";
   const std::pair<std::string, std::string> cases[] = {
@@ -111,7 +136,7 @@ TEST_CASE("A bad rule is refused with its name and the cause", "[rules]") {
       {rule(neg, neg) + function("find", "mine " + neg), "taken"},
       {rule(neg, "(x, w) => (y) { y = Add(x, w) }"), "1 inputs, and 'replace' has 2"},
       {rule("(x, w) => (y) { y = Neg(x) }", "(x, w) => (y) { y = Neg(w) }"), "input 'w'"},
-      {rule("(x) => (y) { y = Sigmod(x) }", neg), "did you mean 'Sigmoid'"},
+      {rule(neg, "(x) => (y) { y = Sigmod(x) }"), "did you mean 'Sigmoid'"},
       {rule(neg, "(x) => (y) { y = acme.Neg(x) }"), "needs the domain \"acme\""},
       {rule(neg, "<a> (x) => (y) { y = Elu<alpha: float = @a>(x) }"), "'@a'"},
       {rule("(x) => (a, b) { a = Neg(x)  b = Abs(x) }", "(x) => (a, b) { a = Neg(x)  b = Abs(x) }"),

@@ -178,7 +178,9 @@ int runInspect(const Request& request) {
   } else if (request.listNodes || request.around) {
     printNodes(model, request);
   } else {
-    show(describeModel(model));
+    const ModelDescription description = describeModel(model);
+    show(description);
+    std::ranges::for_each(description.warnings, printWarning);
   }
   return kDone;
 }

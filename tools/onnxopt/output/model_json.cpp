@@ -40,7 +40,8 @@ Json jsonOf(const ModelDescription& model) {
           {"data_files", arrayOf(model.dataFiles, dataFile)},
           {"padding_markers", model.paddingMarkers},
           {"exit_ramps", model.exitRamps},
-          {"hints", model.hints}};
+          {"hints", model.hints},
+          {"warnings", model.warnings}};
 }
 
 }  // namespace
