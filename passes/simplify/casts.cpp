@@ -10,6 +10,7 @@
 #include "passes/framework/match.h"
 #include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
+#include "passes/simplify/cast_round_trips.h"
 
 namespace onnxopt::simplify {
 namespace {
@@ -69,13 +70,6 @@ std::vector<const Node*> movesLeadingTo(const Value* value) {
   return moves;
 }
 
-/// Whether the same moves can be made on `x`. Before opset 9, Flatten takes only floats.
-bool canRepeat(std::span<const Node* const> moves, const Value* x) {
-  return isMovable(x->dtype()) && std::ranges::none_of(moves, [&](const Node* move) {
-           return move->is(op::Flatten) && move->model().opset() < 9 && !isFloat(x->dtype());
-         });
-}
-
 Value* repeat(std::span<const Node* const> moves, Value* x, Builder& builder) {
   for (auto move = moves.rbegin(); move != moves.rend(); ++move) {
     Values inputs = (*move)->inputs();
@@ -83,20 +77,6 @@ Value* repeat(std::span<const Node* const> moves, Value* x, Builder& builder) {
     x = builder.createLike(**move, inputs).output();
   }
   return x;
-}
-
-// Cast<to = T>(Reshape(Cast(x: T))) -> Reshape(x), where the first Cast loses nothing
-bool dropRoundTrip(Node& outer, Rewriter& rewriter) {
-  const std::vector<const Node*> moves = movesLeadingTo(outer.input(0));
-  const Node* inner = moves.empty() ? nullptr : moves.back()->input(0)->producerIf(op::Cast);
-  if (inner == nullptr) return false;
-  Value* x = inner->input(0);
-  if (x->dtype() != outer.output()->dtype() || !isLossless(x->dtype(), inner->output()->dtype()) ||
-      !canRepeat(moves, x)) {
-    return false;
-  }
-  rewriter.replaceNode(outer, {repeat(moves, x, rewriter)});
-  return true;
 }
 
 // QuantizeLinear(DequantizeLinear(q)) -> q, on the same grid
@@ -133,10 +113,7 @@ void addCastRules(RuleSet& rules) {
              .summary = "Use Cast for a CastLike whose type is known",
              .roots = {op::CastLike},
              .apply = replaceCastLike});
-  rules.add({.name = "drop-cast-round-trip",
-             .summary = "Remove two Casts that cancel around operators that only move elements",
-             .roots = {op::Cast},
-             .apply = dropRoundTrip});
+  addCastRoundTripRules(rules);
   rules.add({.name = "drop-requantization",
              .summary = "Remove a QuantizeLinear onto the grid that its input came from",
              .roots = {op::QuantizeLinear},

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "passes/framework/rule.h"
+
+namespace onnxopt::simplify {
+
+void addCastRoundTripRules(RuleSet& rules);
+
+}  // namespace onnxopt::simplify
