@@ -1,6 +1,7 @@
 #include "ir/shape/native_shapes.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "ir/model.h"
@@ -298,6 +299,25 @@ std::optional<Type> firstOutputOf(const Node& node) {
   return Type{dtype, reduced(x, axesOf(node), node.intAttribute("keepdims", 1) != 0)};
 }
 
+/// libonnx gives the present keys and values a shape only if their lengths are constants.
+bool inferAttentionWithCache(const Node& node, OutputTypes& outputs) {
+  const auto hasHeads = [&](size_t i) {
+    return node.input(i) != nullptr && node.input(i)->rank() == 4;
+  };
+  if (outputs.size() != 3 || !std::ranges::all_of(std::array<size_t, 5>{0, 1, 2, 4, 5}, hasHeads))
+    return false;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Dims shape = *node.input(i)->shape();
+    if (i == 0) {
+      shape[3] = dimensionOf(node.input(2), 3);
+    } else {
+      shape[2] = shape[2] + dimensionOf(node.input(3 + i), 2);
+    }
+    outputs[i] = {node.input(i)->dtype(), std::move(shape)};
+  }
+  return true;
+}
+
 }  // namespace
 
 Dims broadcastShapes(const Dims& a, const Dims& b) {
@@ -332,6 +352,7 @@ bool inferNatively(const Node& node, OutputTypes& outputs) {
     inferSplit(node, outputs);
     return true;
   }
+  if (node.is(Op::Attention)) return inferAttentionWithCache(node, outputs);
   if (outputs.size() != 1 && !node.is(Op::MaxPool)) return false;
   std::optional<Type> first = firstOutputOf(node);
   if (!first) return false;

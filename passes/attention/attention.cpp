@@ -13,8 +13,7 @@
 namespace onnxopt::attention {
 namespace {
 
-// All are late, so that narrow comes first: no cut passes an Attention that is causal or has a
-// cache.
+// All are late, so that narrow comes first: no cut passes an Attention that has a cache.
 void addAttentionRules(RuleSet& rules) {
   addAttentionFusionRules(rules);
   addRotaryFusionRules(rules);

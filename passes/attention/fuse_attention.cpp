@@ -1,15 +1,19 @@
 #include "passes/attention/fuse_attention.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <span>
 
 #include "ir/ops/operands.h"
 #include "passes/attention/grouped_heads.h"
 #include "passes/attention/sizes.h"
 #include "passes/attention/spelled_out.h"
 #include "passes/framework/consumer_faults.h"
+#include "passes/framework/input_dimensions.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
+#include "passes/framework/value_range.h"
 
 namespace onnxopt::attention {
 namespace {
@@ -83,6 +87,13 @@ struct Fusion {
 
   DType dtype() const { return query.value->dtype(); }
   size_t rank() const { return *query.value->rank(); }
+  bool mayLackBatch() const {
+    return std::ranges::none_of(std::array{query.value, keys.value, values.value},
+                                [](const Value* x) { return dimensionOf(x, 0).isPositive(); });
+  }
+  bool mayLackQueries() const { return !query.length().isPositive(); }
+  bool mayLackKeys() const { return !keys.length().isPositive() && !values.length().isPositive(); }
+  bool mayBeEmpty() const { return mayLackBatch() || mayLackQueries() || mayLackKeys(); }
   float scale() const { return static_cast<float>(spelled.scale * query.factor * keys.factor); }
 };
 
@@ -99,7 +110,8 @@ bool hasOperatorsShapes(const Fusion& fusion) {
          dimensionOf(fusion.keys.value, 0) == query[0] &&
          dimensionOf(fusion.values.value, 0) == query[0] && fusion.values.heads() == heads &&
          heads.isConstant() && exactDiv(fusion.query.heads(), heads).isConstant() &&
-         product(query) != 0 && keyCount != 0 && fusion.values.width() != 0;
+         product(query) != 0 && keyCount != 0 && fusion.query.width().isPositive() &&
+         fusion.values.width().isPositive();
 }
 
 void findCache(Fusion& fusion) {
@@ -110,7 +122,7 @@ void findCache(Fusion& fusion) {
   // The past and the new part must each be as long for the keys as for the values.
   const Dim added = dimensionOf(keys->input(1), 2);
   if (added != dimensionOf(values->input(1), 2)) return;
-  if (!added.isPositive() && added != fusion.query.length()) return;
+  if (!added.isPositive()) return;
   fusion.keyCache = keys;
   fusion.valueCache = values;
 }
@@ -125,22 +137,11 @@ std::optional<Fusion> fusionAround(const Node& softmax) {
   };
   if (!hasRank(fusion.query) || !hasRank(fusion.keys) || !hasRank(fusion.values) ||
       !hasKernel(op::Attention, fusion.dtype(), firstOpset(op::Attention)) ||
-      !std::isnormal(fusion.scale()) || !amountToBias(spelled->masks, fusion.dtype()) ||
-      !hasOperatorsShapes(fusion)) {
+      !std::isnormal(fusion.scale()) || !hasOperatorsShapes(fusion)) {
     return std::nullopt;
   }
-  findCache(fusion);
+  if (!fusion.mayBeEmpty()) findCache(fusion);
   return fusion;
-}
-
-/// Whether is_causal can stand for the masks: each query brings a key, and sees those up to it.
-bool isCausal(const Fusion& fusion) {
-  const Node* cache = fusion.keyCache;
-  const Dim past = cache != nullptr ? dimensionOf(cache->input(0), 2) : 0;
-  const Value* scores = fusion.spelled.softmax->input(0);
-  return past + fusion.query.length() == fusion.keys.length() &&
-         dimensionOf(scores, -1) == fusion.keys.length() &&
-         causalOffsetOf(fusion.spelled.masks, scores) == past;
 }
 
 Value* buildKeyCount(Builder& builder, const Fusion& fusion) {
@@ -149,17 +150,36 @@ Value* buildKeyCount(Builder& builder, const Fusion& fusion) {
   return builder.create(op::Add, {past, sizeOf(builder, fusion.keyCache->input(1), 2)});
 }
 
-/// `bias` as the operator needs it to give what Softmax gave. See docs/consumer-faults.md.
-Value* buildMask(Builder& builder, const Fusion& fusion, Value* bias, bool hidesRows) {
-  if (mayHoldLowest(fusion.spelled.masks, fusion.dtype())) {
+/// The sum of `masks`, of which there must be one.
+Value* buildBias(Builder& builder, std::span<const Mask> masks) {
+  Value* bias = nullptr;
+  for (const auto& [value, regrouping] : masks) {
+    Value* addend = value;
+    if (regrouping) {
+      Value* target = InputDimensions(builder.model()).build(builder, regrouping->expansion);
+      addend = regrouping->reshaping.apply(builder, builder.create(op::Expand, {value, target}));
+    }
+    bias = bias != nullptr ? builder.create(op::Add, {bias, addend}) : addend;
+  }
+  return bias;
+}
+
+/// The mask with which the operator gives what Softmax gave, or null if there is none. See
+/// docs/consumer-faults.md.
+Value* buildMask(Builder& builder, const Fusion& fusion) {
+  if (fusion.spelled.masks.empty()) return nullptr;
+  Value* bias = buildBias(builder, fusion.spelled.masks);
+  const double least = rangeOf(bias).low;
+  if (least <= -largestFiniteOf(fusion.dtype())) {
     // The operator may take the lowest number for -inf, so use the one next to it.
     const double belowOne = 1 - std::ldexp(1, fusion.dtype() == DType::Float16 ? -11 : -24);
     bias = builder.create(op::Mul, {bias, builder.scalar(fusion.dtype(), belowOne)});
   }
-  if (hidesRows && fusion.spelled.guard == nullptr) {
-    // Such a row gave NaN, where the operator would give zeros. This adds NaN to it, and 0 to
-    // others.
-    Value* maxima = buildRowMaxima(builder, bias);
+  if (std::isinf(least) && fusion.spelled.guard == nullptr) {
+    // A row of -inf gave NaN, where the operator would give zeros. This adds NaN to it, and 0 to
+    // other rows.
+    const int64_t rank = std::ssize(*bias->shape());
+    Value* maxima = rank > 0 ? builder.reduce(op::ReduceMax, bias, {rank - 1}, true) : bias;
     bias = builder.create(op::Add, {bias, builder.create(op::Sub, {maxima, maxima})});
   }
   const bool hasRows = dimensionOf(bias, -2) == fusion.query.length();
@@ -173,9 +193,8 @@ Value* buildMask(Builder& builder, const Fusion& fusion, Value* bias, bool hides
   return fusion.rank() == 3 && bias->rank() == 3 ? builder.unsqueeze(bias, {1}) : bias;
 }
 
-Attributes attributesOf(const Fusion& fusion, bool causal) {
+Attributes attributesOf(const Fusion& fusion) {
   Attributes attributes{{"scale", fusion.scale()}};
-  if (causal) attributes.push_back({"is_causal", int64_t{1}});
   if (fusion.rank() == 3) {
     attributes.push_back({"q_num_heads", int64_t{1}});
     attributes.push_back({"kv_num_heads", int64_t{1}});
@@ -186,42 +205,99 @@ Attributes attributesOf(const Fusion& fusion, bool causal) {
   return attributes;
 }
 
-// Softmax(Mask(scale * q @ Transpose(k))) @ v -> Attention(q, k, v, mask, past keys, past values)
+Value* buildZeros(Builder& builder, DType dtype, Value* shape) {
+  return builder.create(op::ConstantOfShape, {shape},
+                        {{"value", Tensor::scalar(dtype, 0)->reshaped({1})}});
+}
+
+/// What the guard would have made of `result`. It zeroed the weights of a row of NaN, so such a row
+/// becomes zeros @ values, which is NaN in the columns where a value is not finite. Only those
+/// columns can be NaN in another row, and so they stay.
+Value* buildGuarded(Builder& builder, const Fusion& fusion, Value* result, Value* values) {
+  Value* rowShape = builder.concat({builder.list({1}), buildKeyCount(builder, fusion)}, 0);
+  Value* row = builder.create(op::MatMul, {buildZeros(builder, fusion.dtype(), rowShape), values});
+  const int64_t heads = fusion.query.heads().offset();
+  const int64_t sharedHeads = fusion.values.heads().offset();
+  if (sharedHeads != heads && sharedHeads != 1) {
+    Ints indices(heads);
+    for (int64_t head = 0; head < heads; ++head) indices[head] = head * sharedHeads / heads;
+    row = builder.create(op::Gather, {row, builder.list(indices)}, {{"axis", int64_t{1}}});
+  }
+  return builder.create(op::Where, {builder.create(op::IsNaN, {result}), row, result});
+}
+
+/// Returns the result, followed by the present keys and values if there is a cache.
+Values buildAttention(Builder& builder, const Fusion& fusion, Value* mask) {
+  Values inputs{fusion.query.value, fusion.keys.value, fusion.values.value};
+  if (fusion.keys.isTransposed)
+    inputs[1] = builder.transpose(inputs[1], matrixTransposition(fusion.rank()));
+  if (mask != nullptr) inputs.push_back(mask);
+  const Node* keys = fusion.keyCache;
+  const Node* values = fusion.valueCache;
+  if (keys != nullptr)
+    inputs = {inputs[0], keys->input(1), values->input(1), mask, keys->input(0), values->input(0)};
+  Node& fused =
+      builder.createNode(op::Attention, inputs, attributesOf(fusion), keys != nullptr ? 3 : 1);
+  fused.name = fusion.spelled.softmax->name;
+  Values results(fused.outputs().begin(), fused.outputs().end());
+  if (fusion.spelled.guard != nullptr)
+    results[0] =
+        buildGuarded(builder, fusion, results[0], keys != nullptr ? results[2] : inputs[2]);
+  return results;
+}
+
+/// If(there are queries and keys) { Attention } else { zeros }, because ONNX Runtime's operator
+/// refuses empty inputs. The condition depends on shapes alone, so the layers share it.
+Value* buildAttentionUnlessEmpty(Builder& builder, const Fusion& fusion, Value* mask) {
+  Value* query = fusion.query.value;
+  const size_t rowAxis = fusion.rank() - 2;
+  Values sizes;
+  if (fusion.mayLackBatch()) sizes.push_back(sizeOf(builder, query, 0));
+  if (fusion.mayLackQueries()) sizes.push_back(sizeOf(builder, query, rowAxis));
+  if (fusion.mayLackKeys()) sizes.push_back(buildKeyCount(builder, fusion));
+  Value* isFilled = builder.cast(builder.create(op::Min, sizes), DType::Bool);
+  Value* rows = builder.dimensions(query, 0, static_cast<int64_t>(rowAxis) + 1);
+  Value* shape = builder.concat({rows, sizeOf(builder, fusion.values.value, rowAxis + 1)}, 0);
+
+  Graph& filled = builder.model().newGraph();
+  Graph& empty = builder.model().newGraph();
+  filled.name = "attention";
+  empty.name = "empty_attention";
+  Builder inFilled(filled);
+  filled.addOutput(buildAttention(inFilled, fusion, mask)[0], {});
+  Builder inEmpty(empty);
+  empty.addOutput(buildZeros(inEmpty, fusion.dtype(), shape), {});
+  return builder.create(op::If, {isFilled}, {{"then_branch", &filled}, {"else_branch", &empty}});
+}
+
+bool hasOperatorsFor(const Builder& builder, const Fusion& fusion) {
+  using enum Op;
+  return hasAll(builder, {Expand, ReduceMax}) &&
+         (fusion.spelled.guard == nullptr ||
+          hasAll(builder, {ConstantOfShape, Gather, IsNaN, MatMul, Where})) &&
+         (!fusion.mayBeEmpty() || hasAll(builder, {Cast, ConstantOfShape, If, Min}));
+}
+
+// Softmax(scale * q @ Transpose(k) + mask) @ v -> Attention(q, k, v, mask, past keys, past values)
 //
 // This is the operator's definition, but for rows that hide every key. Those give what they gave,
 // whatever the runtime makes of them.
 bool fuseAttention(Node& softmax, Rewriter& rewriter) {
   if (!rewriter.has(op::Attention)) return false;
   const std::optional<Fusion> fusion = fusionAround(softmax);
-  if (!fusion || !hasAll(rewriter, {op::Expand, op::Greater, op::ReduceMax, op::Where}))
-    return false;
-  const SpelledOut& spelled = fusion->spelled;
-  rewriter.setInsertionPoint(softmax.graph(), spelled.result->producer());
-  const bool causal = isCausal(*fusion);
-  const bool isMasked = !spelled.masks.empty() && !causal;
-  const bool hidesRows = isMasked && mayHideRow(spelled.masks, fusion->dtype());
-  Value* bias = isMasked ? buildBias(rewriter, spelled.masks, fusion->dtype()) : nullptr;
-
-  Values inputs{fusion->query.value, fusion->keys.value, fusion->values.value};
-  if (fusion->keys.isTransposed)
-    inputs[1] = rewriter.transpose(inputs[1], matrixTransposition(fusion->rank()));
-  Value* mask = isMasked ? buildMask(rewriter, *fusion, bias, hidesRows) : nullptr;
-  if (isMasked) inputs.push_back(mask);
-  const Node* keyCache = fusion->keyCache;
-  const Node* valueCache = fusion->valueCache;
-  if (keyCache != nullptr) {
-    inputs = {inputs[0], keyCache->input(1), valueCache->input(1),
-              mask,      keyCache->input(0), valueCache->input(0)};
+  if (!fusion || !hasOperatorsFor(rewriter, *fusion)) return false;
+  Value* result = fusion->spelled.result;
+  rewriter.setInsertionPoint(softmax.graph(), result->producer());
+  Value* mask = buildMask(rewriter, *fusion);
+  if (fusion->mayBeEmpty()) {
+    rewriter.replace(result, buildAttentionUnlessEmpty(rewriter, *fusion, mask));
+    return true;
   }
-  Node& fused = rewriter.createNode(op::Attention, inputs, attributesOf(*fusion, causal),
-                                    keyCache != nullptr ? 3 : 1);
-  fused.name = softmax.name;
-  Value* result = fused.output();
-  if (hidesRows && spelled.guard != nullptr) result = zeroHiddenRows(rewriter, result, bias);
-  rewriter.replace(spelled.result, result);
-  if (keyCache != nullptr) {
-    rewriter.replace(keyCache->output(), fused.output(1));
-    rewriter.replace(valueCache->output(), fused.output(2));
+  const Values fused = buildAttention(rewriter, *fusion, mask);
+  rewriter.replace(result, fused[0]);
+  if (fusion->keyCache != nullptr) {
+    rewriter.replace(fusion->keyCache->output(), fused[1]);
+    rewriter.replace(fusion->valueCache->output(), fused[2]);
   }
   return true;
 }
@@ -237,7 +313,9 @@ void addAttentionFusionRules(RuleSet& rules) {
              .summary = "Recognize Attention, with its mask, grouped heads and cache",
              .roots = {op::Softmax},
              .apply = fuseAttention,
-             .late = true});
+             .late = true,
+             // Padding elimination and early exit cannot cut rows out of an If.
+             .waitsFor = Stage::Restructure});
 }
 
 }  // namespace onnxopt::attention

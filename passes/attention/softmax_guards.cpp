@@ -1,66 +1,66 @@
-// Exporters follow the Softmax of attention with Where(IsNaN(p), 0, p), so that a query that sees
-// no key gives zeros. That is two more passes over the largest tensor of the layer.
-
 #include "passes/attention/softmax_guards.h"
 
-#include "passes/attention/sizes.h"
-#include "passes/attention/spelled_out.h"
+#include "ir/ops/operands.h"
+#include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::attention {
 namespace {
 
-/// In half precision a score may well overflow, and the guard then hides that too.
-std::optional<SpelledOut> guardedAttentionAround(const Node& softmax) {
-  if (softmax.output()->useCount() != 2) return std::nullopt;
-  std::optional<SpelledOut> attention = attentionAround(softmax);
-  const bool isGuarded =
-      attention && attention->guard != nullptr && attention->query->dtype() == DType::Float;
-  return isGuarded ? attention : std::nullopt;
+bool isFirstColumnOf(const Value* column, const Value* x) {
+  const Node* slice = soleProducer(column, op::Slice);
+  const auto ranges = slice != nullptr && slice->input(0) == x ? rangesOf(*slice) : std::nullopt;
+  if (!ranges || ranges->size() != 1) return false;
+  const auto [axis, start, end, step] = ranges->front();
+  return axis + 1 == x->rank() && start == 0 && end == 1 && step == 1;
 }
 
-// Where(IsNaN(p), 0, p) -> p, where each query sees a key.
+// Where(IsNaN(p), 0, p) -> Where(IsNaN(p[..., :1]), 0, p)
 //
-// A row of scores with a finite maximum gives no NaN.
-bool dropSoftmaxGuard(Node& softmax, Rewriter& rewriter) {
-  const auto attention = guardedAttentionAround(softmax);
-  if (!attention || mayHideRow(attention->masks, DType::Float)) return false;
-  rewriter.replaceNode(*attention->guard, {softmax.output()});
-  return true;
-}
-
-// Where(IsNaN(p), 0, p) @ v -> Where(ReduceMax(mask) > -inf, p @ v, 0)
-//
-// The rows of NaN are those that the mask hides whole, and each spoils only its own row of the
-// result. Layers that share their mask share the test.
-bool sinkSoftmaxGuard(Node& softmax, Rewriter& rewriter) {
-  const auto attention = guardedAttentionAround(softmax);
-  if (!attention || attention->masks.size() != 1 || attention->masks[0].fill ||
-      attention->masks[0].regrouping ||
-      !hasAll(rewriter, {op::Greater, op::ReduceMax, op::Where})) {
+// Softmax divides a row by its sum, so one NaN in it makes all of it NaN.
+bool narrowSoftmaxGuard(Node& softmax, Rewriter& rewriter) {
+  Value* probabilities = softmax.output();
+  const auto axis = axisOf(softmax);
+  Node* guard = axis && *axis + 1 == probabilities->rank() ? guardOf(probabilities) : nullptr;
+  if (guard == nullptr || dimensionOf(probabilities, -1).upperBound() <= 1 ||
+      !rewriter.has(op::Slice)) {
     return false;
   }
-  rewriter.replaceNode(*attention->guard, {softmax.output()});
-  Node& last = *attention->result->producer();
-  rewriter.setInsertionPoint(last.graph(), &last);
-  Value* unguarded = rewriter.createLike(last, last.inputs()).output();
-  rewriter.replaceNode(last, {zeroHiddenRows(rewriter, unguarded, attention->masks[0].value)});
+  Node& test = *guard->input(0)->producer();
+  if (test.input(0) != probabilities) return false;
+  rewriter.setInsertionPoint(test.graph(), &test);
+  Value* column = rewriter.slice(probabilities, {0}, {1}, {static_cast<int64_t>(*axis)});
+  rewriter.setInput(*guard, 0, rewriter.createLike(test, {column}).output());
   return true;
 }
 
 }  // namespace
 
+Node* guardOf(const Value* probabilities) {
+  if (probabilities->useCount() != 2) return nullptr;
+  for (const Use& use : probabilities->uses()) {
+    Node& where = use.user();
+    if (!where.is(op::Where) || use.index() != 2 || &where.graph() != probabilities->graph())
+      continue;
+    const Node* test = soleProducer(where.input(0), op::IsNaN);
+    if (test != nullptr &&
+        (test->input(0) == probabilities || isFirstColumnOf(test->input(0), probabilities)) &&
+        fillOf(where.input(1)) == 0 && probabilities->rank() &&
+        broadcastsInto(where.input(1), *probabilities->shape())) {
+      return &where;
+    }
+  }
+  return nullptr;
+}
+
 void addSoftmaxGuardRules(RuleSet& rules) {
-  rules.add({.name = "drop-softmax-guard",
-             .summary = "Remove IsNaN and Where after a Softmax whose rows cannot be fully masked",
+  rules.add({.name = "narrow-softmax-guard",
+             .summary = "Look for NaN in one column of a Softmax, not in all",
              .roots = {op::Softmax},
-             .apply = dropSoftmaxGuard,
-             .late = true});
-  rules.add({.name = "sink-softmax-guard",
-             .summary = "Zero the fully masked rows in attention's result, not in its weights",
-             .roots = {op::Softmax},
-             .apply = sinkSoftmaxGuard,
-             .late = true});
+             .apply = narrowSoftmaxGuard,
+             .late = true,
+             // Padding elimination cannot follow a Slice of the keys.
+             .waitsFor = Stage::Restructure});
 }
 
 }  // namespace onnxopt::attention

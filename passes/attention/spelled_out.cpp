@@ -5,7 +5,7 @@
 
 #include "ir/ops/operands.h"
 #include "passes/attention/grouped_heads.h"
-#include "passes/attention/staircase.h"
+#include "passes/attention/softmax_guards.h"
 #include "passes/framework/input_dimensions.h"
 
 namespace onnxopt::attention {
@@ -32,6 +32,10 @@ bool matchProduct(const Value* scores, SpelledOut& attention) {
   return false;
 }
 
+bool sameMatrixSize(const Value* a, const Value* b) {
+  return dimensionOf(a, -1) == dimensionOf(b, -1) && dimensionOf(a, -2) == dimensionOf(b, -2);
+}
+
 /// A mask, and the scores that it is applied to.
 struct Masking {
   Mask mask;
@@ -41,7 +45,7 @@ struct Masking {
 /// Reshape(Reshape(scores) + mask), where the reshapes undo each other and leave the matrices
 /// whole.
 std::optional<Masking> regroupedMaskingBy(const Node& reshape, size_t side) {
-  const Node* add = side < 2 ? soleProducer(reshape.input(0), op::Add) : nullptr;
+  const Node* add = soleProducer(reshape.input(0), op::Add);
   const Node* inner = add != nullptr ? soleProducer(add->input(side), op::Reshape) : nullptr;
   const Value* result = reshape.output();
   if (inner == nullptr || !sameShape(inner->input(0), result) ||
@@ -62,22 +66,18 @@ std::optional<Masking> regroupedMaskingBy(const Node& reshape, size_t side) {
   return Masking{{.value = mask, .regrouping = Regrouping{expansion, *reshaping}}, inner->input(0)};
 }
 
-/// What `node` does, if it masks scores that come in as operand `side` of an Add or a Where.
+/// What `node` does, if it masks scores that come in as operand `side` of an Add.
 std::optional<Masking> maskingBy(const Node& node, size_t side) {
   if (node.is(op::Reshape)) return regroupedMaskingBy(node, side);
-  if (node.is(op::Add) && side < 2) return Masking{{node.input(1 - side)}, node.input(side)};
-  if (!node.is(op::Where) || side == 0) return std::nullopt;
-  const Value* other = node.input(3 - side);
-  const auto fill = fillOf(other);
-  if (!fill || !broadcastsInto(other, Dims(*node.output()->rank(), 1))) return std::nullopt;
-  return Masking{{node.input(0), fill, side == 1}, node.input(side)};
+  if (!node.is(op::Add)) return std::nullopt;
+  return Masking{{node.input(1 - side)}, node.input(side)};
 }
 
 bool matchScores(const Value* scores, size_t masksLeft, SpelledOut& attention) {
   if (matchProduct(scores, attention)) return true;
   const Node* node = soleProducer(scores);
   if (node == nullptr || masksLeft == 0 || !scores->rank()) return false;
-  for (size_t side = 0; side < 3; ++side) {
+  for (size_t side = 0; side < 2; ++side) {
     const auto masking = maskingBy(*node, side);
     if (masking && masking->mask.value->rank() &&
         matchScores(masking->scores, masksLeft - 1, attention)) {
@@ -86,21 +86,6 @@ bool matchScores(const Value* scores, size_t masksLeft, SpelledOut& attention) {
     }
   }
   return false;
-}
-
-Node* guardOf(const Value* probabilities) {
-  if (probabilities->useCount() != 2) return nullptr;
-  for (const Use& use : probabilities->uses()) {
-    Node& where = use.user();
-    if (!where.is(op::Where) || use.index() != 2 || &where.graph() != probabilities->graph())
-      continue;
-    const Node* test = soleProducer(where.input(0), op::IsNaN);
-    if (test != nullptr && test->input(0) == probabilities && fillOf(where.input(1)) == 0 &&
-        sameShape(where.output(), probabilities)) {
-      return &where;
-    }
-  }
-  return nullptr;
 }
 
 /// Follows the probabilities through a guard and a Cast to their product with the values.

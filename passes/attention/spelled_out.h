@@ -3,11 +3,27 @@
 #include <optional>
 #include <vector>
 
-#include "passes/attention/masks.h"
+#include "passes/framework/match.h"
+#include "passes/framework/reshaping.h"
 
 namespace onnxopt::attention {
 
-/// Softmax(Mask(scale * query @ keys)) @ values, on [batch, heads, rows, columns] or without the
+/// How a mask that is added to reshaped scores, as in windowed attention, gets the scores' own
+/// axes.
+struct Regrouping {
+  /// The target of an Expand. The model's inputs have these dimensions.
+  Dims expansion;
+  Reshaping reshaping;
+};
+
+/// Something that is added to the scores. A Where that replaces scores is no such mask, as it also
+/// removes their NaNs and infinities.
+struct Mask {
+  Value* value;
+  std::optional<Regrouping> regrouping = {};
+};
+
+/// Softmax(scale * query @ keys + masks) @ values, on [batch, heads, rows, columns] or without the
 /// heads. Nothing else reads the scores or the probabilities.
 struct SpelledOut {
   Value* query = nullptr;
@@ -18,7 +34,7 @@ struct SpelledOut {
   /// In the order in which they apply.
   std::vector<Mask> masks = {};
   const Node* softmax = nullptr;
-  /// The Where of Where(IsNaN(p), 0, p), by which a row that hides every key gives zeros. Or null.
+  /// The Where that replaces rows of NaN among the probabilities by zeros, or null.
   Node* guard = nullptr;
   Value* result = nullptr;
 };

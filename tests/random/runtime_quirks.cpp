@@ -168,21 +168,6 @@ bool hasQuirk(const Node& node) {
   return mayBeEmpty(x) && (axes.empty() || std::ranges::min(axes) < 0);
 }
 
-/// The rules for attention take scores to be finite, and the runtime refuses an empty Attention.
-bool attendsOutOfScope(const Model& model, const NamedTensors& feed) {
-  const auto givesWeights = [](const Node& node) {
-    return node.is(Op::Softmax) && node.input(0)->rank() >= 3 && !node.output()->isGraphOutput();
-  };
-  const auto isUnusual = [](const auto& input) {
-    const auto numbers = input.second->toDoubles().value_or(std::vector<double>{0});
-    return numbers.empty() ||
-           !std::ranges::all_of(numbers, [](double x) { return std::isfinite(x); });
-  };
-  return anyNode(model.graph(), givesWeights) &&
-         anyNode(model.graph(), [](const Node& node) { return node.is(Op::MatMul); }) &&
-         std::ranges::any_of(feed, isUnusual);
-}
-
 }  // namespace
 
 bool isChangedByDeployment(const Node& node) {
@@ -204,7 +189,7 @@ bool departsFromSpecification(const std::string& model, const NamedTensors& feed
     input->declared->type.shape.emplace(dims.begin(), dims.end());
   }
   runPasses(*fixed, {.passes = {"inline-functions"}});
-  return anyNode(fixed->graph(), hasQuirk) || attendsOutOfScope(*fixed, feed);
+  return anyNode(fixed->graph(), hasQuirk);
 }
 
 }  // namespace onnxopt::testing

@@ -123,6 +123,12 @@ TEST_CASE("constants that libonnx derives from a symbol are not believed", "[inf
   CHECK(derive("float[B,S,32] q, float[B,T,16] k, float[B,T,6] v", body, 23) == "float[B, S, 12]");
 }
 
+TEST_CASE("the present values of Attention are the past and the new ones", "[inference]") {
+  CHECK(derive("float[B,4,S,8] q, float[B,2,S,8] k, float[B,2,1,6] v, float[B,2,P,8] pk, "
+               "float[B,2,P,6] pv",
+               R"(o, keys, y = Attention(q, k, v, "", pk, pv))", 23) == "float[B, 2, P + 1, 6]");
+}
+
 TEST_CASE("a symbol does not pass through the axis that a kept Slice cuts", "[inference]") {
   const auto model = parseModelText(R"(<ir_version: 8, opset_import: ["" : 10]>
       g (float[N] x) => (y) <int64[1] start = {-2}, int64[1] end = {2}, int64[1] axis = {0}> {

@@ -55,7 +55,9 @@ TEST_CASE("what the hint promises is fused later, also in a model that was optim
   const auto model = mergedDecoder();
   runAndCompare(*model, {.checksNewNodes = true});
   CHECK(countOf(*model, op::Gather) == 0);
-  CHECK(countOf(*model, op::IsNaN) == 0);
+  CHECK(anyNode(model->graph(), [](const Node& node) {
+    return node.is(op::IsNaN) && node.input(0)->producerIf(op::Slice) != nullptr;
+  }));
   CHECK(attention::opsetHint(*model) == "--opset 23 would fuse 1 Attention and 1 RotaryEmbedding");
 
   const auto saved = parseModel(serializeModel(*model));
