@@ -1,6 +1,7 @@
 #include "passes/framework/fault_patterns.h"
 
 #include <algorithm>
+#include <array>
 
 #include "ir/ops/operands.h"
 #include "passes/framework/match.h"
@@ -48,6 +49,23 @@ bool reachesConvolution(const Value* value, int steps) {
              return reachesConvolution(output, steps - 1);
            });
   });
+}
+
+bool squaresDifference(const Node& node) {
+  return node.is(op::Pow) && isProducedBy(node.input(0), op::Sub);
+}
+
+/// Whether `node` is one of the steps from Pow(x - mean) to the factor that normalizes.
+bool followsSquaredDifference(const Node* node, int steps) {
+  using enum Op;
+  constexpr std::array kSteps = {Add, Div, Mul, Reciprocal, ReduceMean, ReduceSum, Sqrt};
+  if (node == nullptr) return false;
+  if (squaresDifference(*node)) return true;
+  return steps > 0 && std::ranges::count(kSteps, node->op()) > 0 &&
+         std::ranges::any_of(node->operands(), [&](const Use& use) {
+           return use.value() != nullptr &&
+                  followsSquaredDifference(use.value()->producer(), steps - 1);
+         });
 }
 
 }  // namespace
@@ -104,6 +122,16 @@ bool completesRmsNormByDivision(const Node& mul) {
     const auto root = rootOfMeanPowerOf(reciprocal.input(0));
     return root && !(root->isRootMeanSquare() && isProducedBy(root->base, op::Sub));
   });
+}
+
+bool completesLayerNormFormula(const Node& node) {
+  constexpr int kMostSteps = 7;
+  // From this opset, fuse-layer-norm takes the formula before the runtime sees it.
+  if (node.model().opset() >= firstOpset(op::LayerNormalization)) return false;
+  return followsSquaredDifference(&node, kMostSteps) ||
+         mayBeReadBy(node.output(), [](const Node& reader) {
+           return reader.is(op::Sub) && mayBeReadBy(reader.output(), squaresDifference);
+         });
 }
 
 bool raisesRankOfRotaryTable(const Node& reshape) {

@@ -15,6 +15,7 @@ bool poolsAxisThatPadFills(const Node& pool);
 bool hasDynamicBatch(const Node& recurrence);
 bool feedsConvolution(const Node& node);
 bool completesRmsNormByDivision(const Node& mul);
+bool completesLayerNormFormula(const Node& node);
 bool raisesRankOfRotaryTable(const Node& reshape);
 bool averagesRowsToNormalize(const Node& node);
 bool updatesStatistics(const Node& node);

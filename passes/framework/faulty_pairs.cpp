@@ -220,6 +220,10 @@ bool dividesLikeNormalization(const Value& value, const Use& use) {
                          : madeBy(difference->input(0), op::ReduceMean) != nullptr;
 }
 
+bool normalizesDoubles(const Value& value, const Use& use) {
+  return value.dtype() == DType::Double && isOperand(use, op::Div, 1) && rootOfMeanPowerOf(&value);
+}
+
 bool normalizesRowsOfMatMul(const Value& value, const Use& use) {
   constexpr int kMostSteps = 8;
   if (!isOperand(use, op::BatchNormalization, 0)) return false;

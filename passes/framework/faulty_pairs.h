@@ -27,6 +27,7 @@ bool splitsIntoOtherNumberOfParts(const Value& value, const Use& use);
 bool multipliesByOddReciprocal(const Value& value, const Use& use);
 bool clipsReluOfOtherType(const Value& value, const Use& use);
 bool dividesLikeNormalization(const Value& value, const Use& use);
+bool normalizesDoubles(const Value& value, const Use& use);
 bool normalizesRowsOfMatMul(const Value& value, const Use& use);
 bool poolsZeroPadding(const Value& value, const Use& use);
 

@@ -19,8 +19,8 @@ namespace onnxopt::fuse {
 void addFuseRules(RuleSet& rules) {
   // Operators are recognized first, while their constants are still in place.
   addActivationRules(rules);
-  addNormalizationOrderRules(rules);
   addNormalizationRules(rules);
+  addNormalizationOrderRules(rules);
   addClampRules(rules);
   addWindowPaddingRules(rules);
   addDilationRules(rules);

@@ -1,6 +1,7 @@
 #include "passes/fuse/normalization_order.h"
 
 #include "ir/ops/operands.h"
+#include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 
@@ -74,26 +75,14 @@ std::optional<Offset> offsetOf(const Node& root, size_t side) {
 //
 // Only rounding differs, and for the better. An infinite x makes the mean and the result NaN alike.
 bool centerBeforeScaling(Node& root, Rewriter& rewriter) {
-  for (size_t side = root.is(op::Sub) ? 1 : 0; side < 2; ++side) {
-    const Node* scaled = soleProducer(root.input(1 - side), op::Mul);
-    const auto offset = scaled != nullptr ? offsetOf(root, side) : std::nullopt;
-    if (!offset || !rewriter.has(op::Sub)) continue;
-    Value* gain = scaled->input(gainOf(scaled->input(0)) ? 0 : 1);
-    Value* x = otherOperand(*scaled, gain);
-    Value* mean = otherOperand(*offset->product, gain);
-    if (!gainOf(gain) || otherOperand(*offset->product, mean) != gain) continue;
-    if (offset->isNegated) {
-      const Node* negation = mean->producerIf(op::Neg);
-      if (negation == nullptr) continue;
-      mean = negation->input(0);
-    }
-    if (!isMean(mean, x)) continue;
-    Value* y = rewriter.createLike(*scaled, {rewriter.create(op::Sub, {x, mean}), gain}).output();
-    if (offset->bias != nullptr) y = rewriter.createLike(root, {y, offset->bias}).output();
-    rewriter.replaceNode(root, {y});
-    return true;
-  }
-  return false;
+  const auto found = lateCenteringOf(root);
+  if (!found || !rewriter.has(op::Sub)) return false;
+  Value* centered = rewriter.create(op::Sub, {found->x, found->mean});
+  const Node& scaling = *found->scaling;
+  Value* y = rewriter.createLike(scaling, {centered, otherOperand(scaling, found->x)}).output();
+  if (found->bias != nullptr) y = rewriter.createLike(root, {y, found->bias}).output();
+  rewriter.replaceNode(root, {y});
+  return true;
 }
 
 // x * (scale / Sqrt(v + epsilon)) -> (x * (1 / Sqrt(v + epsilon))) * scale
@@ -105,6 +94,7 @@ bool scaleAfterNormalizing(Node& mul, Rewriter& rewriter) {
     const auto gain = producer != nullptr ? gainOf(mul.input(side)) : std::nullopt;
     Value* x = mul.input(1 - side);
     if (!gain || gain->scale == nullptr || x->isConstant() || scalarOf(gain->scale)) continue;
+    if (risksFault("norm-of-large-mean", mul)) return false;
     Value* unit =
         producer->is(op::Div)
             ? rewriter.createLike(*producer, {x, gain->root}).output()
@@ -116,6 +106,27 @@ bool scaleAfterNormalizing(Node& mul, Rewriter& rewriter) {
 }
 
 }  // namespace
+
+std::optional<LateCentering> lateCenteringOf(const Node& root) {
+  for (size_t side = root.is(op::Sub) ? 1 : 0; side < 2; ++side) {
+    const Node* scaled = soleProducer(root.input(1 - side), op::Mul);
+    const auto offset = scaled != nullptr ? offsetOf(root, side) : std::nullopt;
+    if (!offset) continue;
+    Value* factor = scaled->input(gainOf(scaled->input(0)) ? 0 : 1);
+    Value* x = otherOperand(*scaled, factor);
+    Value* mean = otherOperand(*offset->product, factor);
+    const auto gain = gainOf(factor);
+    if (!gain || otherOperand(*offset->product, mean) != factor) continue;
+    if (offset->isNegated) {
+      const Node* negation = mean->producerIf(op::Neg);
+      if (negation == nullptr) continue;
+      mean = negation->input(0);
+    }
+    if (isMean(mean, x))
+      return LateCentering{x, mean, gain->root, gain->scale, offset->bias, scaled};
+  }
+  return std::nullopt;
+}
 
 void addNormalizationOrderRules(RuleSet& rules) {
   rules.add({.name = "center-before-scaling",

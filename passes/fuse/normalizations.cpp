@@ -5,10 +5,12 @@
 
 #include "ir/ops/operands.h"
 #include "ir/tensor/movement.h"
+#include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/clamps.h"
+#include "passes/fuse/normalization_order.h"
 
 namespace onnxopt::fuse {
 namespace {
@@ -65,6 +67,8 @@ struct Normalization {
   Value* x;
   Ints axes;
   double epsilon;
+  /// x - ReduceMean(x), if the formula takes its variance from that. Or null.
+  Value* centered = nullptr;
 };
 
 /// The dimensions of `x` along `axes`, if they are constant and not 0.
@@ -143,7 +147,9 @@ std::optional<Normalization> centeredNormalizationOf(const Node& root) {
                : isVarianceByMoments(found->spread,
                                      found->x->hasOneUse() ? centering->input(0) : found->x, *axes);
   if (!matches) return std::nullopt;
-  return Normalization{centering->input(0), *axes, found->epsilon};
+  const bool usesRawMoments = !variance && found->x->hasOneUse();
+  return Normalization{centering->input(0), *axes, found->epsilon,
+                       usesRawMoments ? nullptr : found->x};
 }
 
 /// A constant of float that is filled with `number`. Null if it is too large.
@@ -156,7 +162,7 @@ Value* createFilled(const Ints& dims, double number, Rewriter& rewriter) {
 /// Replaces `div`, which normalizes `x`, with the operator, along with a Mul that follows it.
 bool replaceNormalization(Node& div, const Normalization& pattern, Op normalization,
                           Rewriter& rewriter) {
-  Value* x = pattern.x;
+  Value* x = pattern.centered != nullptr ? pattern.centered : pattern.x;
   const auto extent = extentAlong(x, pattern.axes);
   if (!extent || !rewriter.has(normalization)) return false;
   const auto rank = static_cast<int64_t>(*x->rank());
@@ -187,11 +193,60 @@ bool replaceNormalization(Node& div, const Normalization& pattern, Op normalizat
   return true;
 }
 
-// d / Sqrt(ReduceMean(d^2) + epsilon) * scale, for d = x - ReduceMean(x), is the definition of
-// LayerNormalization.
-bool fuseLayerNorm(Node& div, Rewriter& rewriter) {
-  const auto pattern = centeredNormalizationOf(div);
-  return pattern && replaceNormalization(div, *pattern, op::LayerNormalization, rewriter);
+/// The `axis` of a normalization of `x` along `axes`, if those are the last.
+std::optional<int64_t> trailingAxisOf(const Value* x, const Ints& axes) {
+  const int64_t axis = -std::ssize(axes);
+  return axes.front() == std::ssize(*x->shape()) + axis ? std::optional(axis) : std::nullopt;
+}
+
+/// TensorFlow's formula, which scales the data and its mean before it subtracts them.
+bool fuseLateCenteredLayerNorm(Node& root, Rewriter& rewriter) {
+  const auto found = lateCenteringOf(root);
+  const auto axes = found ? averagedAxesOf(found->mean->producer()) : std::nullopt;
+  if (!axes || !rewriter.has(op::LayerNormalization)) return false;
+  const auto sum = scalarOperationOf(found->deviation->producer()->input(0)->producer(), op::Add);
+  const Node* variance = soleProducer(sum->x);
+  const Value* centered =
+      averagedAxesOf(variance) == axes ? squaredBy(soleProducer(variance->input(0))) : nullptr;
+  const Node* centering = centered != nullptr ? centered->producerIf(op::Sub) : nullptr;
+  const auto axis = trailingAxisOf(found->x, *axes);
+  const auto extent = extentAlong(found->x, *axes);
+  if (centering == nullptr || centering->input(0) != found->x ||
+      !isMeanOf(centering->input(1), found->x, *axes) || !axis || !extent) {
+    return false;
+  }
+  Value* scale = found->scale != nullptr ? found->scale : createFilled(*extent, 1, rewriter);
+  if (staticShapeOf(scale) != extent) return false;
+  Value* y = rewriter.create(op::LayerNormalization, {found->x, scale},
+                             {{"axis", *axis}, {"epsilon", static_cast<float>(sum->number)}});
+  if (found->bias != nullptr) y = rewriter.createLike(root, {y, found->bias}).output();
+  rewriter.replaceNode(root, {y});
+  return true;
+}
+
+// d / Sqrt(ReduceMean(d^2) + epsilon) * scale, for d = x - ReduceMean(x) -> LayerNormalization(d)
+//
+// The operator would subtract the mean of x itself, but some kernels then lose the variance: see
+// norm-of-large-mean among the faults of consumers.
+bool fuseLayerNorm(Node& root, Rewriter& rewriter) {
+  if (root.is(op::Add) || root.is(op::Sub)) return fuseLateCenteredLayerNorm(root, rewriter);
+  const auto pattern = centeredNormalizationOf(root);
+  return pattern && replaceNormalization(root, *pattern, op::LayerNormalization, rewriter);
+}
+
+// LayerNormalization(x - ReduceMean(x)) -> LayerNormalization(x), by definition.
+bool dropNormalizationCentering(Node& norm, Rewriter& rewriter) {
+  const Node* centering = norm.input(0)->producerIf(op::Sub);
+  const auto axes =
+      centering != nullptr ? averagedAxesOf(centering->input(1)->producer()) : std::nullopt;
+  if (!axes || norm.outputCount() != 1) return false;
+  Value* x = centering->input(0);
+  if (!isMeanOf(centering->input(1), x, *axes) || !trailingAxisOf(x, *axes) ||
+      axisOf(norm) != axes->front()) {
+    return false;
+  }
+  rewriter.setInput(norm, 0, x);
+  return true;
 }
 
 // The same over all axes after the channels is the definition of InstanceNormalization.
@@ -318,7 +373,8 @@ bool fuseEuclideanNorm(Node& root, Rewriter& rewriter) {
 // ReduceSum(x) / n -> ReduceMean(x), where n is the number of terms.
 bool fuseMean(Node& root, Rewriter& rewriter) {
   const Node* sum = sumAveragedBy(&root, op::ReduceSum);
-  return sum != nullptr && replaceReduction(root, *sum, op::ReduceMean, sum->input(0), rewriter);
+  return sum != nullptr && !risksFault("norm-of-large-mean", root) &&
+         replaceReduction(root, *sum, op::ReduceMean, sum->input(0), rewriter);
 }
 
 }  // namespace
@@ -326,9 +382,14 @@ bool fuseMean(Node& root, Rewriter& rewriter) {
 void addNormalizationRules(RuleSet& rules) {
   rules.add({.name = "fuse-layer-norm",
              .summary = "Recognize LayerNormalization",
-             .roots = {op::Div, op::Mul},
+             .roots = {op::Div, op::Mul, op::Add, op::Sub},
              .apply = fuseLayerNorm,
              .minOpset = firstOpset(op::LayerNormalization)});
+  rules.add({.name = "drop-norm-centering",
+             .summary = "Leave it to LayerNormalization to subtract the mean",
+             .roots = {op::LayerNormalization},
+             .apply = dropNormalizationCentering,
+             .byDefault = false});
   rules.add({.name = "fuse-instance-norm",
              .summary = "Recognize InstanceNormalization",
              .roots = {op::Div, op::Mul},

@@ -14,7 +14,6 @@ namespace {
 
 /// The number that `window` pads with.
 std::optional<double> ownFillOf(const Node& window) {
-  if (window.is(op::MaxPool)) return -std::numeric_limits<double>::infinity();
   if (window.is(op::ConvInteger) && window.input(2) != nullptr) return scalarOf(window.input(2));
   return 0;
 }
@@ -42,10 +41,11 @@ std::optional<Ints> combinedPads(const Node& window, const ConstantPadding& padd
   return pads;
 }
 
-/// Whether a pool with `pads` sees the same windows, each with an element of the input in it.
+/// Whether an AveragePool with `pads` sees the same windows, each with an element of the input in
+/// it.
 bool poolTakes(const Node& pool, const Ints& pads) {
   const Ints* kernel = pool.attribute<Ints>("kernel_shape");
-  if (kernel == nullptr || 2 * kernel->size() != pads.size() || pool.outputCount() != 1 ||
+  if (kernel == nullptr || 2 * kernel->size() != pads.size() ||
       pool.intAttribute("ceil_mode", 0) != 0 || !isAbsentOrAll(pool, "dilations", 1)) {
     return false;
   }
@@ -54,8 +54,7 @@ bool poolTakes(const Node& pool, const Ints& pads) {
   }
   if (risksFault("empty-pool", pool)) return false;
   // The zeros of a Pad count in an average, so the pool's own must count too.
-  return pool.is(op::MaxPool) || pool.intAttribute("count_include_pad", 0) != 0 ||
-         isAbsentOrAll(pool, "pads", 0);
+  return pool.intAttribute("count_include_pad", 0) != 0 || isAbsentOrAll(pool, "pads", 0);
 }
 
 /// The padding of the input of `window`, on its axes, even if a Transpose follows the Pad.
@@ -72,14 +71,15 @@ std::optional<ConstantPadding> paddingBefore(const Node& window) {
   return padding;
 }
 
-// Conv(Pad(x)) -> Conv<pads>(x), and the same for pools.
+// Conv(Pad(x)) -> Conv<pads>(x), and the same for AveragePool.
 //
-// Exact where the Pad adds the number that the operator's own padding stands for.
+// Exact where the Pad adds the number that the operator's own padding stands for. MaxPool
+// is left out: see max-pool-of-nothing among the faults of consumers.
 bool fusePadIntoWindow(Node& window, Rewriter& rewriter) {
   const auto padding = paddingBefore(window);
   if (!padding || ownFillOf(window) != padding->fill) return false;
   auto pads = combinedPads(window, *padding);
-  const bool isPool = window.is(op::MaxPool) || window.is(op::AveragePool);
+  const bool isPool = window.is(op::AveragePool);
   if (!pads || (isPool && !poolTakes(window, *pads))) return false;
   const Node* transpose = window.input(0)->producerIf(op::Transpose);
   rewriter.setInput(
@@ -87,7 +87,7 @@ bool fusePadIntoWindow(Node& window, Rewriter& rewriter) {
       transpose != nullptr ? rewriter.createLike(*transpose, {padding->x}).output() : padding->x);
   rewriter.removeAttribute(window, "auto_pad");
   rewriter.setAttribute(window, "pads", std::move(*pads));
-  if (window.is(op::AveragePool)) rewriter.setAttribute(window, "count_include_pad", int64_t{1});
+  if (isPool) rewriter.setAttribute(window, "count_include_pad", int64_t{1});
   return true;
 }
 
@@ -116,7 +116,7 @@ bool mergePads(Node& node, Rewriter& rewriter) {
 void addWindowPaddingRules(RuleSet& rules) {
   rules.add({.name = "fuse-pad",
              .summary = "Make a Pad the padding of the convolution or pool after it",
-             .roots = {op::Conv, op::ConvInteger, op::AveragePool, op::MaxPool},
+             .roots = {op::Conv, op::ConvInteger, op::AveragePool},
              .apply = fusePadIntoWindow});
   rules.add({.name = "merge-pads",
              .summary = "Merge two Pads that add the same number",

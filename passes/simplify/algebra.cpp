@@ -134,7 +134,10 @@ bool divideByRoot(Node& mul, Rewriter& rewriter) {
   for (const size_t side : {1, 0}) {
     Value* divisor = invertedBy(soleProducer(mul.input(side)));
     if (divisor == nullptr || divisor->producerIf(op::Sqrt) == nullptr) continue;
-    if (!rewriter.has(op::Div) || risksFault("half-rms-norm", mul)) return false;
+    if (!rewriter.has(op::Div) || risksFault("half-rms-norm", mul) ||
+        risksFault("norm-of-large-mean", mul)) {
+      return false;
+    }
     rewriter.replaceNode(mul, {rewriter.create(op::Div, {mul.input(1 - side), divisor})});
     return true;
   }

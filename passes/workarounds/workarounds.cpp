@@ -5,6 +5,9 @@
 #include "passes/framework/builder.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/dequantized_weights.h"
+#include "passes/framework/options.h"
+#include "passes/workarounds/quantizer_types.h"
+#include "passes/workarounds/skip_layer_norm.h"
 
 namespace onnxopt::workarounds {
 namespace {
@@ -48,9 +51,12 @@ void saveDivisorsInMainGraph(const Graph& subgraph) {
 
 size_t workAroundFaults(PassContext& context) {
   localizeDequantizedConstants(context.model);
-  size_t changes = 0;
+  size_t changes = separateQuantizersByType(context.model);
   forEachGraph(context.model.graph(), [&](Graph& graph) {
     if (graph.owner() != nullptr) saveDivisorsInMainGraph(graph);
+    // Whoever saves the names of dimensions wants the runtime to use them.
+    if (context.options.valueInfo != ValueInfo::All)
+      changes += separateResidualsFromNormalizations(graph);
     changes += separateFaultyPairs(graph);
   });
   return changes;

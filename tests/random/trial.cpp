@@ -312,7 +312,9 @@ std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed, boo
       throw Error("as deployed: " + fault);
     }
     // Rules may see through a group that a barrier has split.
-    const bool isSettled = !anyNode(result->graph(), isBarrier);
+    const bool isSettled = !anyNode(result->graph(), [](const Node& node) {
+      return isBarrier(node) || (node.is(Op::Reshape) && intsOf(node.input(1)) == Ints{0, 0, 0});
+    });
     if (!hides && !pins && options.skip.empty() && isSettled && !marksPadding(options) &&
         hasChanges(runPasses(*parseModel(bytes), options)))
       throw Error("a second run finds more to do");

@@ -43,6 +43,21 @@ TEST_CASE("a pair is kept apart in a run without rules") {
   CHECK(testing::operatorsOf(*model) == "Relu Concat Clip");
 }
 
+TEST_CASE("a residual is kept from its normalization where the runtime knows its sizes") {
+  const auto operatorsWith = [](const std::string& positions, ValueInfo valueInfo) {
+    const auto model = testing::modelWithGraph(
+        "(float[N,L,2] x, float[1,8,2] table, int64[1] length, float[2] s) => (float[N,L,2] y)"
+        " <int64[1] zero = {0}, int64[1] one = {1}> { p = " +
+        positions + " a = Add(x, p) y = LayerNormalization(a, s) }");
+    runPasses(*model, {.passes = {"work-around-faults"}, .valueInfo = valueInfo});
+    return testing::operatorsOf(*model);
+  };
+  CHECK(operatorsWith("Tanh(x)", ValueInfo::Safe) == "Tanh Add Reshape LayerNormalization");
+  CHECK(operatorsWith("Tanh(x)", ValueInfo::All) == "Tanh Add LayerNormalization");
+  CHECK(operatorsWith("Slice(table, zero, length, one)", ValueInfo::Safe) ==
+        "Slice Add LayerNormalization");
+}
+
 TEST_CASE("a pair is kept apart where a missing scalar may make the node between them idle") {
   const auto [between, operators] = GENERATE(table<std::string, std::string>({
       {"Mul(a, k)", "Relu Mul Concat Clip"},
