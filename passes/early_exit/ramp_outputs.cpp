@@ -44,8 +44,8 @@ void requireScores(const std::string& name, const Type& type) {
       type.shape && !type.shape->empty() && type.shape->back() != 1 && type.shape->back() != 0;
   if (isFloat(type.dtype) && hasClasses) return;
   throw UsageError(fmt::format(
-      "--exit-ramps: {} is {}, but a ramp must hold float scores with two or more classes along "
-      "its last axis",
+      "--exit-ramps: {} is {}, but a ramp must hold float logits or probabilities with two or more "
+      "classes along its last axis",
       quote(name), printable(toString(type))));
 }
 
