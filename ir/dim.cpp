@@ -135,6 +135,13 @@ Atom* loneAtomOf(Dim dim) {
   return term.coefficient == 1 && term.factors.size() == 1 ? term.factors[0] : nullptr;
 }
 
+size_t newestAtomIdOf(Dim dim) {
+  size_t newest = 0;
+  for (const Term& term : termsOf({dim.expr(), 0}))
+    newest = std::max(newest, term.factors.back()->id);
+  return newest;
+}
+
 Dim operator+(Dim a, Dim b) {
   if (!a.isKnown() || !b.isKnown()) return {};
   if (a.isConstant() || b.isConstant()) {
@@ -255,27 +262,23 @@ Dim DimTable::symbol(std::string_view name) {
   const auto found = storage_->symbolsByName.find(name);
   if (found != storage_->symbolsByName.end()) return found->second;
   Atom& atom = storage_->addAtom({.kind = Atom::Kind::InputSymbol, .name = std::string(name)});
-  const Dim dim = sumOf({{1, {&atom}}}, storage_.get());
+  const Dim dim = dimOf(atom, storage_.get());
   if (!name.empty()) storage_->symbolsByName.emplace(name, dim);
   return dim;
 }
 
-Dim DimTable::freshDimension() { return sumOf({{1, {&storage_->addAtom({})}}}, storage_.get()); }
-
-bool DimTable::assumeNonZero(Dim dim) {
-  if (dim.isConstant() || dim.offset() != 0 || dim.expr()->terms.size() != 1) return false;
-  bool news = false;
-  for (Atom* factor : dim.expr()->terms[0].factors) {
-    // A quotient that rounds up, as the size after a stride does, is 0 if its dividend is.
-    if (factor->kind == Atom::Kind::FloorDiv && factor->right.isConstant() &&
-        factor->left.offset() >= 0 && factor->left.offset() < factor->right.offset()) {
-      news |= assumeNonZero({factor->left.expr(), 0});
-    }
-    if (factor->kind != Atom::Kind::InputSymbol || factor->bounds.low > 0) continue;
-    factor->bounds.low = 1;
-    news = true;
-  }
-  return news;
+Dim DimTable::axisSymbol(uint32_t input, size_t axis, Dim declared) {
+  const std::string hint(declared.name());
+  Dim& own = storage_->axisSymbols[{input, axis, hint}];
+  if (own.isKnown()) return own;
+  std::string name = hint;
+  while (storage_->symbolsByName.contains(name))
+    name = fmt::format("{}_{}", hint, ++storage_->lastNumbers[hint]);
+  own = symbol(name);
+  loneAtomOf(own)->declared = declared;
+  return own;
 }
+
+Dim DimTable::freshDimension() { return dimOf(storage_->addAtom({}), storage_.get()); }
 
 }  // namespace onnxopt

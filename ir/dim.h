@@ -94,6 +94,13 @@ bool provablyLessEqual(Dim a, Dim b);
 /// Whether `b` is 0 on every run on which `a` is.
 bool zeroImpliesZero(Dim a, Dim b);
 
+/// `dim` in the terms that inference would use now, given all that its DimTable has learned since.
+Dim simplified(Dim dim);
+
+/// `dim` with the names that the inputs declare in place of their axes' own symbols. It need not be
+/// equal to `dim`.
+Dim asDeclared(Dim dim);
+
 Dim product(std::span<const Dim> dims);
 
 /// The values of `dims`, if all are constants.
@@ -102,7 +109,7 @@ std::optional<std::vector<int64_t>> constantsOf(std::span<const Dim> dims);
 /// "[batch, seq, 32]"
 std::string toString(std::span<const Dim> dims);
 
-/// Owns a model's symbols, none of which is negative, and its expressions.
+/// Owns a model's symbols, none of which is negative, its expressions, and the facts about them.
 class DimTable {
  public:
   DimTable();
@@ -110,14 +117,24 @@ class DimTable {
   DimTable& operator=(const DimTable&) = delete;
   ~DimTable();
 
-  /// The symbol of an input's dimension. Equal names give equal Dims, except the empty name.
+  /// The symbol of that name. Equal names give equal Dims, except the empty name.
   Dim symbol(std::string_view name);
+  /// The lasting symbol of one axis of the input with that Value::id, which is declared with the
+  /// symbol `declared` or with none. Its name is a new one, such as "batch_2", or empty.
+  Dim axisSymbol(uint32_t input, size_t axis, Dim declared);
   /// A symbol for a size that depends on data. It is equal only to itself.
   Dim freshDimension();
 
   /// Records that no successful run has `dim` equal to 0, and so none of its factors either.
   /// Returns whether that is news about the symbol of an input.
   bool assumeNonZero(Dim dim);
+  /// Records that `a` equals `b` on every successful run, as far as Dims can express that. Returns
+  /// whether it is news. Dims that exist already stay as they are; see simplified.
+  bool assumeEqual(Dim a, Dim b);
+
+  size_t factCount() const;
+  /// Forgets all but the first `keptCount` facts. Types must then be inferred again.
+  void retractFacts(size_t keptCount);
 
   struct Storage;
 

@@ -11,7 +11,7 @@ namespace {
 
 using Kind = Atom::Kind;
 
-constexpr int kDeepestAtom = 4;
+constexpr int kDeepestAtom = 5;
 constexpr int kMostDivisionSteps = 16;
 
 int depthOf(Dim dim) {
@@ -42,7 +42,7 @@ Dim makeAtom(Kind kind, Dim left, Dim right, Interval bounds) {
     atom = &table->addAtom({.kind = kind, .left = left, .right = right, .depth = depth});
   // More may be known about the symbols by now.
   atom->bounds = bounds;
-  return sumOf({{1, {atom}}}, table);
+  return atom->replacement.isKnown() ? simplified(*atom, table) : dimOf(*atom, table);
 }
 
 const Atom* atomIf(Dim dim, Kind kind) {
@@ -121,24 +121,99 @@ Dim floorDivByConstant(Dim a, int64_t divisor) {
                               divideBound(dividend.upperBound(), divisor)});
 }
 
+/// `a / b` for two products, where each factor of `b` is one of `a` or an operand of a broadcast
+/// there. Such an operand is 1 or the broadcast itself, so it divides exactly. Else unknown.
+Dim divideBroadcasts(Dim a, Dim b) {
+  if (!isOneProduct(a) || !isOneProduct(b) || !b.isPositive()) return {};
+  Dim quotient = exactDiv(a, b.expr()->terms[0].coefficient);
+  Dim ratios = 1;
+  for (const Dim divisor : factorsOf(b)) {
+    if (!isOneProduct(quotient)) return {};
+    const Dims factors = factorsOf(quotient);
+    auto found = std::ranges::find(factors, divisor);
+    if (found == factors.end()) {
+      found = std::ranges::find_if(factors, [&](Dim each) { return isBroadcastOf(each, divisor); });
+      if (found == factors.end()) return {};
+      ratios = ratios * makeAtom(Kind::FloorDiv, *found, divisor,
+                                 {found->isPositive() ? 1 : 0, found->upperBound()});
+    }
+    quotient = exactDiv(quotient, *found);
+  }
+  return quotient * ratios;
+}
+
+/// Whether the graph has shown that `part` is 1 or `whole`.
+bool isKnownToFit(Dim whole, Dim part) {
+  const DimTable::Storage* table = tableOf(whole, part);
+  if (table == nullptr || table->replacementCount == 0) return false;
+  const auto found =
+      table->atomsByOperands.find(precedes(part, whole) ? std::tuple(Kind::Broadcast, part, whole)
+                                                        : std::tuple(Kind::Broadcast, whole, part));
+  return found != table->atomsByOperands.end() && found->second->replacement == whole;
+}
+
 /// Whether broadcasting `part` against `whole` can only give `whole`, or fail.
 bool absorbs(Dim whole, Dim part) {
   if (whole == part || part == 1 || whole == 0 || whole.lowerBound() > 1) return true;
-  if (const Atom* both = atomIf(whole, Kind::Broadcast)) {
-    return both->left == part || both->right == part ||
-           (atomIf(both->left, Kind::Broadcast) != nullptr && absorbs(both->left, part)) ||
-           (atomIf(both->right, Kind::Broadcast) != nullptr && absorbs(both->right, part));
+  if (const Atom* both = atomIf(part, Kind::Broadcast))
+    return absorbs(whole, both->left) && absorbs(whole, both->right);
+  if (isKnownToFit(whole, part)) return true;
+  // x * n fits x only if n is 1, if x is 1, or if both are 0. A factor of x rules out the second.
+  if (const Dim times = whole.isConstant() ? Dim() : exactDiv(part, whole);
+      times.isNonNegative() && !times.isConstant() && isOneProduct(whole) &&
+      exactDiv(whole, times).isKnown()) {
+    return true;
   }
+  if (const Atom* both = atomIf(whole, Kind::Broadcast))
+    return absorbs(both->left, part) || absorbs(both->right, part);
   // The first or the last element of an axis is missing only if the whole axis is empty.
   if (!part.isConstant() && (part == min(whole, 1) || part == max(whole - max(whole - 1, 0), 0)))
     return true;
   // A table cut to the sequence's length is either that long, or too short to broadcast.
   const Atom* cut = atomIf(part, Kind::Min);
-  return cut != nullptr && ((cut->left == whole && cut->right.lowerBound() > 1) ||
-                            (cut->right == whole && cut->left.lowerBound() > 1));
+  return cut != nullptr && ((cut->left == whole && cut->right.isPositive()) ||
+                            (cut->right == whole && cut->left.isPositive()));
+}
+
+/// Whether `b` is 0 on every run on which `factor`, a lone atom, is. A broadcast is 0 if, and only
+/// if, one of its operands is.
+bool factorZeroImpliesZero(Dim factor, Dim b) {
+  if (exactDiv(b, factor).isKnown()) return true;
+  if (const Atom* both = atomIf(factor, Kind::Broadcast))
+    return zeroImpliesZero(both->left, b) && zeroImpliesZero(both->right, b);
+  const Terms terms = b.isKnown() ? termsOf(b) : Terms();
+  return terms.size() == 1 && std::ranges::any_of(terms[0].factors, [&](const Atom* other) {
+           return other->kind == Kind::Broadcast && (factorZeroImpliesZero(factor, other->left) ||
+                                                     factorZeroImpliesZero(factor, other->right));
+         });
 }
 
 }  // namespace
+
+Dims broadcastOperandsOf(Dim dim) {
+  const Atom* both = atomIf(dim, Kind::Broadcast);
+  if (both == nullptr) return {dim};
+  Dims operands = broadcastOperandsOf(both->left);
+  for (const Dim operand : broadcastOperandsOf(both->right)) operands.push_back(operand);
+  return operands;
+}
+
+Dims factorsOf(Dim dim) {
+  Dims factors;
+  for (Atom* atom : dim.expr()->terms[0].factors)
+    factors.push_back(dimOf(*atom, dim.expr()->table));
+  return factors;
+}
+
+bool isOneProduct(Dim dim) {
+  return dim.isKnown() && !dim.isConstant() && dim.offset() == 0 && dim.expr()->terms.size() == 1;
+}
+
+bool isBroadcastOf(Dim whole, Dim part) {
+  const Dims operands = broadcastOperandsOf(whole);
+  return std::ranges::all_of(broadcastOperandsOf(part),
+                             [&](Dim each) { return std::ranges::count(operands, each) > 0; });
+}
 
 bool provablyLessEqual(Dim a, Dim b) {
   if (!a.isKnown() || !b.isKnown()) return false;
@@ -188,6 +263,7 @@ Dim floorDiv(Dim a, Dim b) {
   if (!a.isKnown() || !b.isNonNegative() || b == 0) return {};
   if (b.isConstant()) return floorDivByConstant(a, b.offset());
   if (const Dim quotient = exactDiv(a, b); quotient.isKnown()) return quotient;
+  if (const Dim quotient = divideBroadcasts(a, b); quotient.isKnown()) return quotient;
   // Cancel what a divisor such as 8*batch shares with the dividend.
   const Terms divisor = termsOf(b);
   if (divisor.size() == 1 && divisor[0].coefficient > 1) {
@@ -205,9 +281,25 @@ Dim broadcast(Dim a, Dim b) {
   if (!a.isKnown() || !b.isKnown()) return {};
   if (absorbs(a, b)) return a;
   if (absorbs(b, a)) return b;
-  return makeAtom(Kind::Broadcast, a, b,
-                  {std::max<int64_t>(std::min(a.lowerBound(), b.lowerBound()), 0),
-                   std::max(a.upperBound(), b.upperBound())});
+  // A multiple of a size is 1 only if that size is 1 too.
+  if (isOneProduct(a) && isOneProduct(b)) {
+    if (exactDiv(a, b).isNonNegative()) return a;
+    if (exactDiv(b, a).isNonNegative()) return b;
+  }
+  // One order for the operands makes the result the same, however they were grouped.
+  Dims operands = broadcastOperandsOf(a);
+  for (const Dim operand : broadcastOperandsOf(b)) operands.push_back(operand);
+  std::ranges::sort(operands, [](Dim x, Dim y) { return precedes(y, x); });
+  Dim result = 1;
+  for (const Dim operand : operands) {
+    if (absorbs(result, operand)) continue;
+    const Interval bounds{std::max<int64_t>(std::min(result.lowerBound(), operand.lowerBound()), 0),
+                          std::max(result.upperBound(), operand.upperBound())};
+    result =
+        absorbs(operand, result) ? operand : makeAtom(Kind::Broadcast, result, operand, bounds);
+    if (!result.isKnown()) break;
+  }
+  return result;
 }
 
 bool zeroImpliesZero(Dim a, Dim b) {
@@ -216,7 +308,7 @@ bool zeroImpliesZero(Dim a, Dim b) {
   const Terms terms = termsOf(a);
   if (terms.size() > 1) return exactDiv(b, a).isKnown();
   return std::ranges::all_of(terms[0].factors, [&](Atom* factor) {
-    return factor->bounds.low > 0 || exactDiv(b, sumOf({{1, {factor}}}, tableOf(a, a))).isKnown();
+    return factor->bounds.low > 0 || factorZeroImpliesZero(dimOf(*factor, tableOf(a, a)), b);
   });
 }
 

@@ -31,6 +31,10 @@ struct Atom {
   Interval bounds = {};
   int depth = 0;
   std::string name = {};
+  /// For the symbol of an input's axis: the symbol of the name that the axis is declared with.
+  Dim declared = {};
+  /// If known, what it equals on every successful run, in terms of older atoms.
+  Dim replacement = {};
 
   bool isSymbol() const { return kind == Kind::InputSymbol || kind == Kind::FreshSymbol; }
 };
@@ -65,6 +69,21 @@ struct DimTable::Storage {
   absl::node_hash_set<DimExpr> expressions;
   absl::flat_hash_map<std::string, Dim> symbolsByName;
   absl::flat_hash_map<std::tuple<Atom::Kind, Dim, Dim>, Atom*> atomsByOperands;
+  /// By input, axis and declared name.
+  absl::flat_hash_map<std::tuple<uint32_t, size_t, std::string>, Dim> axisSymbols;
+  /// By declared name, the last number that an axis' own name got.
+  absl::flat_hash_map<std::string, size_t> lastNumbers;
+
+  /// An atom as it was before a fact changed it.
+  struct EarlierState {
+    Atom* atom;
+    Interval bounds;
+    Dim replacement;
+  };
+  std::vector<EarlierState> factLog;
+  size_t replacementCount = 0;
+  /// The results of simplified, until the facts change.
+  absl::flat_hash_map<const Atom*, Dim> simplified;
 
   Atom& addAtom(Atom atom);
 };
@@ -80,5 +99,24 @@ DimTable::Storage* tableOf(Dim a, Dim b);
 
 /// The atom that `dim` consists of, apart from its offset, or null.
 Atom* loneAtomOf(Dim dim);
+
+inline Dim dimOf(Atom& atom, DimTable::Storage* table) { return sumOf({{1, {&atom}}}, table); }
+
+Dim simplified(Atom& atom, DimTable::Storage* table);
+
+/// The highest id among the factors of a known Dim, or 0 for a constant.
+size_t newestAtomIdOf(Dim dim);
+
+/// The sizes whose broadcast `dim` is, none of them a broadcast itself. Or just `dim`.
+Dims broadcastOperandsOf(Dim dim);
+
+/// Whether all those of `part` are among those of `whole`.
+bool isBroadcastOf(Dim whole, Dim part);
+
+/// Whether `dim` is a single term that is not constant.
+bool isOneProduct(Dim dim);
+
+/// The factors of such a Dim, without its coefficient.
+Dims factorsOf(Dim dim);
 
 }  // namespace onnxopt

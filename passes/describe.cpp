@@ -4,6 +4,7 @@
 
 #include "ir/io/text/printer.h"
 #include "ir/ops/flops.h"
+#include "ir/shape/input_shapes.h"
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
 #include "passes/early_exit/ramps.h"
@@ -60,6 +61,7 @@ ModelDescription describeModel(Model& model) {
   }
 
   description.strippableBytes = surgery::stripModel(model);
+  assumeEqualNamesAreEqual(model);
   surgery::inlineAndInfer(model);
   description.flops = estimateFlops(model.graph());
   description.exitRamps = early_exit::likelyExitRamps(model);

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "ir/shape/input_shapes.h"
 #include "ir/structure.h"
 #include "passes/describe.h"
 #include "passes/surgery/expose_shapes.h"
@@ -153,6 +154,7 @@ class Neighbourhood {
 }  // namespace
 
 void describeNodes(Model& model, NodeVisitor visit) {
+  assumeEqualNamesAreEqual(model);
   surgery::inlineAndInfer(model);
   walkInOrder(model.graph(), 0,
               [&](const Node& node, size_t depth) { visit(describeNode(node, depth)); });
@@ -160,6 +162,7 @@ void describeNodes(Model& model, NodeVisitor visit) {
 
 size_t describeNodesAround(Model& model, const std::string& name, NodeVisitor visit) {
   const std::string lastingName = resultNameOf(model, name);
+  assumeEqualNamesAreEqual(model);
   surgery::inlineAndInfer(model);
   const Value& centre = findCentre(model, lastingName);
   const Neighbourhood neighbourhood(centre);

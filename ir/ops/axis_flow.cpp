@@ -92,11 +92,33 @@ MaybeAxes throughQuantization(const Node& node, size_t index) {
   return index == 0 ? unmoved(operand) : listAlong(*axis, operand);
 }
 
-MaybeAxes throughSlice(const Node& node) {
+/// Exporters write `x[:, 0]` with a range for the whole first axis, which `withWhole` counts too.
+MaybeAxes throughSlice(const Node& node, bool withWhole = false) {
   const auto ranges = rangesOf(node);
   if (!ranges) return std::nullopt;
   return allWhere(node.input(0), [&](size_t axis) {
-    return std::ranges::count(*ranges, axis, &SliceRange::axis) == 0;
+    const auto range = std::ranges::find(*ranges, axis, &SliceRange::axis);
+    const Dim size = dimensionOf(node.input(0), axis);
+    return range == ranges->end() ||
+           (withWhole && range->step == 1 && extentOf(*range, size).count == size);
+  });
+}
+
+/// The axes with a scale of 1, and if `withSizes` those whose size stays.
+MaybeAxes throughResize(const Node& node, bool withSizes = false) {
+  const Value* x = node.input(0);
+  const bool isPlain =
+      !node.stringAttribute("coordinate_transformation_mode", "").starts_with("tf_") &&
+      node.stringAttribute("keep_aspect_ratio_policy", "stretch") == "stretch";
+  // Interpolation may weigh a neighbour with 0, which lets its NaN through.
+  const size_t interpolated = node.stringAttribute("mode", "nearest") == "nearest" ? 0 : 2;
+  const std::vector<double> scales = scalesOf(node).value_or(std::vector<double>());
+  return allWhere(x, [&](size_t axis) {
+    if (axis + interpolated >= *x->rank() && !withSizes) return false;
+    const std::optional<size_t> entry = resizeEntryOf(node, axis);
+    if (!entry) return true;
+    if (node.input(3) == nullptr) return isPlain && *entry < scales.size() && scales[*entry] == 1;
+    return isPlain && withSizes && dimensionOf(x, axis) == dimensionOf(node.output(), axis);
   });
 }
 
@@ -142,6 +164,48 @@ MaybeAxes throughGather(const Node& node, size_t index) {
   AxisMap axes = unmoved(node.input(0));
   axes[*axis] = kNoAxis;
   for (size_t i = *axis + 1; i < axes.size(); ++i) axes[i] += rankOf(node.input(1)) - 1;
+  return axes;
+}
+
+/// Indices may cover less than the data, and then leave some of it out.
+MaybeAxes throughElementIndexing(const Node& node, size_t index) {
+  const auto indexed = axisOf(node);
+  if (!indexed) return std::nullopt;
+  return allWhere(node.input(index), [&](size_t axis) {
+    return axis != *indexed && dimensionOf(node.input(0), axis) == dimensionOf(node.input(1), axis);
+  });
+}
+
+/// The last axis of the indices holds a position along each of the data's first axes.
+MaybeAxes throughTupleIndexing(const Node& node, size_t index) {
+  const std::optional<int64_t> depth = dimensionOf(node.input(1), -1).constant();
+  if (!depth) return std::nullopt;
+  const int64_t batch = node.intAttribute("batch_dims", 0);
+  const int64_t listed = rankOf(node.input(1)) - 1;
+  const int64_t indexed = batch + *depth;
+  AxisMap axes = none(node.input(index));
+  for (int64_t axis = 0; axis < std::ssize(axes); ++axis) {
+    if (node.is(op::ScatterND)) {
+      if (index == 0 && axis >= indexed) axes[axis] = axis;
+      if (index == 2 && axis >= listed) axes[axis] = axis - listed + indexed;
+    } else if (axis < (index == 0 ? batch : listed)) {
+      axes[axis] = axis;
+    } else if (index == 0 && axis >= indexed) {
+      axes[axis] = axis - indexed + listed;
+    }
+  }
+  const auto isInResult = [&](int64_t axis) { return axis < rankOf(node.output()); };
+  return batch >= 0 && std::ranges::all_of(axes, isInResult) ? MaybeAxes(axes) : std::nullopt;
+}
+
+AxisMap throughRecurrence(const Node& node, size_t index) {
+  constexpr size_t kLengths = 4;
+  const bool batchLeads = node.intAttribute("layout", 0) != 0;
+  const bool isSequenceOrState = index == 0 || index == 5 || index == 6;
+  AxisMap axes = none(node.input(index));
+  const size_t batch = batchLeads || index == kLengths ? 0 : 1;
+  if ((isSequenceOrState || index == kLengths) && batch < axes.size())
+    axes[batch] = batchLeads ? 0 : 2;
   return axes;
 }
 
@@ -261,6 +325,8 @@ MaybeAxes throughFirstOperand(const Node& node) {
       return throughPad(node);
     case Flow::Reshape:
       return throughReshaping(node);
+    case Flow::Resize:
+      return throughResize(node);
     case Flow::Slice:
       return throughSlice(node);
     case Flow::Tile:
@@ -310,6 +376,10 @@ std::optional<AxisMap> independentAxes(const Node& node, size_t index) {
       return throughEinsum(node, index);
     case Flow::Gather:
       return throughGather(node, index);
+    case Flow::GatherElements:
+      return throughElementIndexing(node, index);
+    case Flow::GatherND:
+      return throughTupleIndexing(node, index);
     case Flow::Gemm:
       return throughGemm(node, index);
     case Flow::MatMul:
@@ -322,6 +392,28 @@ std::optional<AxisMap> independentAxes(const Node& node, size_t index) {
       const MaybeAxes first = throughFirstOperand(node);
       return first && index != 0 ? none(operand) : first;
   }
+}
+
+std::optional<AxisMap> resizableAxes(const Node& node, size_t index) {
+  if (!node.input(index)->rank()) return std::nullopt;
+  const Flow flow = flowOf(node.op());
+  if (flow == Flow::Recurrence) return throughRecurrence(node, index);
+  if (index == 0 && flow == Flow::Resize) return throughResize(node, /*withSizes=*/true);
+  if (index == 0 && flow == Flow::Slice) return throughSlice(node, /*withWhole=*/true);
+  return independentAxes(node, index);
+}
+
+size_t axisInResult(const Node& node, size_t output, size_t axis) {
+  // The last states of a recurrence lack the axis of time.
+  return flowOf(node.op()) == Flow::Recurrence && output > 0 && axis > 0 ? axis - 1 : axis;
+}
+
+bool broadcasts(const Use& use) {
+  const Op op = use.user().op();
+  const Flow flow = flowOf(op);
+  return isBroadcasting(op) || op == Op::MatMul || (op == Op::Gemm && use.index() == 2) ||
+         (isStandard(op) && use.index() > 0 &&
+          (flow == Flow::Elementwise || flow == Flow::FromAxis));
 }
 
 std::optional<Demand> demandOn(const Node& node, size_t resultAxis) {

@@ -20,6 +20,17 @@ inline constexpr int64_t kNoAxis = -1;
 /// The operand's dimension may be a 1 that broadcasts. Absent if nothing is known of the node.
 std::optional<AxisMap> independentAxes(const Node& node, size_t index);
 
+/// For a caller that changes the size of an axis: independentAxes, and also those that a Slice
+/// takes whole or that a Resize gives a size, whose bounds or sizes the caller must then change
+/// too. For a recurrence, they are axes of the result Y.
+std::optional<AxisMap> resizableAxes(const Node& node, size_t index);
+
+/// The axis of result `output` that resizableAxes calls `axis`.
+size_t axisInResult(const Node& node, size_t output, size_t axis);
+
+/// Whether a 1 in the shape of that operand stands for any size.
+bool broadcasts(const Use& use);
+
 struct OperandAxis {
   size_t operand;
   size_t axis;

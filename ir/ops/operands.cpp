@@ -245,6 +245,28 @@ std::optional<Dims> padsOf(const Node& pad) {
   return pads;
 }
 
+std::optional<std::vector<double>> scalesOf(const Node& resize) {
+  if (const auto* scales = resize.attribute<std::vector<float>>("scales")) {
+    return std::vector<double>(scales->begin(), scales->end());
+  }
+  const Value* scales = resize.input(resize.is(Op::Resize) && resize.model().opset() >= 11 ? 2 : 1);
+  if (scales == nullptr || scales->constant() == nullptr) return std::nullopt;
+  return scales->constant()->toDoubles();
+}
+
+bool readsNoElements(const Use& use) {
+  const Node& node = use.user();
+  return node.is(op::Shape) || node.is(op::Size) || (node.is(op::CastLike) && use.index() == 1);
+}
+
+std::optional<size_t> resizeEntryOf(const Node& resize, size_t axis) {
+  const Ints* axes = resize.attribute<Ints>("axes");
+  if (axes == nullptr) return axis;
+  const auto found = std::ranges::find_if(
+      *axes, [&](int64_t each) { return normalizeAxis(each, *resize.input(0)->rank()) == axis; });
+  return found != axes->end() ? std::optional<size_t>(found - axes->begin()) : std::nullopt;
+}
+
 bool isMachineLearningOperator(const Node& node) {
   constexpr int64_t kNewestVersion = 5;
   const OpName& name = node.opName();

@@ -89,6 +89,15 @@ SliceExtent extentOf(const SliceRange& range, Dim dimension);
 /// The amounts of a Pad for every axis of its input: all beginnings, then all ends.
 std::optional<Dims> padsOf(const Node& pad);
 
+/// The scales of a Resize or Upsample, if they are constant. Empty or absent beside sizes.
+std::optional<std::vector<double>> scalesOf(const Node& resize);
+
+/// The entry of a Resize's scales or sizes that is for `axis`, if there is one.
+std::optional<size_t> resizeEntryOf(const Node& resize, size_t axis);
+
+/// Whether the node only asks for the shape or element type of that operand.
+bool readsNoElements(const Use& use);
+
 /// Whether `node` is of ai.onnx.ml, in a version that we know. No rule matches these operators, but
 /// they are inferred, folded and merged.
 bool isMachineLearningOperator(const Node& node);

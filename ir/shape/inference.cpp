@@ -1,23 +1,24 @@
 #include "ir/shape/inference.h"
 
-#include <absl/container/flat_hash_set.h>
-
 #include <algorithm>
 
 #include "ir/ops/operands.h"
 #include "ir/ops/redefinitions.h"
+#include "ir/ops/training_ops.h"
 #include "ir/shape/contents.h"
 #include "ir/shape/contrib_shapes.h"
+#include "ir/shape/input_shapes.h"
 #include "ir/shape/native_shapes.h"
-#include "ir/shape/reshape.h"
+#include "ir/shape/requirements.h"
 #include "ir/shape/schema_inference.h"
-#include "ir/shape/window_shapes.h"
 
 namespace onnxopt {
 namespace {
 
-/// How often a sweep may start over because it learned that an input's dimension is never 0.
-constexpr int kMostRestarts = 6;
+/// How often a sweep may start over at once because it learned a fact about the inputs' dimensions,
+/// and how often after that on reaching the end.
+constexpr int kMostRestarts = 10;
+constexpr int kMostRepeats = 2;
 /// Settling a loop's shapes walks its body repeatedly, which would be exponential in the nesting.
 constexpr int kDeepestSettledLoop = 2;
 /// Keeps the work per node bounded in a graph that adds an axis at every step.
@@ -110,6 +111,17 @@ bool inferScanOutputs(const Node& node, OutputTypes& outputs) {
   return true;
 }
 
+bool inferTrainingOperator(const Node& node, OutputTypes& outputs) {
+  if (isPaddingMarker(node)) {
+    outputs.back() = node.input(0)->type;
+    return true;
+  }
+  if (!isAtenEmbedding(node) || !node.input(1)->rank()) return false;
+  outputs[0] = {node.input(0)->dtype(), *node.input(1)->shape()};
+  outputs[0].shape->push_back(dimensionOf(node.input(0), 1));
+  return true;
+}
+
 /// Returns false for an operator that we cannot infer. A node that needs a definition newer than
 /// our schemas becomes opaque here, since telling that takes the types of its operands.
 bool inferOutputs(Node& node, OutputTypes& outputs) {
@@ -119,6 +131,7 @@ bool inferOutputs(Node& node, OutputTypes& outputs) {
     node.makeOpaque();
   }
   if (node.is(Op::Opaque) && !node.isPinned() && isStandard(node.opName().op)) return false;
+  if (node.is(Op::Opaque) && inferTrainingOperator(node, outputs)) return true;
   if (isContrib(node.opName().op)) return inferContrib(node, outputs);
   if (!node.hasSubgraphs()) {
     return (node.model().opset() >= 7 && inferNatively(node, outputs)) ||
@@ -162,54 +175,29 @@ void assignContents(Node& node, size_t index) {
   }
 }
 
-/// A caller who leaves an input out gets the sizes of its default, whatever the declaration says
-/// and whatever other inputs have under the same names.
-void allowForDefault(Type& declared, const Tensor& fallback) {
-  if (declared.shape && declared.shape->size() != fallback.rank()) declared.shape.reset();
-  for (size_t i = 0; declared.shape && i < fallback.rank(); ++i) {
-    if ((*declared.shape)[i] != fallback.dims()[i]) (*declared.shape)[i] = Dim();
-  }
-}
-
 /// One walk over the model that forgets all earlier results.
 class Sweep {
  public:
-  explicit Sweep(Model& model) : model_(model), dims_(model.dims()) {
-    for (Value* input : model.graph().inputs()) assignInputType(*input);
-  }
+  explicit Sweep(Model& model) : model_(model), dims_(model.dims()) {}
 
   void run() {
-    int restarts = 0;
-    for (Node* node = model_.graph().firstNode(); node != nullptr;) {
-      inferNode(*node);
-      // A node of the main graph runs every time, so what it needs holds for the whole model.
-      const bool restart = assumeSuccess(*node) && restarts++ < kMostRestarts;
-      node = restart ? model_.graph().firstNode() : node->next();
+    for (int restarts = 0; restarts <= kMostRestarts + kMostRepeats; ++restarts) {
+      if (!inferMainGraph(/*stopsAtNews=*/restarts < kMostRestarts)) break;
     }
   }
 
  private:
-  void assignInputType(Value& input) {
-    Type type = input.declared != nullptr ? input.declared->type : input.type;
-    if (input.defaultValue() != nullptr) allowForDefault(type, *input.defaultValue());
-    for (size_t i = 0; type.shape && i < type.shape->size(); ++i) {
-      Dim& dim = (*type.shape)[i];
-      // An unnamed dimension keeps its symbol from sweep to sweep, and with it what was learned.
-      const Dim earlier = dimensionOf(&input, i);
-      if (!dim.isKnown())
-        dim = earlier.isSymbol() && earlier.name().empty() ? earlier : dims_.symbol("");
-      inputDims_.insert(dim);
-    }
-    assignType(input, std::move(type), dims_);
-  }
-
-  bool assumeSuccess(const Node& node) {
-    Dims required;
-    if (node.is(Op::Reshape)) required = nonZeroRequirementsOf(node);
-    if (node.is(Op::MaxPool) || node.is(Op::AveragePool))
-      required = nonZeroRequirementsOfPool(node);
+  /// Returns whether it learned a fact that the types before it do not reflect.
+  bool inferMainGraph(bool stopsAtNews) {
+    assignInputTypes(model_);
+    for (Value* input : model_.graph().inputs()) assignType(*input, input->type, dims_);
     bool learned = false;
-    for (const Dim dim : required) learned |= dims_.assumeNonZero(dim);
+    for (Node& node : model_.graph().nodes()) {
+      inferNode(node);
+      // A node of the main graph runs every time, so what it needs holds for the whole model.
+      learned |= assumeSuccess(node);
+      if (learned && stopsAtNews) break;
+    }
     return learned;
   }
 
@@ -231,24 +219,24 @@ class Sweep {
 
   /// The annotation of an output of `node`, less the sizes that may be stale: people change the
   /// inputs of a model and leave the rest. A size of an operand that the annotation lacks may be
-  /// such a change, and any of its numbers may be what that size was before.
-  Type believedType(const Node& node, const Value& value) const {
+  /// such a change, and any of its numbers may be what that size was before. Names prove nothing.
+  static Type believedType(const Node& node, const Value& value) {
     if (value.declared == nullptr) return {};
     Type type = value.declared->type;
     if (!type.shape || type.shape->size() > kHighestRank) return withoutShape(type);
     const auto isAccountedFor = [&](const Use& use) {
       const Value* operand = use.value();
       if (operand == nullptr || operand->isConstant()) return true;
-      const Dims* shape = operand->shape();
-      return shape != nullptr && std::ranges::all_of(*shape, [&](Dim dim) {
-               return std::ranges::count(*shape, dim) <= std::ranges::count(*type.shape, dim);
-             });
+      if (operand->shape() == nullptr) return false;
+      Dims shape = *operand->shape();
+      std::ranges::transform(shape, shape.begin(), asDeclared);
+      return std::ranges::all_of(shape, [&](Dim dim) {
+        return std::ranges::count(shape, dim) <= std::ranges::count(*type.shape, dim);
+      });
     };
     const bool isCurrent = node.inputCount() <= kMostVouchingOperands &&
                            std::ranges::all_of(node.operands(), isAccountedFor);
-    const auto isDoubtful = [&](Dim dim) {
-      return dim.isConstant() ? !isCurrent : !inputDims_.contains(dim);
-    };
+    const auto isDoubtful = [&](Dim dim) { return !dim.isConstant() || !isCurrent; };
     std::ranges::replace_if(*type.shape, isDoubtful, Dim());
     return type;
   }
@@ -320,7 +308,6 @@ class Sweep {
 
   Model& model_;
   DimTable& dims_;
-  absl::flat_hash_set<Dim> inputDims_;
   int loopDepth_ = 0;
 };
 
@@ -360,9 +347,11 @@ bool refineContents(Node& node, size_t index) {
   return changed;
 }
 
-/// A derived type as a declaration, which names only what the user named.
+/// A derived type as a declaration. It has a name only where that is the user's, and true.
 Type declarable(Type type) {
-  const auto nameless = [](Dim dim) { return !dim.isConstant() && dim.name().empty(); };
+  const auto nameless = [](Dim dim) {
+    return !dim.isConstant() && (dim.name().empty() || asDeclared(dim) != dim);
+  };
   if (type.shape) std::ranges::replace_if(*type.shape, nameless, Dim());
   return type;
 }

@@ -104,11 +104,14 @@ MaybeShape shapeOfArgExtreme(const Node& node) {
 
 MaybeShape shapeOfConcat(const Node& node) {
   MaybeShape shape;
+  bool isVouchedFor = false;
   for (const Use& use : node.operands()) {
     const Dims* part = use.value()->shape();
     if (part == nullptr || (shape && shape->size() != part->size())) return std::nullopt;
     const auto axis = normalizeAxis(givenAxis(node), part->size());
     if (!axis) return std::nullopt;
+    const bool takesOver = !isVouchedFor && alwaysAppends(*use.value(), *axis);
+    isVouchedFor |= takesOver;
     if (!shape) {
       shape = *part;
       continue;
@@ -119,6 +122,8 @@ MaybeShape shapeOfConcat(const Node& node) {
         dim = dim + (*part)[i];
       } else if ((*part)[i].isConstant() && dim != (*part)[i]) {
         dim = dim.isConstant() ? Dim() : (*part)[i];
+      } else if (takesOver && dim.isKnown() && !dim.isConstant()) {
+        dim = (*part)[i];
       }
     }
   }
@@ -328,6 +333,8 @@ Dims broadcastShapes(const Dims& a, const Dims& b) {
   std::transform(tail, shape.end(), shorter.begin(), tail, broadcast);
   return shape;
 }
+
+bool alwaysAppends(const Value& part, size_t axis) { return dimensionOf(&part, axis).isPositive(); }
 
 std::optional<Dims> shapeOfMatMul(std::optional<Dims> a, std::optional<Dims> b) {
   if (!a || !b || a->empty() || b->empty()) return std::nullopt;

@@ -70,15 +70,6 @@ Dim scaled(Dim dimension, double scale) {
   return size == static_cast<int64_t>(static_cast<float>(exact)) ? Dim(size) : Dim();
 }
 
-std::optional<std::vector<double>> scalesOf(const Node& resize) {
-  if (const auto* scales = resize.attribute<std::vector<float>>("scales")) {
-    return std::vector<double>(scales->begin(), scales->end());
-  }
-  const Value* scales = resize.input(resize.is(Op::Resize) && resize.model().opset() >= 11 ? 2 : 1);
-  if (scales == nullptr || scales->constant() == nullptr) return std::nullopt;
-  return scales->constant()->toDoubles();
-}
-
 }  // namespace
 
 std::optional<Dims> shapeOfConv(const Node& conv, const Value* weights) {

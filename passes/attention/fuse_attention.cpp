@@ -87,15 +87,39 @@ struct Fusion {
 
   DType dtype() const { return query.value->dtype(); }
   size_t rank() const { return *query.value->rank(); }
-  bool mayLackBatch() const {
-    return std::ranges::none_of(std::array{query.value, keys.value, values.value},
-                                [](const Value* x) { return dimensionOf(x, 0).isPositive(); });
-  }
+  bool mayLackBatch() const { return !dimensionOf(spelled.result, 0).isPositive(); }
   bool mayLackQueries() const { return !query.length().isPositive(); }
   bool mayLackKeys() const { return !keys.length().isPositive() && !values.length().isPositive(); }
   bool mayBeEmpty() const { return mayLackBatch() || mayLackQueries() || mayLackKeys(); }
   float scale() const { return static_cast<float>(spelled.scale * query.factor * keys.factor); }
 };
+
+bool hasWholeBatch(const Fusion& fusion, const Source& source) {
+  return dimensionOf(source.value, 0) == dimensionOf(fusion.spelled.result, 0);
+}
+
+/// A dynamic batch may be a 1 that meets more rows in the mask. It hardly ever is, so expanding it
+/// costs only a copy.
+bool canHaveWholeBatch(const Fusion& fusion) {
+  const Dims batch{dimensionOf(fusion.spelled.result, 0)};
+  return std::ranges::all_of(
+      std::array{fusion.query, fusion.keys, fusion.values}, [&](const Source& source) {
+        return hasWholeBatch(fusion, source) ||
+               (!dimensionOf(source.value, 0).isConstant() &&
+                InputDimensions(fusion.spelled.softmax->model()).covers(batch));
+      });
+}
+
+void expandToWholeBatch(Builder& builder, Fusion& fusion) {
+  Dims target(fusion.rank(), 1);
+  target[0] = dimensionOf(fusion.spelled.result, 0);
+  Value* sizes = nullptr;
+  for (Source* source : {&fusion.query, &fusion.keys, &fusion.values}) {
+    if (hasWholeBatch(fusion, *source)) continue;
+    if (sizes == nullptr) sizes = InputDimensions(builder.model()).build(builder, target);
+    source->value = builder.create(op::Expand, {source->value, sizes});
+  }
+}
 
 /// The operator broadcasts only its mask, and only over the batch and the heads.
 bool hasOperatorsShapes(const Fusion& fusion) {
@@ -106,12 +130,10 @@ bool hasOperatorsShapes(const Fusion& fusion) {
   const Dim keyCount = fusion.keys.length();
   if (keyCount.lowerBound() <= 1 && keyCount != scores.back() && keyCount != fusion.values.length())
     return false;
-  return std::equal(query.begin(), query.end() - 1, scores.begin()) &&
-         dimensionOf(fusion.keys.value, 0) == query[0] &&
-         dimensionOf(fusion.values.value, 0) == query[0] && fusion.values.heads() == heads &&
-         heads.isConstant() && exactDiv(fusion.query.heads(), heads).isConstant() &&
-         product(query) != 0 && keyCount != 0 && fusion.query.width().isPositive() &&
-         fusion.values.width().isPositive();
+  return std::equal(query.begin() + 1, query.end() - 1, scores.begin() + 1) &&
+         canHaveWholeBatch(fusion) && fusion.values.heads() == heads && heads.isConstant() &&
+         exactDiv(fusion.query.heads(), heads).isConstant() && product(query) != 0 &&
+         keyCount != 0 && fusion.query.width().isPositive() && fusion.values.width().isPositive();
 }
 
 void findCache(Fusion& fusion) {
@@ -119,6 +141,7 @@ void findCache(Fusion& fusion) {
   Node* keys = cacheUpdateOf(fusion.keys, graph);
   Node* values = cacheUpdateOf(fusion.values, graph);
   if (keys == nullptr || values == nullptr) return;
+  if (!hasWholeBatch(fusion, fusion.keys) || !hasWholeBatch(fusion, fusion.values)) return;
   // The past and the new part must each be as long for the keys as for the values.
   const Dim added = dimensionOf(keys->input(1), 2);
   if (added != dimensionOf(values->input(1), 2)) return;
@@ -284,10 +307,11 @@ bool hasOperatorsFor(const Builder& builder, const Fusion& fusion) {
 // whatever the runtime makes of them.
 bool fuseAttention(Node& softmax, Rewriter& rewriter) {
   if (!rewriter.has(op::Attention)) return false;
-  const std::optional<Fusion> fusion = fusionAround(softmax);
+  std::optional<Fusion> fusion = fusionAround(softmax);
   if (!fusion || !hasOperatorsFor(rewriter, *fusion)) return false;
   Value* result = fusion->spelled.result;
   rewriter.setInsertionPoint(softmax.graph(), result->producer());
+  expandToWholeBatch(rewriter, *fusion);
   Value* mask = buildMask(rewriter, *fusion);
   if (fusion->mayBeEmpty()) {
     rewriter.replace(result, buildAttentionUnlessEmpty(rewriter, *fusion, mask));

@@ -55,7 +55,8 @@ bool Choices::isDecision(const Node& node, size_t input) const {
   const auto hasShape = [](const Value* value) { return value->shape() != nullptr; };
   if (!hasShape(flag.root) || !std::ranges::all_of(node.inputs(), hasShape)) return false;
   const Dim count = product(*flag.root->shape());
-  return count == 1 || count == dimensionOf(node.output(), 0) ||
+  // Names will do here: any flag may guard a branch, but only some are worth one.
+  return count == 1 || asDeclared(count) == asDeclared(dimensionOf(node.output(), 0)) ||
          (flag.isBinary() && flow_.isLearned(flag.root));
 }
 

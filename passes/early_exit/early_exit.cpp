@@ -17,7 +17,6 @@
 #include "passes/early_exit/exit_change.h"
 #include "passes/early_exit/nested_selects.h"
 #include "passes/early_exit/ramps.h"
-#include "passes/padding/padding.h"
 
 namespace onnxopt::early_exit {
 namespace {
@@ -79,7 +78,6 @@ class EarlyExit {
   size_t run() {
     // A dead reader would pin all that it reads.
     changes_ += eraseDeadCode(model_);
-    padding::declareTypesBehindMarkers(model_);
     context_.simplify();
     const double flops = estimateFlops(model_.graph());
     leastFlops_ = leastSavingIn(flops);

@@ -26,7 +26,10 @@ bool isSameView(const Node* a, const Node* b) {
   if (a == nullptr || b == nullptr || !onlyRearranges(a->op()) || a->op() != b->op()) return false;
   const bool sameOperand = a->input(1) == b->input(1) ||
                            (intsOf(a->input(1)) && intsOf(a->input(1)) == intsOf(b->input(1)));
-  return sameOperand && sameShape(a->input(0), b->input(0)) &&
+  // Adding or removing the same axes of size 1 does not change how two tensors broadcast.
+  const bool movesSameAxes = (a->is(op::Squeeze) || a->is(op::Unsqueeze)) && axesOf(*a) &&
+                             axesOf(*a) == axesOf(*b) && a->input(0)->rank() == b->input(0)->rank();
+  return sameOperand && (movesSameAxes || sameShape(a->input(0), b->input(0))) &&
          sameAttributes(a->attributes(), b->attributes());
 }
 

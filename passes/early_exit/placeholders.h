@@ -36,6 +36,7 @@ class Placeholders {
   };
   void noteOrigins(Value* value);
   Value* read(Builder& builder, Dim dim) const;
+  Value* compute(Builder& builder, Dim dim) const;
   /// The dimensions to read from shapes for `dim`: its symbols if they come no later, else itself.
   Dims ingredientsOf(Dim dim) const;
 

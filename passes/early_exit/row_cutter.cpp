@@ -1,9 +1,9 @@
 #include "passes/early_exit/row_cutter.h"
 
-#include <algorithm>
-
 #include "ir/ops/operands.h"
 #include "ir/shape/contents.h"
+#include "passes/framework/dimension_arithmetic.h"
+#include "passes/framework/resizing.h"
 
 namespace onnxopt::early_exit {
 
@@ -11,8 +11,10 @@ RowCutter::RowCutter(Graph& branch, const Condition& guard, const Placeholders& 
     : builder_(branch, branch.firstNode()),
       placeholders_(placeholders),
       rows_(rowCountOf(guard)),
+      liveCount_(branch.model().dims().symbol("")),
       goesOn_(builder_.reshape(buildExceptions(builder_, guard), {-1})),
       live_(builder_.squeeze(builder_.create(op::NonZero, {goesOn_}), {0})) {
+  branch.model().dims().assumeNonZero(liveCount_);
   Value* ones = builder_.cast(goesOn_, DType::Int64);
   Value* counts = builder_.create(op::CumSum, {ones, builder_.scalar(DType::Int64, 0)});
   places_ = builder_.create(op::Sub, {counts, builder_.scalar(DType::Int64, 1)});
@@ -27,10 +29,7 @@ void RowCutter::add(Node& node, const RowCut* cut) {
   for (Value* result : node.outputs()) {
     if (result != nullptr) result->declared.reset();
   }
-  if (spellsSizes(node.op())) {
-    node.setInput(1, targetOf(node, *cut));
-    node.removeAttribute("allowzero");
-  }
+  if (spellsSizes(node.op())) resizeTarget(node, *cut);
   for (const OperandPart& operand : cut->operands) {
     node.setInput(operand.operand, liveRowsOf(node, operand, *cut));
   }
@@ -88,30 +87,19 @@ Value* RowCutter::indicesAlong(Value* rows, Value* count, Dim size, Dim step) {
 }
 
 // Shapes that the model computed still count the whole batch, so the sizes are spelled anew.
-Value* RowCutter::targetOf(const Node& node, const RowCut& cut) {
-  Dims shape = *node.output()->shape();
-  const size_t axis = cut.rows.axis;
-  const Dim size = std::exchange(shape[axis], 1);
-  if (node.is(op::Reshape)) {
-    const size_t source = cut.operands.front().part.axis;
-    const bool isFilled = product(shape).isPositive();
-    const auto isKept = [&](size_t i, Dim dim) {
-      return (i == axis) == (i == source) && dimensionOf(node.input(0), i) == dim;
-    };
-    // In a Reshape, 0 copies the operand's dimension.
-    for (size_t i = 0; i < shape.size(); ++i) {
-      if (!shape[i].isConstant() && isKept(i, shape[i])) shape[i] = 0;
-    }
-    if (isKept(axis, size) || isFilled) {
-      shape[axis] = isKept(axis, size) ? 0 : -1;
-      return placeholders_.list(builder_, shape);
-    }
-  }
-  Values parts;
-  for (const Dim dim : shape) parts.push_back(placeholders_.list(builder_, Dims{dim}));
-  Value* perRow = placeholders_.list(builder_, Dims{exactDiv(size, rows_)});
-  parts[axis] = builder_.create(op::Mul, {builder_.create(op::Shape, {live_}), perRow});
-  return builder_.concat(parts, 0);
+void RowCutter::resizeTarget(Node& node, const RowCut& cut) {
+  const Value& x = *node.input(0);
+  const Resizing resizing{
+      .from = cut.operands.empty()
+                  ? *x.shape()
+                  : resizedShape(x, cut.operands.front().part.axis, rows_, liveCount_),
+      .to = resizedShape(*node.output(), cut.rows.axis, rows_, liveCount_)};
+  const auto read = [&](Dim symbol) {
+    return symbol == liveCount_ ? builder_.create(op::Shape, {live_})
+                                : placeholders_.list(builder_, Dims{symbol});
+  };
+  retarget(builder_, node, resizing,
+           [&](std::span<const Dim> dims) { return materializeList(builder_, dims, read); });
 }
 
 void RowCutter::answerShapeRead(Node& shape) {

@@ -29,12 +29,14 @@ class RowCutter {
  private:
   Value* liveRowsOf(const Node& node, const OperandPart& operand, const RowCut& cut);
   Value* indicesAlong(Value* rows, Value* count, Dim size, Dim step);
-  Value* targetOf(const Node& node, const RowCut& cut);
+  void resizeTarget(Node& node, const RowCut& cut);
   void answerShapeRead(Node& shape);
 
   Builder builder_;
   const Placeholders& placeholders_;
   Dim rows_;
+  /// A symbol for the number of live rows.
+  Dim liveCount_;
   /// [rows]: whether each row goes on.
   Value* goesOn_;
   /// [live rows]: their numbers in the batch.

@@ -197,8 +197,8 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      "In a subgraph, DequantizeLinear of a constant to float16, then MatMul with float activations",
      "The product is all zeros.", kSeparated, faults::multipliesByInnerHalfWeight},
     {"one-computed-size", kOrt,
-     "Reshape to a Concat of constants and one computed size, where a 0 copies a dimension that "
-     "is 0, or after the batch may be",
+     "Reshape to a Concat of constants and one computed size, beside a copied dimension that "
+     "may be 0",
      "The computed size becomes -1, which an empty tensor cannot resolve: an error.", kSeparated,
      faults::computesOneSizeBesideEmpty},
     {"unequal-splits", kOrt,

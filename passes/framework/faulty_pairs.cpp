@@ -46,6 +46,14 @@ bool hasOneConstantScale(const Node& quantizer) {
   return quantizer.input(1)->isConstant() && holdsOneElement(quantizer.input(1));
 }
 
+/// Whether `size` is Unsqueeze(Gather(Shape(x), axis)), for any `x`.
+bool picksDimension(const Value* size, int64_t axis) {
+  const Node* unsqueeze = madeBy(size, op::Unsqueeze);
+  const Node* gather = unsqueeze != nullptr ? madeBy(unsqueeze->input(0), op::Gather) : nullptr;
+  return gather != nullptr && madeBy(gather->input(0), op::Shape) != nullptr &&
+         intOf(gather->input(1)) == axis;
+}
+
 /// The operators behind which the runtime repeats the quantization of their operand.
 bool passesQuantizationOn(const Use& use) {
   const Op op = use.user().opName().op;
@@ -167,21 +175,32 @@ bool computesOneSizeBesideEmpty(const Value& value, const Use& use) {
   const Node& reshape = use.user();
   const Node* concat = isOperand(use, op::Reshape, 1) ? madeBy(&value, op::Concat) : nullptr;
   if (concat == nullptr || concat->inputCount() > kMostSiblings) return false;
-  int computed = 0;
+  // The runtime writes 0 for a size that it sees is a copy, and -1 for the one size that is left.
+  int copies = 0;
+  int others = 0;
+  int emptyCopies = 0;
+  bool copiesEmpty = false;
   int64_t axis = 0;
-  bool mayBeEmpty = false;
   for (const Use& part : concat->operands()) {
     const TensorPtr known = tensorAtRunTime(part.value());
-    const auto sizes = known != nullptr ? known->toInts() : std::nullopt;
-    if (!sizes && !holdsOneElement(part.value())) return false;
-    for (const int64_t size : sizes.value_or(Ints{-1})) {
-      const Dim copied = dimensionOf(reshape.input(0), axis);
-      mayBeEmpty |= size == 0 && (axis == 0 ? copied == 0 : !copied.isPositive());
-      computed += size == -1 ? 1 : 0;
-      ++axis;
+    if (const auto sizes = known != nullptr ? known->toInts() : std::nullopt) {
+      for (const int64_t size : *sizes) {
+        if (size == -1) return false;
+        copiesEmpty |= size == 0 && (reshape.intAttribute("allowzero", 0) != 0 ||
+                                     !dimensionOf(reshape.input(0), axis).isPositive());
+        ++axis;
+      }
+      continue;
     }
+    if (!holdsOneElement(part.value())) return false;
+    const Dim own = dimensionOf(reshape.input(0), axis);
+    const bool isCopy = picksDimension(part.value(), axis++);
+    ++(isCopy ? copies : others);
+    emptyCopies += isCopy && !own.isPositive() ? 1 : 0;
   }
-  return computed == 1 && mayBeEmpty;
+  if (others == 1) return copiesEmpty || emptyCopies > 0;
+  // It may also fail to see one of the copies.
+  return others == 0 && copies > 0 && (copiesEmpty || (copies > 1 && emptyCopies > 0));
 }
 
 bool splitsIntoOtherNumberOfParts(const Value& value, const Use& use) {

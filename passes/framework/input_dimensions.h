@@ -16,6 +16,9 @@ class InputDimensions {
   /// Types must have been inferred. O(inputs).
   explicit InputDimensions(const Model& model);
 
+  /// Also offers a dimension of a computed value, to a caller who builds only behind that value.
+  void add(Value& value, size_t axis);
+
   /// Consecutive dimensions of one input.
   struct Run {
     Value* input;
@@ -25,12 +28,13 @@ class InputDimensions {
   /// The longest start of `dims` that is such a run. `dims` must start with a symbol.
   std::optional<Run> longestRun(std::span<const Dim> dims) const;
 
-  /// Whether each of `dims` is a constant or a dimension of an input.
+  /// Whether each of `dims` can be computed from the dimensions of the inputs.
   bool covers(std::span<const Dim> dims) const;
   /// A rank 1 tensor that holds `dims`, which must be covered.
   Value* build(Builder& builder, std::span<const Dim> dims) const;
 
  private:
+  Graph* graph_;
   absl::flat_hash_map<Dim, Run> firstOccurrences_;
 };
 

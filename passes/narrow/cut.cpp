@@ -5,6 +5,7 @@
 
 #include "ir/ops/flops.h"
 #include "ir/ops/operands.h"
+#include "passes/framework/resizing.h"
 #include "passes/framework/slicing.h"
 
 namespace onnxopt::narrow {
@@ -101,9 +102,7 @@ bool Cut::reachesInto(const Value* x, AxisPart part) const {
 }
 
 Dims Cut::shapeAfter(const Value* x, AxisPart part) const {
-  Dims shape = *x->shape();
-  shape[part.axis] = exactDiv(shape[part.axis], extent_) * count_;
-  return shape;
+  return resizedShape(*x, part.axis, extent_, count_);
 }
 
 Value* Cut::apply(Builder& builder, Value* x, AxisPart part) const {

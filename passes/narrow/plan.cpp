@@ -8,7 +8,6 @@
 #include "ir/ops/operands.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
-#include "passes/framework/reshaping.h"
 
 namespace onnxopt::narrow {
 namespace {
@@ -112,46 +111,28 @@ std::optional<Plan::Step> Plan::stepFor(const Operand& operand) const {
 /// The inputs to cut for `step`, by position. Absent if its node cannot work on less.
 std::optional<Plan::Reads> Plan::readsOf(const Step& step) const {
   const Node& node = *step.node;
-  if (isReshaping(node.op())) return readsOfReshaping(step);
-  const std::optional<Demand> demand = demandOn(node, step.part.axis);
-  if (!demand || spellsHeadCount(node, step.part.axis)) return std::nullopt;
+  const std::optional<PartDemand> demand = demandOnPart(node, step.part, cut_.extent());
+  if (!demand) return std::nullopt;
   const Dim size = (*node.output()->shape())[step.part.axis];
   Reads reads;
-  for (const OperandAxis& each : *demand) {
+  for (const OperandPart& each : *demand) {
     Value* value = node.input(each.operand);
-    const bool hasExtent = (*value->shape())[each.axis] == size;
+    const bool hasExtent = isReshaping(node.op()) || (*value->shape())[each.part.axis] == size;
     if (!hasExtent && !cut_.fillsAxis(node.output(), step.part)) return std::nullopt;
     if (each.mayBroadcast && !cut_.takesAnEnd()) return std::nullopt;
-    reads.emplace_back(each.operand, Operand{value, {each.axis, step.part.step}, hasExtent});
+    reads.emplace_back(each.operand, Operand{value, each.part, hasExtent});
   }
-  if (node.is(op::Expand) && !expandTarget(step)) return std::nullopt;
-  return reads;
+  if (!isReshaping(node.op()) && !node.is(op::Expand)) return reads;
+  const Resizing resizing = resizingOf(step, reads.empty() ? nullptr : &reads[0].second.part);
+  const std::optional<Dims> sizes = sizesToList(Builder(*graph_), node, resizing);
+  return sizes && inputs_->covers(*sizes) ? std::optional(reads) : std::nullopt;
 }
 
-std::optional<Plan::Reads> Plan::readsOfReshaping(const Step& step) const {
-  Value* x = step.node->input(0);
-  const Value* y = step.node->output();
-  const auto part =
-      x->rank() ? throughReshape(step.part, cut_.extent(), *y->shape(), *x->shape()) : std::nullopt;
-  if (!part) return std::nullopt;
-  const Builder builder(*graph_);
-  const Dims to = cut_.shapeAfter(y, step.part);
-  // Without allowzero, a computed 0 would copy a dimension.
-  const bool computesTarget =
-      inputs_->covers(to) && (builder.opset() >= 14 || std::ranges::all_of(to, &Dim::isPositive));
-  if (!computesTarget && !planReshape(builder, cut_.shapeAfter(x, *part), to)) return std::nullopt;
-  return Reads{{0, Operand{x, *part, true}}};
-}
-
-/// The target of an Expand that works on less, with 1 wherever the input has the size already.
-std::optional<Dims> Plan::expandTarget(const Step& step) const {
-  const Value* y = step.node->output();
-  Dims target = cut_.shapeAfter(y, step.part);
-  for (int64_t fromEnd = 1; fromEnd <= std::ssize(target); ++fromEnd) {
-    if (dimensionOf(step.node->input(0), -fromEnd) == dimensionOf(y, -fromEnd))
-      target[target.size() - fromEnd] = 1;
-  }
-  return inputs_->covers(target) ? std::optional(target) : std::nullopt;
+/// For a reshape or an Expand, whose operand is cut along `operandPart` or stays whole.
+Resizing Plan::resizingOf(const Step& step, const AxisPart* operandPart) const {
+  const Value* x = step.node->input(0);
+  return {.from = operandPart != nullptr ? cut_.shapeAfter(x, *operandPart) : *x->shape(),
+          .to = cut_.shapeAfter(step.node->output(), step.part)};
 }
 
 void Plan::join(Step step, const Reads& reads) {
@@ -193,16 +174,12 @@ std::vector<const Value*> Plan::cutConstants() const {
 /// The results of `step` for `inputs`, which are cut.
 Values Plan::rebuild(const Step& step, Values inputs, Builder& builder) const {
   const Node& node = *step.node;
-  if (isReshaping(node.op())) {
-    const Dims from = cut_.shapeAfter(node.input(0), operands_[*step.inputs[0]].part);
-    const Dims to = cut_.shapeAfter(node.output(), step.part);
-    if (const auto reshaping = planReshape(builder, from, to))
-      return {reshaping->apply(builder, inputs[0])};
-    Attributes attributes;
-    if (!std::ranges::all_of(to, &Dim::isPositive)) attributes.push_back({"allowzero", int64_t{1}});
-    return {builder.create(op::Reshape, {inputs[0], inputs_->build(builder, to)}, attributes)};
+  if (isReshaping(node.op()) || node.is(op::Expand)) {
+    const AxisPart* part = step.inputs[0] ? &operands_[*step.inputs[0]].part : nullptr;
+    return {
+        rebuildResized(builder, node, inputs[0], resizingOf(step, part),
+                       [&](std::span<const Dim> dims) { return inputs_->build(builder, dims); })};
   }
-  if (node.is(op::Expand)) inputs[1] = inputs_->build(builder, *expandTarget(step));
   const std::span<Value* const> outputs = builder.createLike(node, inputs).outputs();
   return {outputs.begin(), outputs.end()};
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "passes/framework/input_dimensions.h"
+#include "passes/framework/resizing.h"
 #include "passes/framework/rewriter.h"
 #include "passes/narrow/cut.h"
 
@@ -70,8 +71,7 @@ class Plan {
   bool isReadOnlyCut(const Operand& operand) const;
   std::optional<Step> stepFor(const Operand& operand) const;
   std::optional<Reads> readsOf(const Step& step) const;
-  std::optional<Reads> readsOfReshaping(const Step& step) const;
-  std::optional<Dims> expandTarget(const Step& step) const;
+  Resizing resizingOf(const Step& step, const AxisPart* operandPart) const;
   void join(Step step, const Reads& reads);
   Values rebuild(const Step& step, Values inputs, Builder& builder) const;
 

@@ -7,9 +7,11 @@
 #include <map>
 #include <memory>
 
+#include "ir/clone.h"
 #include "ir/ops/flops.h"
 #include "ir/ops/operands.h"
 #include "ir/shape/inference.h"
+#include "ir/shape/input_shapes.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
@@ -207,7 +209,15 @@ std::vector<std::string> sliceOutputHints(const Model& model) {
   for (size_t i = 0, candidates = 0; i < graph.outputCount() && candidates < kMostCandidates; ++i) {
     if (!scoresEachPosition(graph.output(i))) continue;
     ++candidates;
-    const double share = shareForEarlierPositions(graph.output(i));
+    double share = shareForEarlierPositions(graph.output(i));
+    if (share < kSmallestShare) {
+      // Flattened positions can be followed only where the ids and their positions are equally
+      // long.
+      const std::unique_ptr<Model> typical = cloneModel(model);
+      assumeEqualNamesAreEqual(*typical);
+      inferTypes(*typical);
+      share = shareForEarlierPositions(typical->graph().output(i));
+    }
     if (share < kSmallestShare) continue;
     const std::string& name = graph.outputInfo(i).name;
     hints.push_back(fmt::format(

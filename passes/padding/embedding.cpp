@@ -8,7 +8,6 @@
 #include "ir/clone.h"
 #include "ir/ops/axis_flow.h"
 #include "ir/ops/operands.h"
-#include "ir/shape/inference.h"
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
 #include "passes/measure/input_roles.h"
@@ -18,15 +17,8 @@
 namespace onnxopt::padding {
 namespace {
 
-constexpr std::string_view kAtenDomain = "org.pytorch.aten";
 /// How many conversions may follow a table, or an embedding in front of its marker.
 constexpr int kMostConversions = 4;
-
-bool isAtenEmbedding(const Node& node) {
-  return node.opName().domain == kAtenDomain && node.opName().type == "ATen" && !node.isPinned() &&
-         node.stringAttribute("operator", "") == "embedding" && node.input(0) != nullptr &&
-         node.input(kIdsOperand) != nullptr && node.outputCount() == 1 && node.output() != nullptr;
-}
 
 bool isLookup(const Node& node) {
   return isAtenEmbedding(node) ||
@@ -147,26 +139,6 @@ std::optional<int64_t> padIdOf(const Node& embedding) {
 
 std::string describeEmbedding(const Node& embedding) {
   return "embedding " + quote(embedding.name.empty() ? embedding.output()->name : embedding.name);
-}
-
-void declareTypesBehindMarkers(Model& model) {
-  if (findPaddingMarkers(model).empty()) return;
-  // Each round sees past one more of: a marker on the ids, the embedding, a marker on its result.
-  for (int round = 0; round < 3; ++round) {
-    inferTypes(model);
-    for (const Node& node : model.graph().nodes()) {
-      const bool isMarker = isPaddingMarker(node);
-      if (!isMarker && !isAtenEmbedding(node)) continue;
-      Value* result = isMarker ? markedValueOf(node) : node.output();
-      Type type = node.input(isMarker ? 0 : kIdsOperand)->type;
-      if (result == nullptr || !type.shape) continue;
-      if (!isMarker) {
-        type.dtype = node.input(0)->dtype();
-        type.shape->push_back(dimensionOf(node.input(0), 1));
-      }
-      result->declared = std::make_unique<Annotation>(Annotation{.type = std::move(type)});
-    }
-  }
 }
 
 ModelCopy::ModelCopy(const Node& embedding)

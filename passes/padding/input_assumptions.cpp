@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "ir/dim_expr.h"
 #include "ir/shape/inference.h"
+#include "ir/shape/input_shapes.h"
 
 namespace onnxopt::padding {
 namespace {
@@ -24,47 +24,58 @@ absl::flat_hash_set<Dim> computedDimensionsIn(const Graph& graph) {
   return dims;
 }
 
-}  // namespace
-
-InputAssumptions::InputAssumptions(Model& model, const Value& ids) {
+/// Equates the inputs that are declared like `ids` with it. A mask may only be looked up, so that
+/// its sizes never meet those of the ids.
+void matchDeclarationsTo(const Dims& ids, const Model& model) {
+  const auto isNamedAlike = [](Dim a, Dim b) { return asDeclared(a) == asDeclared(b); };
   for (const Value* input : model.graph().inputs()) {
-    for (const Dim dim : input->type.shape.value_or(Dims())) {
-      if (dim.isSymbol() && !dim.isPositive()) mayBeZero_.push_back(loneAtomOf(dim));
+    const Dims shape = input->type.shape.value_or(Dims());
+    if (shape.size() != ids.size()) continue;
+    const bool isMirrored = !std::ranges::equal(shape, ids, isNamedAlike) && shape.size() == 2 &&
+                            isNamedAlike(shape[0], ids[1]) && isNamedAlike(shape[1], ids[0]);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const Dim own = ids[isMirrored ? 1 - axis : axis];
+      if (isNamedAlike(shape[axis], own)) model.dims().assumeEqual(shape[axis], own);
     }
   }
+}
+
+/// Equates each dimension of an input with the one of `ids` that it is broadcast against. Returns
+/// whether there was any.
+bool matchInputsTo(const Dims& ids, const Model& model) {
+  const absl::flat_hash_set<Dim> computed = computedDimensionsIn(model.graph());
+  std::vector<std::pair<Dim, Dim>> pairs;
+  for (const Value* input : model.graph().inputs()) {
+    for (const Dim dim : input->type.shape.value_or(Dims())) {
+      if (!dim.isSymbol() || std::ranges::count(ids, dim) > 0) continue;
+      const auto meets = [&](Dim own) {
+        const Dim both = broadcast(own, dim);
+        return !own.isConstant() && (both == own || computed.contains(both));
+      };
+      if (std::ranges::count_if(ids, meets) == 1)
+        pairs.emplace_back(dim, *std::ranges::find_if(ids, meets));
+    }
+  }
+  bool matched = false;
+  for (const auto& [dim, own] : pairs) matched |= model.dims().assumeEqual(dim, own);
+  return matched;
+}
+
+}  // namespace
+
+InputAssumptions::InputAssumptions(Model& model, const Value& ids)
+    : model_(model), factCount_(model.dims().factCount()) {
   for (const Dim dim : *ids.shape()) model.dims().assumeNonZero(dim);
+  matchDeclarationsTo(*ids.shape(), model);
   int round = 0;
   do {
     inferTypes(model);
-  } while (round++ < kMostRounds && ids.shape() != nullptr && matchOnce(model, *ids.shape()));
+  } while (round++ < kMostRounds && ids.shape() != nullptr && matchInputsTo(*ids.shape(), model));
 }
 
 InputAssumptions::~InputAssumptions() {
-  for (Atom* symbol : mayBeZero_) symbol->bounds.low = 0;
-  for (auto original = originals_.rbegin(); original != originals_.rend(); ++original) {
-    original->input->type = std::move(original->type);
-    original->input->declared->type = std::move(original->declared);
-  }
-}
-
-bool InputAssumptions::matchOnce(const Model& model, const Dims& ids) {
-  const absl::flat_hash_set<Dim> computed = computedDimensionsIn(model.graph());
-  const size_t countBefore = originals_.size();
-  for (Value* input : model.graph().inputs()) {
-    if (input->shape() == nullptr || input->declared == nullptr) continue;
-    Dims shape = *input->shape();
-    for (Dim& dim : shape) {
-      if (!dim.isSymbol() || std::ranges::count(ids, dim) > 0) continue;
-      const auto meets = [&](Dim own) {
-        return own != 1 && computed.contains(broadcast(own, dim));
-      };
-      if (std::ranges::count_if(ids, meets) == 1) dim = *std::ranges::find_if(ids, meets);
-    }
-    if (shape == *input->shape()) continue;
-    originals_.push_back({input, input->type, input->declared->type});
-    input->declared->type.shape = shape;
-  }
-  return originals_.size() > countBefore;
+  model_.dims().retractFacts(factCount_);
+  assignInputTypes(model_);
 }
 
 }  // namespace onnxopt::padding

@@ -7,21 +7,9 @@
 namespace onnxopt::padding {
 namespace {
 
-constexpr std::string_view kOperator = "PythonOp";
 constexpr std::string_view kModule = "onnxruntime.training.ortmodule._runtime_inspector.";
-constexpr std::string_view kFlagOnIds = "FlagAndPrintDensity";
-constexpr std::string_view kFlagOnResult = "FlagPaddingElimination";
 /// PythonOp has no attribute for a mask, so its name goes into the comment, behind this.
 constexpr std::string_view kMaskPrefix = "padding_mask=";
-
-/// The last part of func_name, without a leading underscore.
-std::string_view functionOf(const Node& node) {
-  std::string_view name = node.stringAttribute("func_name", "");
-  if (const size_t dot = name.rfind('.'); dot != std::string_view::npos)
-    name.remove_prefix(dot + 1);
-  if (name.starts_with('_')) name.remove_prefix(1);
-  return name;
-}
 
 template <typename Visit>
 void forEachMarker(const Model& model, Visit visit) {
@@ -58,13 +46,6 @@ bool usesDomain(const Graph& graph, std::string_view domain) {
 
 }  // namespace
 
-bool isPaddingMarker(const Node& node) {
-  if (node.opName().type != kOperator || node.opName().domain != kContribDomain) return false;
-  if (node.isPinned() || node.input(0) == nullptr) return false;
-  if (node.outputCount() != 1 && node.outputCount() != 2) return false;
-  return functionOf(node) == kFlagOnIds || functionOf(node) == kFlagOnResult;
-}
-
 bool isContextRead(const Node& marker) {
   return marker.outputCount() == 2 && marker.output(0) != nullptr && !marker.output(0)->isUnused();
 }
@@ -75,7 +56,7 @@ std::vector<const Node*> findPaddingMarkers(const Model& model) {
   return markers;
 }
 
-bool followsEmbedding(const Node& marker) { return functionOf(marker) == kFlagOnResult; }
+bool followsEmbedding(const Node& marker) { return pythonFunctionOf(marker) == kFlagOnResult; }
 
 PaddingSource sourceIn(const Node& marker) {
   PaddingSource source;
@@ -92,15 +73,13 @@ void insertPaddingMarker(Node& reader, size_t index, const PaddingSource& source
   if (!model.opset(kContribDomain)) model.opsets.push_back({std::string(kContribDomain), 1});
   Value* ids = reader.input(index);
   Node& marker =
-      reader.graph().addNode(model.opName(kContribDomain, kOperator), {&ids, 1}, 2, &reader);
+      reader.graph().addNode(model.opName(kContribDomain, kPythonOp), {&ids, 1}, 2, &reader);
   marker.name = "padding_marker";
   marker.setAttributes(attributesOfMarker(*ids, source));
   marker.output(0)->name = "padding_marker_context";
   Value* marked = marker.output(1);
   marked->name = ids->name + "_marked";
   marked->type = ids->type;
-  // Inference does not know the operator, and would otherwise lose every shape behind it.
-  marked->declared = std::make_unique<Annotation>(Annotation{.type = ids->type});
   reader.setInput(index, marked);
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/model.h"
+#include "ir/ops/training_ops.h"
 
 // A padding marker is a com.microsoft PythonOp, as ONNX Runtime's training exporter writes it. Its
 // last output is its input, unchanged. Before that comes a context, except in the models that
@@ -30,9 +31,6 @@ struct PaddingSource {
 
   bool isKnown() const { return padId || !mask.empty(); }
 };
-
-/// Whether `node` is a padding marker. False if it is pinned.
-bool isPaddingMarker(const Node& node);
 
 /// The output that repeats the marker's input. It may be null.
 inline Value* markedValueOf(const Node& marker) { return marker.outputs().back(); }

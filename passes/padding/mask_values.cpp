@@ -122,6 +122,12 @@ bool fitsType(const MaskValue& value, DType dtype) {
   return isInRange && value.number == std::trunc(value.number);
 }
 
+/// Early exit picks the rows of a mask that may have one for all by their number modulo its size.
+const Value* withoutWrapping(const Value* rows) {
+  const Node* wrapping = rows->producerIf(op::Mod);
+  return wrapping != nullptr ? wrapping->input(0) : rows;
+}
+
 }  // namespace
 
 bool MaskValue::isHidden() const {
@@ -168,7 +174,7 @@ MaskValue MaskValues::evaluateNode(const Node& node, const Query& query, int dep
     return evaluate(*node.input(0), query, depth).isHidden() ? exactly(0) : MaskValue();
   }
   const bool picksRows = !query.hasAllRows && node.is(op::Gather) && query.axes.batch &&
-                         node.input(1) == layouts_.pickedRows() &&
+                         withoutWrapping(node.input(1)) == layouts_.pickedRows() &&
                          axisOf(node) == query.axes.batch->axis;
   if (picksRows) return evaluate(*node.input(0), {query.axes, query.isReal, true}, depth);
 

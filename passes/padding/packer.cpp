@@ -11,6 +11,7 @@
 #include "ir/shape/contents.h"
 #include "ir/structure.h"
 #include "passes/framework/consumer_faults.h"
+#include "passes/framework/resizing.h"
 #include "passes/padding/attention_masks.h"
 #include "passes/padding/embedding.h"
 #include "passes/padding/real_tokens.h"
@@ -160,16 +161,12 @@ class Packer {
 
   /// As packing keeps the rank, only the operators that name sizes or leading axes change.
   Node& buildTwin(const Node& node, const Values& operands, TokenRows rows) {
-    Ints shape = TokenIndex::packedShape(rows, featuresOf(*node.output(), rows));
-    if (isReshaping(node.op())) {
-      Node& reshape = *builder_.reshape(operands[0], shape)->producer();
-      reshape.name = node.name;
-      reshape.extras = node.extras;
-      return reshape;
-    }
-    if (node.is(op::Expand)) {
-      shape[rows.leadingAxes - 1] = 1;
-      return builder_.createLike(node, {operands[0], builder_.list(shape)});
+    if (isReshaping(node.op()) || node.is(op::Expand)) {
+      const Ints shape = TokenIndex::packedShape(rows, featuresOf(*node.output(), rows));
+      Dims to(shape.begin(), shape.end());
+      to[rows.leadingAxes - 1] = node.is(op::Expand) ? 1 : Dim();
+      const auto listOf = [&](std::span<const Dim> dims) { return index_.list(dims); };
+      return *rebuildResized(builder_, node, operands[0], {{}, to}, listOf)->producer();
     }
     if (node.is(op::Transpose)) {
       Ints permutation = *permutationOf(node);

@@ -18,10 +18,6 @@ Pass eliminatePass();
 /// A copy of a sorted model that a stock runtime can run, or null if it can run the model itself.
 std::unique_ptr<Model> copyWithoutMarkers(const Model& model);
 
-/// Declares the types of markers' and ATen embeddings' results, which inference cannot derive, for
-/// a pass that runs while those are still there. The model must be sorted.
-void declareTypesBehindMarkers(Model& model);
-
 /// Whether `options` say what padding is, which is enough to ask for its elimination.
 inline bool describesPadding(const PaddingOptions& options) {
   return options.padId || !options.mask.empty();

@@ -101,9 +101,9 @@ bool looksZeroed(const Tensor& tensor, const Occupancy& real) {
 std::map<size_t, size_t> sharedAxesOf(const Value& mask, const Value& ids) {
   std::map<size_t, size_t> shared;
   for (size_t i = 0; i < mask.rank().value_or(0); ++i) {
-    const Dim own = (*mask.shape())[i];
+    const Dim own = asDeclared((*mask.shape())[i]);
     for (size_t j = 0; j < ids.rank().value_or(0); ++j) {
-      const Dim other = (*ids.shape())[j];
+      const Dim other = asDeclared((*ids.shape())[j]);
       const bool isAlike = own == other || (!own.name().empty() && own.name() == other.name());
       if (isAlike && (i == j || !shared.contains(i))) shared[i] = j;
     }

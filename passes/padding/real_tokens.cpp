@@ -28,12 +28,18 @@ Value* castIfNeeded(Builder& builder, Value* x, DType to) {
 /// How the elements of a mask line up with the ids.
 enum class MaskOrder : uint8_t { Same, Transposed, Unknown };
 
+/// The names of the dimensions tell in which order the user gives the batch and the sequence.
+Dims declaredShapeOf(const Value& value) {
+  Dims shape = value.type.shape.value_or(Dims(1));
+  std::ranges::transform(shape, shape.begin(), asDeclared);
+  return shape;
+}
+
 MaskOrder orderOf(const Value& mask, const Value& ids) {
   const Value* given = beforeReshaping(&ids);
-  const bool isSame = sameShape(&mask, given) || sameShape(&mask, &ids);
-  const bool isMirrored = mask.rank() == 2 && given->rank() == 2 &&
-                          dimensionOf(&mask, 0) == dimensionOf(given, 1) &&
-                          dimensionOf(&mask, 1) == dimensionOf(given, 0);
+  const Dims own = declaredShapeOf(mask);
+  const bool isSame = own == declaredShapeOf(*given) || own == declaredShapeOf(ids);
+  const bool isMirrored = own.size() == 2 && Dims{own[1], own[0]} == declaredShapeOf(*given);
   if (isMirrored && (!isSame || given->producerIf(op::Transpose) != nullptr)) {
     return MaskOrder::Transposed;
   }

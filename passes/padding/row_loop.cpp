@@ -1,10 +1,13 @@
 #include "passes/padding/row_loop.h"
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <numeric>
 
 #include "ir/ops/operands.h"
+#include "passes/framework/dimension_arithmetic.h"
+#include "passes/framework/resizing.h"
 
 namespace onnxopt::padding {
 namespace {
@@ -31,7 +34,8 @@ class RowLoopBuilder {
         layouts_(layouts),
         spans_(index.rowSpans()),
         body_(outer.model().newGraph()),
-        inner_(body_) {
+        inner_(body_),
+        rowLength_(outer.model().dims().symbol("")) {
     body_.name = "attention_of_row";
     const Dims scalar;
     trip_ = addBodyInput(body_, "row", {DType::Int64, scalar});
@@ -74,28 +78,23 @@ class RowLoopBuilder {
   Value* tokensOfRow(const RowTensor& tensor, Value* packed) {
     const size_t axis = layouts_.rowsOf(tensor.value)->leadingAxes - 1;
     Value* tokens = gatherAlong(inner_, packed, tokens_, axis);
-    return tensor.axes.hasPositionsOn(axis) ? tokens
-                                            : inner_.create(op::Reshape, {tokens, sizesOf(tensor)});
+    if (tensor.axes.hasPositionsOn(axis)) return tokens;
+    return reshapeResized(inner_, tokens, forRow(tensor),
+                          std::bind_front(&RowLoopBuilder::listOf, this));
   }
 
-  /// The shape of `tensor` for the row at hand, as a target for Reshape or Expand.
-  Value* sizesOf(const RowTensor& tensor, bool mayInferOne = true) {
+  /// The shape of `tensor` for the row at hand.
+  Resizing forRow(const RowTensor& tensor) const {
     Dims sizes = *tensor.value->shape();
     const RowAxes& axes = tensor.axes;
     if (axes.batch) sizes[axes.batch->axis] = exactDiv(sizes[axes.batch->axis], layouts_.batch());
-    const bool infers = mayInferOne && axes.positions.size() == 1;
-    for (const AxisPart& part : axes.positions) {
-      sizes[part.axis] = infers ? -1 : exactDiv(sizes[part.axis], layouts_.sequence());
-    }
-    const Ints factors = *constantsOf(sizes);
-    if (infers) return inner_.list(factors);
-    Values parts;
-    for (size_t axis = 0; axis < factors.size(); ++axis) {
-      parts.push_back(inner_.list({factors[axis]}));
-      if (!axes.hasPositionsOn(axis)) continue;
-      parts.back() = inner_.create(op::Mul, {inner_.create(op::Shape, {tokens_}), parts.back()});
-    }
-    return inner_.concat(parts, 0);
+    for (const AxisPart& part : axes.positions)
+      sizes[part.axis] = exactDiv(sizes[part.axis], layouts_.sequence()) * rowLength_;
+    return {{}, sizes};
+  }
+
+  Value* listOf(std::span<const Dim> dims) {
+    return materializeList(inner_, dims, [&](Dim) { return inner_.create(op::Shape, {tokens_}); });
   }
 
   Value* compute(const RowTensor& tensor, const RowAttention& attention) {
@@ -109,7 +108,9 @@ class RowLoopBuilder {
       operands[i] = hidesNothing ? nullptr : built_[source];
     }
     while (operands.back() == nullptr) operands.pop_back();
-    if (spellsSizes(node.op())) operands[1] = sizesOf(tensor, node.is(op::Reshape));
+    if (spellsSizes(node.op()))
+      return rebuildResized(inner_, node, operands[0], forRow(tensor),
+                            std::bind_front(&RowLoopBuilder::listOf, this));
     // Without its list of axes, a Squeeze would drop a row of one token too.
     if (node.is(op::Squeeze) && axesOf(node)) return inner_.squeeze(operands[0], *axesOf(node));
     Value* result = inner_.createLike(node, operands).output(tensor.value->index());
@@ -201,6 +202,8 @@ class RowLoopBuilder {
   const RowSpans& spans_;
   Graph& body_;
   Builder inner_;
+  /// A symbol for the number of real tokens in the row at hand.
+  Dim rowLength_;
   Value* trip_;
   /// The numbers of the row's tokens among the packed ones.
   Value* tokens_;

@@ -17,7 +17,6 @@ bool isCommonInHalves(const Node& node) {
   using enum Op;
   switch (node.op()) {
     case ConstantOfShape:
-    case Resize:
     case TensorScatter:
       return true;
     case ScatterElements:

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ir/dim_expr.h"
 #include "ir/ops/operands.h"
 #include "passes/framework/input_dimensions.h"
 #include "passes/framework/rewriter.h"
@@ -112,6 +113,45 @@ class InputReader {
   }
 
  private:
+  std::optional<InputDimensions> inputs_;
+};
+
+// Gather(Shape(Concat(past, keys)), 2) -> Add(length of past, length of the new tokens)
+//
+// Each layer of a decoder measures its own cache, which may be of any length. That would keep the
+// joined cache alive, and with it the copies of its heads. A broadcast of the inputs' sizes is
+// computed in the same way, so that the layers share it.
+class SizeCalculator {
+ public:
+  bool operator()(Node& node, Rewriter& rewriter) {
+    const Value* value = knownOutputOf(node);
+    if (value == nullptr || value->dtype() != DType::Int64 || value->rank() > 1 ||
+        value->contents->size() != 1 || !isSumOfSizes(value->contents->front())) {
+      return false;
+    }
+    const Node* shape = node.is(op::Shape) ? &node : node.input(0)->producerIf(op::Shape);
+    // Measuring a vector is how a broadcast is computed.
+    if (shape == nullptr || isShapeOfInput(shape) || shape->input(0)->rank() == 1) return false;
+    if (!inputs_) inputs_.emplace(rewriter.model());
+    if (!inputs_->covers(*value->contents) || !rewriter.has(op::Squeeze)) return false;
+    Value* sum = inputs_->build(rewriter, *value->contents);
+    rewriter.replaceNode(node, {value->rank() == 1 ? sum : rewriter.squeeze(sum, {0})});
+    return true;
+  }
+
+ private:
+  static bool isSumOfSizes(Dim dim) {
+    const auto isPlain = [](const Term& term) {
+      if (term.factors.empty()) return term.coefficient > 0;
+      const Atom& atom = *term.factors[0];
+      return term.coefficient == 1 && term.factors.size() == 1 &&
+             (atom.isSymbol() || atom.kind == Atom::Kind::Broadcast);
+    };
+    const Terms terms = termsOf(dim);
+    return !dim.isConstant() && !dim.isSymbol() && terms.size() <= 2 &&
+           std::ranges::all_of(terms, isPlain);
+  }
+
   std::optional<InputDimensions> inputs_;
 };
 
@@ -248,6 +288,11 @@ void addShapeValueRules(RuleSet& rules) {
              .summary = "Compute equal shapes once",
              .roots = {},
              .apply = ValueSharer(),
+             .late = true});
+  rules.add({.name = "compute-dimensions-from-inputs",
+             .summary = "Compute a length such as past + new from the inputs' shapes",
+             .roots = {op::Gather, op::Shape, op::Slice},
+             .apply = SizeCalculator(),
              .late = true});
   rules.add({.name = "rebuild-shape-list",
              .summary = "Concatenate a shape from as few pieces as possible",

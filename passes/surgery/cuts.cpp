@@ -7,6 +7,7 @@
 
 #include "ir/clone.h"
 #include "ir/shape/inference.h"
+#include "ir/shape/input_shapes.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "passes/surgery/expose_shapes.h"
@@ -20,6 +21,7 @@ class CutTypes {
  public:
   /// It infers a copy, since what inference learns from a node would outlast that node.
   explicit CutTypes(Model& model) : dims_(model.dims()), copy_(cloneModel(model)) {
+    assumeEqualNamesAreEqual(*copy_);
     inlineAndInfer(*copy_);
     values_ = valuesByName(*copy_);
     for (const Value* input : copy_->graph().inputs()) {
@@ -46,7 +48,7 @@ class CutTypes {
   }
 
  private:
-  /// Dimensions get the same name if, and only if, they are proven equal.
+  /// Dimensions get the same name if, and only if, the names of the inputs make them equal.
   std::string nameFor(Dim dim, const Value& value, size_t axis) {
     if (const auto found = names_.find(dim); found != names_.end()) return found->second;
     std::string name =

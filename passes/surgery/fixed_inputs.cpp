@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/model.h"
+#include "ir/shape/input_shapes.h"
 #include "ir/support/error.h"
 #include "passes/surgery/input_value.h"
 #include "passes/surgery/names.h"
@@ -30,7 +31,8 @@ class InputFixer {
         graph_(model.graph()),
         inputs_(inputsByName(graph_)),
         dimensions_(declaredDimensions(graph_)),
-        notes_(notes) {}
+        notes_(notes),
+        ambiguous_(placeholderNamesOf(graph_)) {}
 
   void apply(const InterfaceEdits& edits) {
     fixDimensions(edits.dimensions);
@@ -41,7 +43,6 @@ class InputFixer {
     spreadSizes();
     setInputs(edits.inputValues);
     spreadSizes();
-    if (!sizes_.empty()) fixAnnotations();
     if (edits.freezeInitializers) freezeInitializers();
     graph_.eraseInputs(replaced_);
     for (const auto& [name, size] : sizes_) {
@@ -65,8 +66,8 @@ class InputFixer {
       if (!known.contains(name))
         refuseName("--set-dim", "input dimension", name, {known.begin(), known.end()});
       if (size < 0) throw UsageError("--set-dim: the size of " + quote(name) + " is negative");
-      sizes_[name] = size;
     }
+    sizes_ = given_ = given;
   }
 
   void fixShape(Value& input, const InputShape& shape, std::string_view flag) {
@@ -79,15 +80,17 @@ class InputFixer {
     if (!type.shape) type.shape.emplace(shape.size());
     if (type.shape->size() != shape.size()) refuse(fmt::format("not of rank {}", shape.size()));
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (!shape[axis]) continue;
       Dim& dim = (*type.shape)[axis];
-      int64_t size = dim.constant().value_or(*shape[axis]);
-      if (!dim.name().empty()) size = sizes_.emplace(dim.name(), size).first->second;
-      if (size != *shape[axis]) {
-        refuse(fmt::format("and dimension {} is already fixed at {}, not {}", axis, size,
+      if (!shape[axis]) {
+        leftOpen_.emplace(&input, axis);
+        continue;
+      }
+      if (dim.isConstant() && dim != *shape[axis]) {
+        refuse(fmt::format("and dimension {} is already fixed at {}, not {}", axis, dim.offset(),
                            *shape[axis]));
       }
-      dim = size;
+      noteSize(std::string(dim.name()), *shape[axis]);
+      dim = *shape[axis];
     }
     input.type = type;
     if (toString(type) != before && flag == "--input-shape") {
@@ -95,15 +98,28 @@ class InputFixer {
     }
   }
 
-  /// Equal names are equal sizes, so a name that is fixed on one input is fixed on all.
+  /// One axis' size stands for its name, unless --set-dim or another axis says otherwise.
+  void noteSize(const std::string& name, int64_t size) {
+    if (name.empty() || given_.contains(name) || ambiguous_.contains(name)) return;
+    if (sizes_.emplace(name, size).first->second == size) return;
+    sizes_.erase(name);
+    ambiguous_.insert(name);
+  }
+
+  /// Gives the size of a name to the axes that have the name, and no size of their own.
   void spreadSizes() {
     for (const std::string& name : dimensions_) {
-      if (!sizes_.contains(name)) settleFormula(name);
+      if (!sizes_.contains(name) && !ambiguous_.contains(name)) settleFormula(name);
     }
     for (Value* input : graph_.inputs()) {
-      if (input->declared == nullptr) continue;
-      substitute(input->declared->type);
-      substitute(input->type);
+      if (input->declared == nullptr || !input->declared->type.shape) continue;
+      Dims& shape = *input->declared->type.shape;
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        const std::string name(shape[axis].name());
+        const bool staysOpen = leftOpen_.contains({input, axis}) && !given_.contains(name);
+        if (sizes_.contains(name) && !staysOpen) shape[axis] = sizes_.at(name);
+      }
+      input->type = input->declared->type;
     }
   }
 
@@ -119,25 +135,6 @@ class InputFixer {
           fmt::format("these sizes would make dimension {} {}", quote(name), result->size));
     }
     sizes_[name] = result->size;
-  }
-
-  /// Inference reads these only where it cannot derive a shape. The outputs' declarations wait for
-  /// what it derives: exporters often give an input's name to a dimension of another size, and
-  /// runtimes fold a declared constant into the model's results.
-  void fixAnnotations() {
-    forEachNode(graph_, [&](const Node& node) {
-      for (const Value* result : node.outputs()) {
-        if (result != nullptr && result->declared != nullptr) substitute(result->declared->type);
-      }
-    });
-  }
-
-  void substitute(Type& type) const {
-    if (!type.shape) return;
-    for (Dim& dim : *type.shape) {
-      if (const auto found = sizes_.find(std::string(dim.name())); found != sizes_.end())
-        dim = found->second;
-    }
   }
 
   void setInputs(const std::map<std::string, InputValue>& values) {
@@ -176,7 +173,13 @@ class InputFixer {
   ByName<Value*> inputs_;
   std::set<std::string> dimensions_;
   std::vector<std::string>& notes_;
+  /// The sizes of names: from --set-dim alone, and from all options.
+  Sizes given_;
   Sizes sizes_;
+  /// The names that stand for several sizes.
+  std::set<std::string> ambiguous_;
+  /// The axes for which --input-shape has a `?`.
+  std::set<std::pair<const Value*, size_t>> leftOpen_;
   std::vector<Value*> replaced_;
 };
 

@@ -1,8 +1,11 @@
 #include "passes/surgery/free_dimensions.h"
 
+#include <absl/functional/function_ref.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "ir/clone.h"
 #include "ir/ops/operands.h"
@@ -12,6 +15,8 @@
 #include "passes/surgery/expose_shapes.h"
 #include "passes/surgery/fixed_inputs.h"
 #include "passes/surgery/names.h"
+#include "passes/surgery/old_size_check.h"
+#include "passes/surgery/picture_repairs.h"
 #include "passes/surgery/row_by_row.h"
 #include "passes/surgery/row_repairs.h"
 
@@ -87,8 +92,7 @@ void noteSharedInputs(const Graph& graph, const FreedDimension& freed,
   }
 }
 
-void freeDimension(Model& model, FreedDimension& freed) {
-  if (model.opset() < 7) throw Error("this needs opset 7 or newer; convert with --opset first");
+void freeRows(Model& model, FreedDimension& freed) {
   foldAndInfer(model);
   Graph& graph = model.graph();
   const ByName<Value*> inputs = inputsByName(graph);
@@ -97,8 +101,45 @@ void freeDimension(Model& model, FreedDimension& freed) {
   const RowPlaces places = followRows(graph, seeds, freed.size);
   declareRows(model, places, freed);
   repairForRows(graph, places, *inputs.at(freed.inputs.begin()->first), freed.size);
+}
+
+bool isOfPicture(const Model& model, const FreedDimension& freed) {
+  const ByName<Value*> inputs = inputsByName(model.graph());
+  return std::ranges::any_of(freed.inputs, [&](const auto& input) {
+    return isPictureAxis(*inputs.at(input.first), input.second);
+  });
+}
+
+/// All at once, as reshapes merge the height and the width.
+void freePicture(Model& model, std::span<const FreedDimension> dimensions,
+                 std::vector<std::string>& notes) {
+  const ByName<Value*> inputs = inputsByName(model.graph());
+  std::vector<PictureAxis> axes;
+  for (const FreedDimension& freed : dimensions) {
+    for (const auto& [input, axis] : freed.inputs)
+      axes.push_back({inputs.at(input), axis, freed.name});
+  }
+  freePictureAxes(model, axes, notes);
+}
+
+/// Runs `edit`, which frees `dimensions`, and infers the types anew.
+void applyEdit(Model& model, std::span<const FreedDimension> dimensions,
+               std::vector<std::string>& notes, absl::FunctionRef<void()> edit) {
+  try {
+    if (model.opset() < 7) throw Error("this needs opset 7 or newer; convert with --opset first");
+    edit();
+  } catch (const Error& error) {
+    std::vector<std::string> names;
+    for (const FreedDimension& freed : dimensions) names.push_back(quote(freed.name));
+    throw Error(fmt::format("--free-dim: cannot make {} dynamic: {}", fmt::join(names, " and "),
+                            error.what()));
+  }
   eraseDeadCode(model);
+  // What the nodes needed at the old size need not hold at others.
+  model.dims().retractFacts(0);
   inferTypes(model);
+  for (const FreedDimension& freed : dimensions)
+    notes.push_back(fmt::format("Freed dimension {}, which was {}", quote(freed.name), freed.size));
 }
 
 }  // namespace
@@ -106,22 +147,37 @@ void freeDimension(Model& model, FreedDimension& freed) {
 std::shared_ptr<const IntendedChange> freeDimensions(
     Model& model, const std::map<std::string, std::vector<InputAxis>>& axesByName,
     std::vector<std::string>& notes) {
-  std::unique_ptr<Model> fixed;
-  std::vector<FreedDimension> done;
+  std::vector<FreedDimension> all;
+  std::set<std::pair<std::string, size_t>> taken;
   for (const auto& [name, axes] : axesByName) {
     FreedDimension freed = resolveRequest(model, name, axes);
-    if (freed.inputs.empty()) continue;
-    if (fixed == nullptr) fixed = cloneModel(model);
-    try {
-      freeDimension(model, freed);
-    } catch (const Error& error) {
-      throw Error(fmt::format("--free-dim: cannot make {} dynamic: {}", quote(name), error.what()));
+    for (const auto& [input, axis] : freed.inputs) {
+      if (!taken.emplace(input, axis).second)
+        throw UsageError(
+            fmt::format("--free-dim: axis {} of {} is given two names", axis, quote(input)));
     }
-    notes.push_back(fmt::format("Freed dimension {}, which was {}", quote(name), freed.size));
-    noteSharedInputs(model.graph(), freed, notes);
-    done.push_back(std::move(freed));
+    if (!freed.inputs.empty()) all.push_back(std::move(freed));
   }
-  return done.empty() ? nullptr : compareRowByRow(std::move(fixed), std::move(done));
+  if (all.empty()) return nullptr;
+  std::unique_ptr<Model> original = cloneModel(model);
+  // Folding would turn what the model computes from a picture's size into constants.
+  inlineAndInfer(model);
+  eraseDeadCode(model);
+  std::vector<FreedDimension> picture;
+  std::vector<FreedDimension> rows;
+  for (const FreedDimension& freed : all)
+    (isOfPicture(model, freed) ? picture : rows).push_back(freed);
+  if (!picture.empty())
+    applyEdit(model, picture, notes, [&] { freePicture(model, picture, notes); });
+
+  std::unique_ptr<Model> fixedRows = cloneModel(picture.empty() ? *original : model);
+  for (FreedDimension& freed : rows) {
+    applyEdit(model, {&freed, 1}, notes, [&] { freeRows(model, freed); });
+    noteSharedInputs(model.graph(), freed, notes);
+  }
+  auto check = rows.empty() ? nullptr : compareRowByRow(std::move(fixedRows), std::move(rows));
+  if (picture.empty()) return check;
+  return compareAtOldSize(std::move(original), std::move(all), std::move(check));
 }
 
 }  // namespace onnxopt::surgery

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "ir/model.h"
 #include "ir/ops/operands.h"
@@ -28,75 +27,6 @@ bool keepIf(Places& places, Predicate predicate) {
   const bool narrowed = !dropped.empty();
   places.erase(dropped.begin(), dropped.end());
   return narrowed;
-}
-
-/// The axes of `operand` that satisfy `isKept` stay where they are.
-AxisMap axesWhere(const Value* operand, auto isKept) {
-  AxisMap axes(*operand->rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  std::ranges::replace_if(axes, std::not_fn(isKept), kNoAxis);
-  return axes;
-}
-
-AxisMap throughRecurrence(const Node& node, size_t index) {
-  constexpr size_t kLengths = 4;
-  const bool batchLeads = node.intAttribute("layout", 0) != 0;
-  const bool isSequenceOrState = index == 0 || index == 5 || index == 6;
-  AxisMap axes(*node.input(index)->rank(), kNoAxis);
-  const size_t batch = batchLeads || index == kLengths ? 0 : 1;
-  if ((isSequenceOrState || index == kLengths) && batch < axes.size())
-    axes[batch] = batchLeads ? 0 : 2;
-  return axes;
-}
-
-/// For GatherND and ScatterND. The last axis of the indices holds positions along the data's axes.
-std::optional<AxisMap> throughIndexing(const Node& node, size_t index) {
-  const Value* indices = node.input(1);
-  const std::optional<int64_t> depth = dimensionOf(indices, -1).constant();
-  if (!depth) return std::nullopt;
-  const int64_t batch = node.intAttribute("batch_dims", 0);
-  const int64_t listed = std::ssize(*indices->shape()) - 1;
-  const int64_t indexed = batch + *depth;
-  AxisMap axes(*node.input(index)->rank(), kNoAxis);
-  for (int64_t axis = 0; axis < std::ssize(axes); ++axis) {
-    if (node.is(op::ScatterND)) {
-      if (index == 0 && axis >= indexed) axes[axis] = axis;
-      if (index == 2 && axis >= listed) axes[axis] = axis - listed + indexed;
-    } else if (axis < (index == 0 ? batch : listed)) {
-      axes[axis] = axis;
-    } else if (index == 0 && axis >= indexed) {
-      axes[axis] = axis - indexed + listed;
-    }
-  }
-  return axes;
-}
-
-bool resizeKeeps(const Node& resize, size_t axis) {
-  const std::optional<size_t> entry = resizeEntryOf(resize, axis);
-  if (!entry) return true;
-  if (resize.stringAttribute("coordinate_transformation_mode", "").starts_with("tf_") ||
-      resize.stringAttribute("keep_aspect_ratio_policy", "stretch") != "stretch") {
-    return false;
-  }
-  // Sizes show in the result's shape, which the caller compares.
-  if (resize.input(3) != nullptr) return true;
-  if (const auto* scales = resize.attribute<std::vector<float>>("scales"))
-    return *entry < scales->size() && (*scales)[*entry] == 1;
-  const Value* operand = resize.input(resize.model().opset() < 11 ? 1 : 2);
-  const auto scales = operand != nullptr && operand->constant() != nullptr
-                          ? operand->constant()->toDoubles()
-                          : std::nullopt;
-  return scales && *entry < scales->size() && (*scales)[*entry] == 1;
-}
-
-/// Exporters write `x[:, 0]` with a Slice of the whole first axis.
-bool sliceKeeps(const Node& slice, size_t axis) {
-  const auto ranges = rangesOf(slice);
-  if (!ranges) return false;
-  const auto range = std::ranges::find(*ranges, axis, &SliceRange::axis);
-  if (range == ranges->end()) return true;
-  const Dim size = dimensionOf(slice.input(0), axis);
-  return range->step == 1 && extentOf(*range, size).count == size;
 }
 
 /// Where a Squeeze, Unsqueeze or Flatten that stays as it is would put `axis`.
@@ -200,7 +130,7 @@ class RowFollower {
     if (isReshaping(node.op())) return use.index() == 0 ? throughReshaping(node, place) : Places();
     if (count_ == 1 && !places_.contains(node.input(1)) && looksUpWithinRow(node, place))
       return {{0}};
-    const std::optional<AxisMap> axes = rowAxes(node, use.index());
+    const std::optional<AxisMap> axes = resizableAxes(node, use.index());
     if (!axes || (*axes)[place.axis] == kNoAxis) return {};
     const size_t axis = axisInResult(node, result.index(), (*axes)[place.axis]);
     // A row that is broadcast would stand for several.
@@ -211,8 +141,8 @@ class RowFollower {
   void forwards(const Node& node) {
     const auto hasRows = [&](const Value* value) { return places_.contains(value); };
     if (node.hasSubgraphs() && std::ranges::any_of(capturesOf(node), hasRows))
-      refuseRows(node, "reads the rows in a subgraph, where they cannot be followed");
-    if (isRandom(node.op())) refuseRows(node, "draws random numbers, which the rows would share");
+      refuseNode(node, "reads the rows in a subgraph, where they cannot be followed");
+    if (isRandom(node.op())) refuseNode(node, "draws random numbers, which the rows would share");
     for (const Use& use : node.operands()) {
       if (!carriesRows(use)) continue;
       for (const Value* result : node.outputs()) {
@@ -230,7 +160,7 @@ class RowFollower {
     }
     if (const auto earlier = places_.find(&result); earlier != places_.end())
       keepIf(reached, [&](const AxisPart& place) { return holds(earlier->second, place); });
-    if (reached.empty()) refuseRows(use.user(), obstacleAt(use, result));
+    if (reached.empty()) refuseNode(use.user(), obstacleAt(use, result));
     places_[&result] = std::move(reached);
   }
 
@@ -238,7 +168,8 @@ class RowFollower {
     const Node& node = use.user();
     if (node.isPinned()) return "is kept as it is, so the rows cannot be followed through it";
     if (isReshaping(node.op()) && result.rank()) return "leaves the rows no axis to lie along";
-    if (!result.rank() || !rowAxes(node, use.index())) return "is not known to keep rows apart";
+    if (!result.rank() || !resizableAxes(node, use.index()))
+      return "is not known to keep rows apart";
     return "mixes the rows";
   }
 
@@ -276,7 +207,7 @@ class RowFollower {
                                  [&](const AxisPart& next) { return holds(wanted, next); });
     });
     if (places.empty())
-      refuseRows(use.user(), "needs the rows on another axis than other nodes do");
+      refuseNode(use.user(), "needs the rows on another axis than other nodes do");
     return narrowed;
   }
 
@@ -289,36 +220,6 @@ class RowFollower {
 
 RowPlaces followRows(const Graph& graph, const RowPlaces& inputs, int64_t count) {
   return RowFollower(graph, count).run(inputs);
-}
-
-std::optional<AxisMap> rowAxes(const Node& node, size_t index) {
-  const Value* operand = node.input(index);
-  if (!operand->rank()) return std::nullopt;
-  if (flowOf(node.op()) == Flow::Recurrence) return throughRecurrence(node, index);
-  switch (node.op()) {
-    case Op::Resize:
-    case Op::Upsample:
-      return axesWhere(operand, [&](size_t axis) { return index == 0 && resizeKeeps(node, axis); });
-    case Op::Slice:
-      return axesWhere(operand, [&](size_t axis) { return index == 0 && sliceKeeps(node, axis); });
-    case Op::GatherND:
-    case Op::ScatterND:
-      return throughIndexing(node, index);
-    case Op::GatherElements:
-    case Op::ScatterElements:
-      // Indices may cover less than the data, and then leave rows out.
-      return axesWhere(operand, [&](size_t axis) {
-        return axisOf(node).value_or(axis) != axis &&
-               dimensionOf(node.input(0), axis) == dimensionOf(node.input(1), axis);
-      });
-    default:
-      return independentAxes(node, index);
-  }
-}
-
-size_t axisInResult(const Node& node, size_t output, size_t axis) {
-  // The last states of a recurrence lack the axis of time.
-  return flowOf(node.op()) == Flow::Recurrence && output > 0 && axis > 0 ? axis - 1 : axis;
 }
 
 bool looksUpWithinRow(const Node& node, const AxisPart& place) {
@@ -334,20 +235,7 @@ bool looksUpWithinRow(const Node& node, const AxisPart& place) {
          constantsOf(std::span(*data->shape()).subspan(1));
 }
 
-bool readsNoElements(const Use& use) {
-  const Node& node = use.user();
-  return node.is(op::Shape) || node.is(op::Size) || (node.is(op::CastLike) && use.index() == 1);
-}
-
-std::optional<size_t> resizeEntryOf(const Node& resize, size_t axis) {
-  const Ints* axes = resize.attribute<Ints>("axes");
-  if (axes == nullptr) return axis;
-  const auto found = std::ranges::find_if(
-      *axes, [&](int64_t each) { return normalizeAxis(each, *resize.input(0)->rank()) == axis; });
-  return found != axes->end() ? std::optional<size_t>(found - axes->begin()) : std::nullopt;
-}
-
-void refuseRows(const Node& node, std::string_view why) {
+void refuseNode(const Node& node, std::string_view why) {
   throw Error(fmt::format("{} {}", describe(node), why));
 }
 

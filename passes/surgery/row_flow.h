@@ -20,24 +20,11 @@ using RowPlaces = absl::flat_hash_map<const Value*, AxisPart>;
 /// unless each row is computed alone.
 RowPlaces followRows(const Graph& graph, const RowPlaces& inputs, int64_t count);
 
-/// independentAxes, and also the axes that become independent once the sizes and ranges that the
-/// node spells out are repaired. For a recurrence, they are axes of the result Y.
-std::optional<AxisMap> rowAxes(const Node& node, size_t index);
-
-/// The axis of result `output` that rowAxes calls `axis`.
-size_t axisInResult(const Node& node, size_t output, size_t axis);
-
 /// Whether `node` is `x[rows, columns]` on a single row at `place`, as a GatherND or as a Gather
 /// from the flattened `x`. Transformers look up their padding mask so.
 bool looksUpWithinRow(const Node& node, const AxisPart& place);
 
-/// Whether the node only asks for the shape or element type of that operand.
-bool readsNoElements(const Use& use);
-
-/// The entry of a Resize's scales or sizes that is for `axis`, if there is one.
-std::optional<size_t> resizeEntryOf(const Node& resize, size_t axis);
-
 /// Throws an Error that says `why` of `node`, as in "mixes the rows".
-[[noreturn]] void refuseRows(const Node& node, std::string_view why);
+[[noreturn]] void refuseNode(const Node& node, std::string_view why);
 
 }  // namespace onnxopt::surgery

@@ -7,7 +7,9 @@
 #include "ir/ops/operands.h"
 #include "ir/support/error.h"
 #include "ir/tensor/movement.h"
-#include "passes/framework/builder.h"
+#include "passes/framework/dimension_arithmetic.h"
+#include "passes/framework/input_dimensions.h"
+#include "passes/framework/resizing.h"
 
 namespace onnxopt::surgery {
 namespace {
@@ -36,19 +38,20 @@ bool isUniformAlong(const Value& value, size_t axis, int& budget) {
          });
 }
 
-/// Whether a 1 in the shape of that operand stands for any size.
-bool broadcasts(const Use& use) {
-  const Op op = use.user().op();
-  const Flow flow = flowOf(op);
-  return isBroadcasting(op) || op == Op::MatMul || (op == Op::Gemm && use.index() == 2) ||
-         (isStandard(op) && use.index() > 0 &&
-          (flow == Flow::Elementwise || flow == Flow::FromAxis));
-}
-
 class RowRepairer {
  public:
   RowRepairer(Graph& graph, const RowPlaces& places, int64_t count)
-      : graph_(graph), places_(places), count_(count), builder_(graph, graph.firstNode()) {}
+      : graph_(graph),
+        places_(places),
+        count_(count),
+        builder_(graph, graph.firstNode()),
+        sources_(graph.model()),
+        rowCount_(graph.model().dims().symbol("")) {
+    graph.model().dims().assumeNonZero(rowCount_);
+    for (const Node& node : graph.nodes()) {
+      for (Value* result : node.outputs()) offerSizes(result);
+    }
+  }
 
   /// Goes backwards, so that each node still sees the old types of its operands.
   void run(Value& input) {
@@ -63,15 +66,21 @@ class RowRepairer {
   }
 
  private:
+  void offerSizes(Value* value) {
+    const auto place = places_.find(value);
+    for (size_t axis = 0; value != nullptr && axis < value->rank().value_or(0); ++axis) {
+      if (place == places_.end() || place->second.axis != axis) sources_.add(*value, axis);
+    }
+  }
+
   void repair(Node& node) {
     if (node.is(op::Shape) || node.is(op::Size)) return repairShapeRead(node);
     const auto result = std::ranges::find_if(
         node.outputs(), [&](const Value* value) { return places_.contains(value); });
     if (result == node.outputs().end()) return;
     const AxisPart& place = places_.at(*result);
-    if (isReshaping(node.op())) return repairReshaping(node, place);
+    if (isReshaping(node.op()) || node.is(op::Expand)) return repairTarget(node);
     if (node.is(op::Slice)) return repairSlice(node, place.axis);
-    if (node.is(op::Expand)) return repairExpand(node, place.axis);
     if (node.is(op::Resize)) return repairResize(node, place.axis);
     const auto data = places_.find(node.input(0));
     if (count_ == 1 && data != places_.end() && looksUpWithinRow(node, data->second))
@@ -82,10 +91,6 @@ class RowRepairer {
   void replaceResult(const Node& node, Value* replacement) {
     replacement->name = node.output()->name;
     node.output()->replaceAllUsesWith(replacement);
-  }
-
-  Value* entryOf(Value* list, int64_t index) {
-    return builder_.slice(list, {index}, {index + 1}, {0});
   }
 
   /// `list`, which has `length` entries, with `entry` at `index`.
@@ -121,43 +126,50 @@ class RowRepairer {
                                              {node.intAttribute("end", *x->rank())}, {0}));
   }
 
-  void repairReshaping(Node& node, const AxisPart& place) {
-    std::optional<Ints> target = staticShapeOf(node.output());
-    if (target && std::ranges::count(*target, 0) == 0) {
-      (*target)[place.axis] = -1;
-      Value* reshaped = builder_.reshape(node.input(0), *target);
-      reshaped->producer()->name = node.name;
-      replaceResult(node, reshaped);
-    } else if (target) {
-      refuseRows(node, "gives an empty tensor");
-    } else if (node.is(op::Squeeze)) {
-      // Without axes it would also remove that of a single row.
-      replaceResult(node, builder_.squeeze(node.input(0), *axesOf(node)));
-    } else if (node.is(op::Reshape)) {
-      Values entries;
-      for (size_t axis = 0; axis < *node.output()->rank(); ++axis)
-        entries.push_back(targetEntry(node, axis, axis == place.axis));
-      node.setInput(1, builder_.concat(entries, 0));
-    }
+  Dims newShapeOf(const Value& value) const {
+    return resizedShape(value, places_.at(&value).axis, count_, rowCount_);
   }
 
-  Value* targetEntry(const Node& reshape, size_t axis, bool hasRows) {
-    const Dim size = dimensionOf(reshape.output(), axis);
-    const std::optional<Dims> target = contentsOf(reshape.input(1));
-    const Dim given = target ? (*target)[axis] : Dim();
-    Value* entry = nullptr;
-    if (size.isConstant() && size.isPositive()) {
-      entry = builder_.list({size.offset()});
-    } else if (given == -1) {
-      return builder_.list({-1});
-    } else if (given == 0 && reshape.intAttribute("allowzero", 0) == 0) {
-      entry = oldSize(reshape.input(0), axis);
-    } else if (given.isNonNegative()) {
-      entry = entryOf(reshape.input(1), axis);
-    } else {
-      refuseRows(reshape, "has a target that is not known until the model runs");
+  /// Whether `size` can be computed before `node` runs.
+  bool isKnownBefore(const Node& node, Dim size) const {
+    const std::optional<Dims> symbols = symbolsOf(builder_, size);
+    return symbols && std::ranges::all_of(*symbols, [&](Dim symbol) {
+             const auto source = sources_.longestRun(Dims{symbol});
+             return symbol == rowCount_ || (source && source->input->producer() != &node);
+           });
+  }
+
+  void repairTarget(Node& node) {
+    const std::optional<Ints> fixed = staticShapeOf(node.output());
+    if (fixed && std::ranges::count(*fixed, 0) > 0) refuseNode(node, "gives an empty tensor");
+    if (!fixed && !spellsSizes(node.op())) {
+      // Without axes, a Squeeze would also remove that of a single row.
+      if (node.is(op::Squeeze)) replaceResult(node, builder_.squeeze(node.input(0), *axesOf(node)));
+      return;
     }
-    return hasRows ? scaled(entry, rows_, builder_.list({count_})) : entry;
+    Resizing resizing{newShapeOf(*node.input(0)), newShapeOf(*node.output())};
+    const Dims given = node.is(op::Reshape) ? contentsOf(node.input(1)).value_or(Dims()) : Dims();
+    int open = 0;
+    for (size_t axis = 0; axis < resizing.to.size(); ++axis) {
+      Dim& size = resizing.to[axis];
+      if (isKnownBefore(node, size)) continue;
+      // Inference doubts an entry that may be 0, which no size of a model without empty tensors is.
+      const bool isGiven = axis < given.size() && !given[axis].isConstant() &&
+                           axis != places_.at(node.output()).axis &&
+                           isKnownBefore(node, given[axis]);
+      size = isGiven ? given[axis] : Dim();
+      open += isGiven ? 0 : 1;
+    }
+    if (open > (node.is(op::Expand) ? 0 : 1))
+      refuseNode(node, "has a target that is not known until the model runs");
+    const auto read = [&](Dim symbol) {
+      return symbol == rowCount_ ? rows_ : sources_.build(builder_, Dims{symbol});
+    };
+    Value* x = node.input(0);
+    Value* result = rebuildResized(builder_, node, x, resizing, [&](std::span<const Dim> dims) {
+      return materializeList(builder_, dims, read);
+    });
+    replaceResult(node, result != x ? result : builder_.create(op::Identity, {x}));
   }
 
   void repairSlice(Node& slice, size_t axis) {
@@ -179,14 +191,6 @@ class RowRepairer {
     };
     setEntry("starts", 1, 0);
     setEntry("ends", 2, INT32_MAX);
-  }
-
-  void repairExpand(Node& expand, size_t axis) {
-    const int64_t length = dimensionOf(expand.input(1), 0).constant().value_or(-1);
-    if (length < 0) refuseRows(expand, "has a target that is not known until the model runs");
-    const int64_t index =
-        static_cast<int64_t>(axis) + length - std::ssize(*expand.output()->shape());
-    if (index >= 0) expand.setInput(1, spliced(expand.input(1), length, index, builder_.list({1})));
   }
 
   void repairResize(Node& resize, size_t axis) {
@@ -219,8 +223,8 @@ class RowRepairer {
     std::vector<std::pair<size_t, Value*>> repeats;
     for (const Use& use : node.operands()) {
       if (use.value() == nullptr || places_.contains(use.value()) || readsNoElements(use)) continue;
-      const std::optional<AxisMap> axes = rowAxes(node, use.index());
-      if (!axes) refuseRows(node, "is not known to keep rows apart");
+      const std::optional<AxisMap> axes = resizableAxes(node, use.index());
+      if (!axes) refuseNode(node, "is not known to keep rows apart");
       const auto found = std::ranges::find_if(*axes, [&](int64_t axis) {
         return axis != kNoAxis && axisInResult(node, result.index(), axis) == place.axis;
       });
@@ -228,7 +232,7 @@ class RowRepairer {
       const size_t axis = found - axes->begin();
       const Dim size = dimensionOf(use.value(), axis);
       if (size == 1 && (broadcasts(use) || resultSize.lowerBound() > 1)) continue;
-      if (size != resultSize) refuseRows(node, "has an operand that may not fit the rows");
+      if (size != resultSize) refuseNode(node, "has an operand that may not fit the rows");
       repeats.emplace_back(use.index(), repeated(node, *use.value(), {axis, place.step}));
     }
     for (const auto& [index, value] : repeats) node.setInput(index, value);
@@ -239,7 +243,7 @@ class RowRepairer {
     const bool isWholeAxis = dimensionOf(&shared, place.axis) == count_;
     std::optional<Ints> dims = staticShapeOf(&shared);
     if (!isWholeAxis && (!dims || !place.step.isConstant()))
-      refuseRows(reader, "has an operand whose size is not known, and would have to grow");
+      refuseNode(reader, "has an operand whose size is not known, and would have to grow");
     // The elements before, at and after the row's index.
     const int64_t inner =
         dims ? (place.step * product(std::span(*shared.shape()).subspan(place.axis + 1))).offset()
@@ -251,7 +255,7 @@ class RowRepairer {
                             ? hasEqualSlices(shared.constant()->reshaped(parts), 1)
                             : isUniformAlong(shared, place.axis, budget));
     if (!isSameForAll) {
-      refuseRows(reader, fmt::format("reads {}, which is not known to be the same for every row{}",
+      refuseNode(reader, fmt::format("reads {}, which is not known to be the same for every row{}",
                                      quote(shared.name), shared.isInput() ? "; free it too" : ""));
     }
     if (isWholeAxis) return repeatedFirst(&shared, *shared.rank(), place.axis);
@@ -270,7 +274,10 @@ class RowRepairer {
   const RowPlaces& places_;
   int64_t count_;
   Builder builder_;
-  /// The new number of rows, as a list of one.
+  /// Where to read the sizes that do not change with the rows.
+  InputDimensions sources_;
+  /// The new number of rows, as a symbol and as a list of one.
+  Dim rowCount_;
   Value* rows_ = nullptr;
 };
 

@@ -116,7 +116,9 @@ void addTyingRules(RuleSet& rules) {
   rules.add({.name = "share-transposed-table",
              .summary = "Multiply by an embedding table instead of by its transposed copy",
              .roots = {op::MatMul, op::Gemm},
-             .apply = WeightTier()});
+             .apply = WeightTier(),
+             // narrow cannot cut the positions once they are flattened for the Gemm.
+             .late = true});
 }
 
 }  // namespace

@@ -108,5 +108,38 @@ TEST_CASE("simplified expressions, bounds and proofs agree with arithmetic", "[d
   CHECK(checked > 15000);
 }
 
+TEST_CASE("a broadcast is the same however its operands are grouped", "[dim]") {
+  DimTable table;
+  const Dim a = table.symbol("a");
+  const Dim b = table.symbol("b");
+  const Dim c = table.symbol("c");
+  CHECK(broadcast(broadcast(a, b), c) == broadcast(a, broadcast(c, b)));
+  CHECK(broadcast(broadcast(a, b), a) == broadcast(b, a));
+  CHECK(zeroImpliesZero(a, broadcast(a, b)));
+  CHECK_FALSE(zeroImpliesZero(broadcast(a, b), a));
+}
+
+TEST_CASE("facts hold until they are retracted", "[dim]") {
+  DimTable table;
+  const Dim a = table.symbol("a");
+  const Dim b = table.symbol("b");
+  const Dim s = table.symbol("s");
+  const Dim t = table.symbol("t");
+  CHECK_FALSE(table.assumeEqual(a * s, b * s));
+  table.assumeNonZero(a * s);
+  const size_t kept = table.factCount();
+  CHECK(table.assumeEqual(broadcast(a, b) * broadcast(s, t), a * s));
+  table.assumeEqual(broadcast(a, b) * broadcast(s, t), a * s);
+  CHECK(broadcast(t, s) == s);
+  CHECK(simplified(b) != a);
+  CHECK(table.assumeEqual(b + s, a + s));
+  CHECK(simplified(b * 2) == a * 2);
+  table.retractFacts(kept);
+  CHECK(broadcast(t, s) != s);
+  CHECK(simplified(b) == b);
+  CHECK(a.isPositive());
+  CHECK_FALSE(b.isPositive());
+}
+
 }  // namespace
 }  // namespace onnxopt

@@ -59,6 +59,44 @@ TEST_CASE("an annotation that may be stale gives no sizes", "[inference]") {
   CHECK(believed("[8,8]", "[1,8]") == 0);
 }
 
+TEST_CASE("axes of one name are equal only where the graph needs it", "[inference]") {
+  CHECK(derive("float[N,3,N] x", "y = Shape(x)") == "int64[3][N_1, 3, N_2]");
+  CHECK(derive("float[N,2] a, float[N,2] b", "y = Add(a, b)") == "float[broadcast(N_2, N_1), 2]");
+  CHECK(derive("float[N,2] a, float[N,3] b", "c = Concat<axis = 1>(a, b) y = Add(a, a)") ==
+        "float[N, 2]");
+  CHECK(derive("float[2,K] a, float[L,3] b", "c = MatMul(a, b) y = Neg(b)") == "float[K, 3]");
+  CHECK(derive("float[K,2] a, float[3,L] b", "c = Gemm<transA = 1, transB = 1>(a, b) y = Neg(b)") ==
+        "float[3, K]");
+}
+
+TEST_CASE("a part of a Concat that may add nothing says nothing of the other axes", "[inference]") {
+  const std::string inputs = "float[A,past] a, float[B,1] b";
+  CHECK(derive(inputs, "y = Concat<axis = 1>(a, b)") == "float[B, past + 1]");
+  CHECK(derive(inputs, "c = Concat<axis = 1>(a, b) y = Neg(a)") == "float[A, past]");
+}
+
+TEST_CASE("a broadcast that must give one operand's size leaves the other's open", "[inference]") {
+  const std::string inputs = "float[A,4] a, float[B,4] b";
+  const std::string body = "c = Add(a, b) s = Shape(a) r = Reshape<allowzero = 1>(c, s) ";
+  CHECK(derive(inputs, body + "y = Mul(b, a)") == "float[A, 4]");
+  CHECK(derive(inputs, body + "y = Neg(b)") == "float[B, 4]");
+  // Two empty tensors have equally many elements, whatever their other sizes.
+  CHECK(derive("float[A,S] a, float[B,1] b", body + "y = Neg(c)") == "float[broadcast(B, A), S]");
+}
+
+TEST_CASE("a branch that may not run proves nothing", "[inference]") {
+  CHECK(derive("float[2,K] a, float[L,3] b, bool c", R"(z = If(c) <
+    then_branch = t () => (p) { p = MatMul(a, b) }, else_branch = e () => (q) { q = Neg(a) }>
+    y = Neg(b))") == "float[L, 3]");
+}
+
+TEST_CASE("the name in an annotation is not the input's size", "[inference]") {
+  const auto model = parseModelText(R"(<ir_version: 8, opset_import: ["" : 17, "vendor" : 1]>
+    g (float[N] x) => (z) <float[N] y> { y = vendor.Op(x)  z = Neg(y) })");
+  inferTypes(*model);
+  CHECK(model->graph().output(0)->shape()->front() != model->dims().symbol("N"));
+}
+
 TEST_CASE("the name of a dimension does not hold for a default", "[inference]") {
   const auto model = parseModelText(R"(<ir_version: 8, opset_import: ["" : 17]>
     g (float[N,2] x, float[N,2] state) => (y) <float[1,2] state = {1, 2}> { y = Neg(state) })");
@@ -71,7 +109,7 @@ TEST_CASE("the name of a dimension does not hold for a default", "[inference]") 
 TEST_CASE("a computed Reshape target counts only if its zeros are harmless", "[inference]") {
   const std::string body = "t = Shape(v)  y = Reshape(x, t)";
   CHECK(derive("float[R,8] x, float[B,S,8] v", body) == "float[?, ?, 8]");
-  CHECK(derive("float[B,S,8] x, float[B,S,2,4] v", body) == "float[B, S, 2, 4]");
+  CHECK(derive("float[B,S,2,4] v", "x = Neg(v)  " + body) == "float[B, S, 2, 4]");
   CHECK(derive("float[R,8] x, float[B,S,8] v", "t = Shape(v)  y = Reshape<allowzero = 1>(x, t)") ==
         "float[B, S, 8]");
 }
@@ -119,14 +157,15 @@ TEST_CASE("other operators keep their symbols through libonnx", "[inference]") {
 
 TEST_CASE("constants that libonnx derives from a symbol are not believed", "[inference]") {
   const std::string body = "y = Attention<q_num_heads = 4, kv_num_heads = 2>(q, k, v)";
-  CHECK(derive("float[B,S,32] q, float[B,T,16] k, float[B,T,V] v", body, 23) == "float[B, S, ?]");
-  CHECK(derive("float[B,S,32] q, float[B,T,16] k, float[B,T,6] v", body, 23) == "float[B, S, 12]");
+  CHECK(derive("float[B,S,32] q, float[C,T,16] k, float[C,T,V] v", body, 23) == "float[B, S, ?]");
+  CHECK(derive("float[B,S,32] q, float[C,T,16] k, float[C,T,6] v", body, 23) == "float[B, S, 12]");
 }
 
 TEST_CASE("the present values of Attention are the past and the new ones", "[inference]") {
   CHECK(derive("float[B,4,S,8] q, float[B,2,S,8] k, float[B,2,1,6] v, float[B,2,P,8] pk, "
                "float[B,2,P,6] pv",
-               R"(o, keys, y = Attention(q, k, v, "", pk, pv))", 23) == "float[B, 2, P + 1, 6]");
+               R"(o, keys, y = Attention(q, k, v, "", pk, pv))",
+               23) == "float[B_3, 2, P_2 + 1, 6]");
 }
 
 TEST_CASE("a symbol does not pass through the axis that a kept Slice cuts", "[inference]") {

@@ -32,13 +32,17 @@ const std::string kGated =
     "r# = Add(r@, l#)  ";
 
 /// Three layers on [rows, positions, width]. `layer` makes a# of h@, and may read `bias`.
+/// The output `joined` shows that each row has a threshold of its own.
 std::unique_ptr<Model> stackOf(const std::string& layer, const std::string& rows = "N",
                                const std::string& biasRows = "N") {
   return network(
       "(" + repeat("float[" + rows + ",1] t#, float[64,64] w_layer#, float[64,3] w_ramp#,", 1, 3) +
       "float[" + rows + ",S,64] x, float[" + biasRows + ",S,1] bias) => (float[" + rows +
-      ",3] r3) <bool[1,1] d0 = {0}, float r0 = {0}, int64 first = {0}, int64[1] two = {2},"
-      "int64[2] flat = {-1, 64}, int64[3] filled = {0, 0, -1}> { h0 = Reshape(x, filled)" +
+      ",3] r3, float[?,67] joined) <bool[1,1] d0 = {0}, float r0 = {0}, int64 first = {0}, "
+      "int64[1] two = {2},"
+      "int64[2] flat = {-1, 64}, int64[3] filled = {0, 0, -1}> { h0 = Reshape(x, filled)"
+      "mean = ReduceMean<axes = [1], keepdims = 0>(x)  joined = Concat<axis = 1>(mean, t1, t2, "
+      "t3)" +
       repeat(layer, 1, 3) + "}");
 }
 
@@ -173,12 +177,14 @@ TEST_CASE("a padded batch pays for the real tokens of its live rows", "[exit][pa
       "top# = ReduceMax<axes = [1]>(p#)  s# = Greater(top#, t#)  d# = Or(d@, s#)"
       "r# = Where(d@, r@, l#)";
   const auto build = [&] {
-    return network("(" +
-                   repeat("float[N,1] t#, float[64,64] w_layer#, float[64,3] w_ramp#,", 1, 3) +
-                   R"(int64[N,S] ids, int64[N,S] mask, float[9,64] w_words) => (float[N,3] r3)
+    return network(
+        "(" + repeat("float[N,1] t#, float[64,64] w_layer#, float[64,3] w_ramp#,", 1, 3) +
+        R"(int64[N,S] ids, int64[N,S] mask, float[9,64] w_words) => (float[N,3] r3, float[N,?] joined)
         <bool d0 = {0}, float r0 = {0}, float low = {-1e9}, int64 first = {0}, int64[1] one = {1}> {
-          h0 = Gather(w_words, ids)  real = Cast<to = 9>(mask)  visible = Unsqueeze(real, one))" +
-                   repeat(layer, 1, 3) + "}");
+          h0 = Gather(w_words, ids)  real = Cast<to = 9>(mask)  visible = Unsqueeze(real, one)
+          numbers = Cast<to = 1>(ids)  top = ReduceMax<axes = [1]>(numbers)
+          joined = Concat<axis = 1>(top, t1, t2, t3))" +
+        repeat(layer, 1, 3) + "}");
   };
   PassOptions options = earlyExitOptions();
   options.passes = {"mark-padding", "default", "early-exit"};

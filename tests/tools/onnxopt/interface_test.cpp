@@ -136,12 +136,31 @@ TEST_CASE("Fixing a named dimension fixes it wherever it appears", "[cli]") {
       {"--input-shape c=1", "no input 'c'"},
       {"--input-shape a=1", "not of rank 1"},
       {"--input-shape b=1x2", "already fixed at 1"},
-      {"--input-shape a=2x3 --input-shape b=4x1", "already fixed at 2"},
-      {"--set-dim batch=1 --input-shape a=2x3", "already fixed at 1"},
   };
   for (const auto& [flags, words] : refused) {
     CHECK_THAT(shell.fails(2, "onnxopt in.onnx o.onnx " + flags), ContainsSubstring(words));
   }
+}
+
+TEST_CASE("the option --input-shape wins over the names of dimensions", "[cli]") {
+  const Shell shell;
+  const auto inputsAfter = [&](const std::string& flags) {
+    shell.ok("onnxopt in.onnx out.onnx " + flags);
+    return ports(shell, "inputs");
+  };
+  shell.model("in.onnx",
+              R"(g (float[N,2] a, float[N,2] b, float[N] c) => (float[N,2] y) { y = Add(a, b) })");
+  CHECK(inputsAfter("--input-shape a=1x2 --input-shape b=4x2") ==
+        "a: float[1, 2]; b: float[4, 2]; c: float[N]");
+  CHECK(inputsAfter("--set-dim N=1 --input-shape b=4x2") ==
+        "a: float[1, 2]; b: float[4, 2]; c: float[1]");
+  CHECK(inputsAfter("--input-shape a=1x2 --input-shape 'b=?x2'") ==
+        "a: float[1, 2]; b: float[N, 2]; c: float[1]");
+
+  shell.model("in.onnx",
+              "g (float[None,None] x, float[None] s) => (float[?,?] y) { y = Mul(x, s) }");
+  CHECK(inputsAfter("--input-shape x=8x12") == "x: float[8, 12]; s: float[None]");
+  CHECK(inputsAfter("--input-shape s=1") == "x: float[None, None]; s: float[1]");
 }
 
 TEST_CASE("An output's dimension is fixed only where its size follows from the inputs", "[cli]") {
@@ -152,7 +171,7 @@ TEST_CASE("An output's dimension is fixed only where its size follows from the i
   })");
   for (const std::string passes : {"none", "default"}) {
     shell.ok("onnxopt in.onnx out.onnx --set-dim N=4 --passes=" + passes);
-    CHECK(ports(shell, "outputs") == "kept: float[N]; custom: float[4]");
+    CHECK(ports(shell, "outputs") == "kept: float[N]; custom: float[N]");
   }
 }
 
