@@ -74,8 +74,7 @@ bool Driver::rewrite(Node& node, bool withLateRules) {
     if (active->rule.late && !withLateRules) continue;
     if (timed != nullptr && timed != active->record) timed->seconds += stopwatch.lap();
     timed = active->record;
-    rewriter_.setInsertionPoint(node.graph(), &node);
-    applied = active->rule.apply(node, rewriter_);
+    applied = rewriter_.attempt(active->rule, node);
     if (!applied) continue;
     lastRule_ = active->rule.name;
     ++timed->changes;

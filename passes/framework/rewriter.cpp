@@ -15,15 +15,39 @@ namespace onnxopt {
 Rewriter::Rewriter(PassContext& context, Worklist& worklist)
     : Builder(context.model.graph()), context_(context), worklist_(worklist) {}
 
+bool Rewriter::attempt(const Rule& rule, Node& root) {
+  setInsertionPoint(root.graph(), &root);
+  uneditedRoot_ = root.op();
+  try {
+    return rule.apply(root, *this);
+  } catch (const Declined&) {
+    // Unlike eraseOrphans this queues nothing, or the rule would be tried again without end.
+    for (auto orphan = orphans_.rbegin(); orphan != orphans_.rend(); ++orphan) {
+      Node* producer = (*orphan)->producer();
+      if (producer != nullptr && producer != &root && isDead(*producer)) {
+        producer->graph().eraseNode(*producer);
+      } else if ((*orphan)->isConstant() && (*orphan)->isUnused()) {
+        model().eraseConstant(**orphan);
+      }
+    }
+    orphans_.clear();
+    return false;
+  }
+}
+
 void Rewriter::created(Node& node) {
   worklist_.pushNew(node);
   for (Value* output : node.outputs()) released(output);
+  // A rule may move or merge the avoided operator that it starts from, which is how some go away.
+  const bool isAvoided = isStandard(node.op()) && !has(node.op());
+  if (isAvoided && uneditedRoot_ && node.op() != *uneditedRoot_) throw Declined();
 }
 
 void Rewriter::created(Value& constant) { released(&constant); }
 
 void Rewriter::replace(Value* old, Value* replacement) {
   if (old == replacement) return;
+  uneditedRoot_.reset();
   if (replacement->name.empty()) replacement->name = old->name;
   worklist_.pushReadersStale(*old);
   old->replaceAllUsesWith(replacement);
@@ -66,7 +90,10 @@ void Rewriter::removeAttribute(Node& node, std::string_view name) {
   changed(node);
 }
 
-void Rewriter::changed(Node& node) { worklist_.pushStale(node); }
+void Rewriter::changed(Node& node) {
+  uneditedRoot_.reset();
+  worklist_.pushStale(node);
+}
 
 void Rewriter::released(Value* value) {
   if (value != nullptr) orphans_.push_back(value);

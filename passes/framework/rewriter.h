@@ -64,6 +64,11 @@ class Rewriter : public Builder {
 
  private:
   friend class Driver;
+  /// Thrown through a rule that creates an avoided operator before it has edited anything.
+  struct Declined {};
+
+  /// Calls the rule, and takes it to have declined if it would add an avoided operator.
+  bool attempt(const Rule& rule, Node& root);
   void created(Node& node) override;
   void created(Value& constant) override;
   void erase(Node& node);
@@ -72,6 +77,8 @@ class Rewriter : public Builder {
 
   PassContext& context_;
   Worklist& worklist_;
+  /// The operator that the current rule started from, until that rule's first edit.
+  std::optional<Op> uneditedRoot_;
   /// Values that lost a reader, or never had one, during the current rule.
   std::vector<Value*> orphans_;
   struct Skipped {
