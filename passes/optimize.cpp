@@ -10,13 +10,14 @@
 
 #include "ir/clone.h"
 #include "ir/io/load.h"
-#include "ir/opset/convert.h"
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "ir/support/stopwatch.h"
 #include "passes/attention/attention.h"
+#include "passes/lower/lower.h"
 #include "passes/narrow/slice_outputs.h"
 #include "passes/padding/padding.h"
+#include "passes/pipeline/change_opset.h"
 #include "passes/pipeline/run_checker.h"
 #include "passes/precision/precision.h"
 #include "passes/registry.h"
@@ -39,21 +40,10 @@ void noteMissingData(const Model& model, bool required, Report& report) {
   }
 }
 
-/// Returns the model as it was, or null if there is nothing to convert.
-std::unique_ptr<Model> changeOpset(std::unique_ptr<Model>& model, int64_t opset, Report& report) {
-  if (model->opset() == opset || (model->opset() == 0 && model->functions.empty())) return nullptr;
-  liftConstantNodes(model->graph());
-  inferTypes(*model);
-  std::unique_ptr<Model> original = std::exchange(model, convertOpset(*model, opset));
-  report.passes.notes.push_back(fmt::format("Converted opset {} to {}", original->opset(), opset));
-  return original;
-}
-
 void runAndRecordPasses(Model& model, const PassOptions& options, Report& report) {
   const PassReport earlier = std::exchange(report.passes, runPasses(model, options));
   PassReport& passes = report.passes;
-  passes.notes.insert(passes.notes.begin(), earlier.notes.begin(), earlier.notes.end());
-  passes.warnings.insert(passes.warnings.begin(), earlier.warnings.begin(), earlier.warnings.end());
+  prependReport(earlier, passes);
   report.changed |=
       std::ranges::any_of(passes.passes, [](const PassRecord& pass) { return pass.changes > 0; });
   for (const char* figure : {"bytes_packed", "bytes_released"}) passes.figures.emplace(figure, 0);
@@ -86,15 +76,21 @@ void noteFasterOptions(const Model& model, PassReport& report) {
 }
 
 /// Everything between loading and saving.
-void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Report& report) {
+void transform(std::unique_ptr<Model>& model, OptimizeOptions options, Report& report) {
   noteMissingData(*model, options.requireData, report);
   std::vector<std::shared_ptr<const IntendedChange>> editChecks;
   report.passes.notes = surgery::applyInterfaceEdits(*model, options.edits, editChecks);
+  const bool isChecked = options.verify || precision::isMeasured(options.passes);
   const std::shared_ptr<const Model> unconverted =
-      options.opset ? changeOpset(model, *options.opset, report) : nullptr;
+      options.opset && isChecked ? cloneModel(*model) : nullptr;
+  if (options.opset) {
+    PassReport converted = changeOpset(model, *options.opset, options.passes);
+    prependReport(report.passes, converted);
+    report.passes = std::move(converted);
+  }
   PassOptions passes = options.passes;
   std::optional<RunChecker> checker;
-  if (options.verify || precision::isMeasured(passes)) {
+  if (isChecked) {
     const std::shared_ptr<const Model> start = cloneModel(*model);
     passes.assessor =
         &checker.emplace(unconverted != nullptr ? unconverted : start, start, editChecks, options);
@@ -113,6 +109,7 @@ void transform(std::unique_ptr<Model>& model, const OptimizeOptions& options, Re
     report.passes.notes.push_back(std::move(note));
     report.changed = true;
   }
+  if (!passes.avoidOps.empty()) lower::requireNoneLeft(passes.avoidOps, *model);
   if (checker) report.verdict = checker->check(*model, report.passes);
   if (!report.verdict) return;
   for (const std::string& line : report.verdict->warnings) report.passes.warnings.push_back(line);

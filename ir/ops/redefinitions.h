@@ -2,13 +2,13 @@
 
 #include "ir/node.h"
 
-// Operators that changed after kNewestSchemaOpset. Most only gained element types, and most nodes
-// of the others use nothing that is new, so the older definition serves for them.
+// The changes between opsets that schemas do not show: new defaults, modes and meanings. After
+// kNewestSchemaOpset there are no schemas, so new attributes and operands are among them too.
 
 namespace onnxopt {
 
-/// Whether `node` means something else in one of the two opsets than in the other, or is valid in
-/// only one, through a change after kNewestSchemaOpset. Gained element types do not count. Where it
+/// Whether such a change makes `node`, as it is spelled, mean something else in one of the two
+/// opsets than in the other, or valid in only one. Gained element types do not count. Where it
 /// depends on a type that is not known, the answer is yes.
 bool isRedefinedBetween(const Node& node, int64_t opset, int64_t otherOpset);
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "ir/model.h"
 
@@ -9,9 +10,15 @@ namespace onnxopt {
 
 /// A copy of a sorted model that uses `version` of the default domain, in its functions too.
 ///
-/// Run inferTypes first: some conversions need the type of an operand, and they trust Value::type.
-/// No weight is read, and the time is linear. Throws Error, which names the node, if an operator
-/// cannot be converted faithfully, and UsageError for a version that cannot be reached.
+/// Each node becomes one node; passes/lower/opset_change.h first decomposes those that cannot. No
+/// weight is read, and the time is linear. Throws Error, which names the node, if one cannot be
+/// converted faithfully, and what requireConvertible throws.
 std::unique_ptr<Model> convertOpset(const Model& model, int64_t version);
+
+/// Throws UsageError for a version that no model can be given, and Error if this one cannot.
+void requireConvertible(const Model& model, int64_t version);
+
+[[noreturn]] void refuseConversion(const Node& node, int64_t from, int64_t to,
+                                   std::string_view reason);
 
 }  // namespace onnxopt

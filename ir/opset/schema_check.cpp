@@ -55,10 +55,10 @@ class TypeChecker {
   explicit TypeChecker(bool knowsAllowedTypes) : knowsAllowedTypes_(knowsAllowedTypes) {}
 
   /// The last of `formals` stands for any further values.
-  std::string check(std::span<Value* const> values, const std::vector<Formal>& formals) {
-    for (size_t i = 0; i < values.size() && !formals.empty(); ++i) {
+  std::string check(std::span<const Type* const> types, const std::vector<Formal>& formals) {
+    for (size_t i = 0; i < types.size() && !formals.empty(); ++i) {
       const Formal& formal = formals[std::min(i, formals.size() - 1)];
-      const std::string type = values[i] != nullptr ? spellingOf(values[i]->type) : "";
+      const std::string type = types[i] != nullptr ? spellingOf(*types[i]) : "";
       if (type.empty()) continue;
       if (knowsAllowedTypes_ && !allows(formal, type)) return "does not take " + type;
       if (!formal.GetIsHomogeneous()) continue;
@@ -73,13 +73,13 @@ class TypeChecker {
   std::map<std::string, std::string> bindings_;
 };
 
-std::string attributeViolation(const Node& node, const onnx::OpSchema& schema) {
-  for (const Attribute& attribute : node.attributes()) {
+std::string attributeViolation(const Attributes& attributes, const onnx::OpSchema& schema) {
+  for (const Attribute& attribute : attributes) {
     if (!schema.attributes().contains(attribute.name))
       return "has no attribute " + quote(attribute.name);
   }
   for (const auto& [name, attribute] : schema.attributes()) {
-    if (attribute.required && node.findAttribute(name) == nullptr)
+    if (attribute.required && std::ranges::count(attributes, name, &Attribute::name) == 0)
       return "needs the attribute " + quote(name);
   }
   return "";
@@ -87,23 +87,34 @@ std::string attributeViolation(const Node& node, const onnx::OpSchema& schema) {
 
 }  // namespace
 
-std::string schemaViolation(const Node& node, int64_t opset) {
-  const Op op = node.opName().op;
-  if (!isStandard(op)) return "";
-  if (opset < firstOpset(op)) return "does not exist";
-  const onnx::OpSchema* schema = standardSchema(nameOf(op), opset);
+Signature signatureOf(const Node& node) {
+  const auto typeOf = [](const Value* value) { return value != nullptr ? &value->type : nullptr; };
+  Signature signature{node.opName().op, {}, {}, &node.attributes()};
+  for (const Use& use : node.operands()) signature.inputs.push_back(typeOf(use.value()));
+  for (const Value* output : node.outputs()) signature.outputs.push_back(typeOf(output));
+  return signature;
+}
+
+std::string schemaViolation(const Signature& node, int64_t opset) {
+  if (!isStandard(node.op)) return "";
+  if (opset < firstOpset(node.op)) return "does not exist";
+  const onnx::OpSchema* schema = standardSchema(nameOf(node.op), opset);
   if (schema == nullptr) return "";
-  if (std::ssize(node.operands()) < schema->min_input() ||
-      std::ssize(node.operands()) > schema->max_input())
-    return fmt::format("does not take {} inputs", node.inputCount());
-  if (std::ssize(node.outputs()) < schema->min_output() ||
-      std::ssize(node.outputs()) > schema->max_output())
-    return fmt::format("does not give {} outputs", node.outputCount());
+  if (std::ssize(node.inputs) < schema->min_input() ||
+      std::ssize(node.inputs) > schema->max_input())
+    return fmt::format("does not take {} inputs", node.inputs.size());
+  if (std::ssize(node.outputs) < schema->min_output() ||
+      std::ssize(node.outputs) > schema->max_output())
+    return fmt::format("does not give {} outputs", node.outputs.size());
   TypeChecker types(opset <= kNewestSchemaOpset);
-  std::string violation = attributeViolation(node, *schema);
-  if (violation.empty()) violation = types.check(node.inputs(), schema->inputs());
-  if (violation.empty()) violation = types.check(node.outputs(), schema->outputs());
+  std::string violation = attributeViolation(*node.attributes, *schema);
+  if (violation.empty()) violation = types.check(node.inputs, schema->inputs());
+  if (violation.empty()) violation = types.check(node.outputs, schema->outputs());
   return violation;
+}
+
+std::string schemaViolation(const Node& node, int64_t opset) {
+  return schemaViolation(signatureOf(node), opset);
 }
 
 bool identityTakes(const Value& value, const Model& model) {

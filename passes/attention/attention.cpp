@@ -9,6 +9,7 @@
 #include "passes/attention/fuse_rotary.h"
 #include "passes/attention/grouped_heads.h"
 #include "passes/attention/softmax_guards.h"
+#include "passes/lower/opset_change.h"
 
 namespace onnxopt::attention {
 namespace {
@@ -42,7 +43,7 @@ std::optional<std::string> opsetHint(const Model& model) {
   std::vector<std::string> parts;
   if (attentions > 0) parts.push_back(fmt::format("{} Attention", attentions));
   if (rotations > 0) parts.push_back(fmt::format("{} RotaryEmbedding", rotations));
-  if (parts.empty()) return std::nullopt;
+  if (parts.empty() || !lower::canRaiseOpset(model, opset)) return std::nullopt;
   return fmt::format("--opset {} would fuse {}", opset, fmt::join(parts, " and "));
 }
 

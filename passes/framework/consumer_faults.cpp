@@ -48,10 +48,25 @@ bool lacksArithmetic(Op op, DType dtype, int64_t /*opset*/) {
          !isFloat(dtype) && !isOneOf(dtype, {DType::Int32, DType::Int64});
 }
 
+bool lacksNewerDefinition(Op op, DType /*dtype*/, int64_t opset) {
+  using enum Op;
+  if (isRandom(op) || isOneOf(op, {GlobalLpPool, MaxRoiPool, RoiAlign})) return opset >= 22;
+  if (op == Swish) return opset >= 25;
+  return opset >= 28 && isOneOf(op, {DequantizeLinear, QuantizeLinear, Optional, OptionalGetElement,
+                                     OptionalHasElement});
+}
+
+bool lacksOlderDefinition(Op op, DType dtype, int64_t opset) {
+  if (op == Op::GridSample) return dtype == DType::Double && opset < 20;
+  return dtype == DType::BFloat16 &&
+         ((op == Op::IsNaN && opset < 20) || (op == Op::Pad && opset < 21));
+}
+
 constexpr std::string_view kOrt = "ONNX Runtime 1.26, 1.32";
 constexpr std::string_view kOldOrt = "ONNX Runtime 1.26";
 constexpr std::string_view kSeparated = "Kept apart.";
 constexpr std::string_view kNotAdded = "No rule adds such a node.";
+constexpr std::string_view kNotConverted = "`--opset` decomposes such a node, or refuses.";
 
 constexpr auto kFaults = std::to_array<ConsumerFault>({
     // Missing kernels.
@@ -74,6 +89,15 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
     {"integer-types", kOrt,
      "Gemm on integers; MatMul, Where or an ordering on other integers than int32 and int64",
      "Some have no kernel.", kNotAdded, lacksArithmetic},
+    {"newer-opsets", kOrt,
+     "From opset 22, the random operators, GlobalLpPool, MaxRoiPool and RoiAlign; from opset 25, "
+     "Swish; from opset 28, "
+     "QuantizeLinear, DequantizeLinear and the Optional operators",
+     "No kernel.", kNotConverted, lacksNewerDefinition},
+    {"older-opsets", kOrt,
+     "Before opset 20, GridSample on double and IsNaN on bfloat16; before opset 21, Pad on "
+     "bfloat16",
+     "No kernel.", kNotConverted, lacksOlderDefinition},
 
     // Patterns that a rule would make, and so declines to.
     {"cast-before-bool", "ONNX Runtime 1.24", "A lossy Cast, then a Cast to bool",

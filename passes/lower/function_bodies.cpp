@@ -7,16 +7,19 @@
 #include "ir/clone.h"
 #include "ir/io/load.h"
 #include "ir/io/save.h"
-#include "ir/opset/convert.h"
-#include "ir/shape/inference.h"
+#include "ir/ops/redefinitions.h"
+#include "ir/opset/schema_check.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "passes/cleanup/inline_functions.h"
+#include "passes/lower/opset_change.h"
 
 namespace onnxopt::lower {
 namespace {
 
 constexpr const char* kBodyDomain = "onnxopt.body";
+/// Most of the older operators got their bodies in this opset.
+constexpr int64_t kOpsetOfMostBodies = 18;
 
 /// A model of `node` alone, with an input for each operand that it has.
 onnx::ModelProto isolate(const Node& node) {
@@ -72,10 +75,14 @@ int define(const onnx::GraphProto& graph, const onnx::OpSchema& schema, int64_t 
 
 /// A model that computes what `node` does without its operator, or null.
 std::unique_ptr<Model> expansionOf(const Node& node) {
-  const int64_t opset = node.model().opset();
+  const int64_t own = node.model().opset();
+  const int64_t opset =
+      isRedefinedBetween(node, own, kOpsetOfMostBodies) ? own : std::max(own, kOpsetOfMostBodies);
   const onnx::OpSchema* schema =
       onnx::OpSchemaRegistry::Schema(node.opName().type, static_cast<int>(opset), "");
-  if (schema == nullptr) return nullptr;
+  // The body of an older definition does not serve the types that a later one gained.
+  if (schema == nullptr || !schemaViolation(node, std::min(opset, kNewestSchemaOpset)).empty())
+    return nullptr;
   onnx::ModelProto proto = isolate(node);
   onnx::FunctionProto& function = *proto.add_functions();
   const int version = define(proto.graph(), *schema, opset, function);
@@ -97,25 +104,24 @@ std::unique_ptr<Model> expansionOf(const Node& node) {
   proto.mutable_graph()->mutable_node(0)->set_domain(kBodyDomain);
 
   std::unique_ptr<Model> model = parseModel(proto.SerializeAsString());
-  PassReport unheard;
-  cleanup::inlineCalls(*model, unheard);
+  PassReport ignored;
+  cleanup::inlineCalls(*model, ignored);
+  if (version != own) changeOpset(model, own);
   liftConstantNodes(model->graph());
-  if (version == opset) return model;
-  inferTypes(*model);
-  return convertOpset(*model, opset);
+  return model;
 }
 
 }  // namespace
 
-std::optional<Values> expandFunctionBody(Node& node) {
-  if (node.hasSubgraphs()) return std::nullopt;
+Values expandFunctionBody(Node& node) {
+  if (node.hasSubgraphs()) return {};
   std::unique_ptr<Model> expansion;
   try {
     expansion = expansionOf(node);
   } catch (const std::exception&) {  // libonnx lacks a type, or the body cannot be converted.
-    return std::nullopt;
+    return {};
   }
-  if (expansion == nullptr) return std::nullopt;
+  if (expansion == nullptr) return {};
 
   const Graph& body = expansion->graph();
   Cloner cloner(node.model());
@@ -123,7 +129,9 @@ std::optional<Values> expandFunctionBody(Node& node) {
     if (input != nullptr) cloner.map(body.inputs()[next++], input);
   }
   for (const Node& inner : body.nodes()) {
-    for (Value* output : cloner.cloneNode(inner, node.graph(), &node).outputs()) {
+    Node& copy = cloner.cloneNode(inner, node.graph(), &node);
+    copy.name = node.name.empty() ? "" : node.name + "/" + copy.opName().type;
+    for (Value* output : copy.outputs()) {
       if (output != nullptr) output->declared.reset();
     }
   }

@@ -5,21 +5,16 @@
 #include <fmt/ranges.h>
 
 #include "ir/census.h"
-#include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
-#include "passes/framework/builder.h"
 #include "passes/framework/options.h"
 #include "passes/framework/rule.h"
-#include "passes/lower/function_bodies.h"
-#include "passes/lower/lowerings.h"
+#include "passes/lower/decompositions.h"
+#include "passes/lower/replace_nodes.h"
 
 namespace onnxopt::lower {
 namespace {
-
-/// What spells out one operator may use another that is avoided, but such chains are short.
-constexpr int kMostLoweringRounds = 8;
 
 bool isAvoided(const Node& node) {
   return isStandard(node.op()) && node.model().avoidedOps[static_cast<size_t>(node.op())];
@@ -36,36 +31,16 @@ void checkOperatorNames(const std::vector<std::string>& names, const Model& mode
   }
 }
 
-bool spellOut(Node& node) {
-  Builder builder(node.graph(), &node);
-  std::optional<Values> results = applyLowering(node, builder);
-  if (!results) results = expandFunctionBody(node);
-  if (!results) return false;
-  for (size_t i = 0; i < node.outputCount(); ++i) {
-    Value* output = node.output(i);
-    if (output == nullptr) continue;
-    Value* result = (*results)[i];
-    if (result->producer() != nullptr && result->producer()->id() > node.id())
-      result->name = output->name;
-    output->replaceAllUsesWith(result);
-  }
-  node.graph().eraseNode(node);
-  return true;
-}
-
-size_t spellOutAvoided(Model& model) {
+size_t decomposeAvoided(Model& model) {
   size_t changes = 0;
-  for (int round = 0; round < kMostLoweringRounds && anyNode(model.graph(), isAvoided); ++round) {
-    inferTypes(model);
-    const size_t before = changes;
-    forEachNode(model.graph(),
-                [&](Node& node) { changes += isAvoided(node) && spellOut(node) ? 1 : 0; });
-    if (changes == before) break;
-    sortTopologically(model.graph());
-    eraseDeadCode(model);
-  }
+  for (const auto& [name, count] : replaceNodes(model, model.opset(), isAvoided, decompose))
+    changes += count;
   return changes;
 }
+
+bool avoidsOperators(const PassOptions& options) { return !options.avoidOps.empty(); }
+
+}  // namespace
 
 void requireNoneLeft(const std::vector<std::string>& avoided, const Model& model) {
   std::vector<std::string> left;
@@ -79,24 +54,20 @@ void requireNoneLeft(const std::vector<std::string>& avoided, const Model& model
     if (example.empty() && absl::c_contains(avoided, node.opName().type))
       example = ", such as " + describe(node);
   });
-  throw Error(
-      fmt::format("cannot avoid {}: no spelling in other operators is known for these nodes{}",
-                  fmt::join(left, ", "), example));
+  throw Error(fmt::format(
+      "cannot avoid {}: no decomposition into other operators is known for these nodes{}",
+      fmt::join(left, ", "), example));
 }
-
-bool avoidsOperators(const PassOptions& options) { return !options.avoidOps.empty(); }
-
-}  // namespace
 
 Pass pass() {
   return {.name = "lower",
-          .summary = "Spell out the operators that --avoid-ops names",
+          .summary = "Decompose the operators that --avoid-ops names",
           .stage = Stage::Restructure,
           .trigger = Trigger::Option,
           .isRequested = avoidsOperators,
           .run = [](PassContext& context) {
             checkOperatorNames(context.options.avoidOps, context.model);
-            return spellOutAvoided(context.model);
+            return decomposeAvoided(context.model);
           }};
 }
 
@@ -109,7 +80,7 @@ Pass finalPass() {
           .run = [](PassContext& context) {
             // Saving would add these Identity nodes unseen.
             separateOutputs(context.model.graph());
-            const size_t changes = spellOutAvoided(context.model);
+            const size_t changes = decomposeAvoided(context.model);
             separateOutputs(context.model.graph());
             requireNoneLeft(context.options.avoidOps, context.model);
             return changes;

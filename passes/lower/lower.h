@@ -6,10 +6,13 @@
 
 namespace onnxopt::lower {
 
-/// Spells out the avoided operators while the rules are still on, so that they tidy the result.
+/// Decomposes the avoided operators while the rules are still on, so that they tidy the result.
 Pass pass();
 
-/// Spells out what later passes added, and throws Error if an avoided operator is left.
+/// Decomposes what later passes added, and throws Error if an avoided operator is left.
 Pass finalPass();
+
+/// Throws Error, which names a node, if `model` has one of the `avoided` operators.
+void requireNoneLeft(const std::vector<std::string>& avoided, const Model& model);
 
 }  // namespace onnxopt::lower

@@ -39,6 +39,14 @@ bool readsAnyType(const Use& use, DType dtype) {
          dtype == DType::Int32;
 }
 
+Value* castPort(Builder builder, Value* value, DType dtype, const std::string& port) {
+  if (!builder.has(op::Cast)) {
+    throw Error(fmt::format("changing the type of {} takes a Cast, which --avoid-ops rules out",
+                            quote(port)));
+  }
+  return builder.cast(value, dtype);
+}
+
 void eraseIfDead(Node& node) {
   if (isDead(node)) node.graph().eraseNode(node);
 }
@@ -58,7 +66,8 @@ void retypeInput(Graph& graph, Value& input, DType dtype) {
   }
   input.declared->type.dtype = input.type.dtype = dtype;
   if (!reads.empty()) {
-    Value* converted = Builder(graph, graph.firstNode()).cast(&input, original.dtype);
+    Value* converted =
+        castPort(Builder(graph, graph.firstNode()), &input, original.dtype, input.name);
     for (const auto& [reader, index] : reads) reader->setInput(index, converted);
   }
   for (Node* cast : roundTrips) {
@@ -74,8 +83,9 @@ void retypeOutput(Graph& graph, size_t index, DType dtype) {
   const bool isRoundTrip = cast != nullptr && cast->input(0)->dtype() == dtype &&
                            survivesRoundTrip(dtype, declared.dtype);
   declared.dtype = dtype;
-  graph.returnNode().setInput(index,
-                              isRoundTrip ? cast->input(0) : Builder(graph).cast(value, dtype));
+  graph.returnNode().setInput(
+      index, isRoundTrip ? cast->input(0)
+                         : castPort(Builder(graph), value, dtype, graph.outputInfo(index).name));
   if (isRoundTrip) eraseIfDead(*cast);
 }
 

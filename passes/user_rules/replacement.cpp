@@ -6,6 +6,7 @@
 
 #include "ir/clone.h"
 #include "ir/invariants.h"
+#include "ir/ops/redefinitions.h"
 #include "ir/opset/schema_check.h"
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
@@ -14,20 +15,15 @@
 namespace onnxopt::user_rules {
 namespace {
 
-/// Nodes are matched and copied as they are spelled, so the spelling must mean the same in both.
-void requireSameMeaning(const Function& function, const Model& model) {
-  for (const Node& node : function.body->nodes()) {
-    const OpName& name = node.opName();
-    const int64_t own = versionIn(function, name.domain);
-    const int64_t outer = model.opset(name.domain).value_or(own);
-    const Op op = knownOp(node);
-    const bool differs = name.domain.empty()
-                             ? flowOf(op) == Flow::Softmax && (own < 13) != (outer < 13)
-                             : own != outer;
-    if (!differs) continue;
-    throw Error(fmt::format("its {} is of opset {}, and may mean something else in the model's {}",
-                            quote(name.type), own, outer));
-  }
+/// Nodes are matched and copied as they are spelled, so `node`, which stands in the model for one
+/// of `function`, must mean the same in the opsets of both.
+void requireSameMeaning(const Node& node, const Function& function) {
+  const OpName& name = node.opName();
+  const int64_t own = versionIn(function, name.domain);
+  const int64_t outer = node.model().opset(name.domain).value_or(own);
+  if (name.domain.empty() ? !isRedefinedBetween(node, own, outer) : own == outer) return;
+  throw Error(fmt::format("its {} is of opset {}, and may mean something else in the model's {}",
+                          quote(name.type), own, outer));
 }
 
 void requireSameType(const Value& old, const Value& replacement) {
@@ -53,8 +49,7 @@ class Replacer {
   std::vector<Node*> run() && {
     const Graph& pattern = *rule_.pattern->body;
     const Graph& body = *rule_.replacement->body;
-    requireSameMeaning(*rule_.pattern, rewriter_.model());
-    requireSameMeaning(*rule_.replacement, rewriter_.model());
+    for (const Node* node : match_.nodes) requireSameMeaning(*node, *rule_.pattern);
     for (size_t i = 0; i < body.inputs().size(); ++i)
       cloner_.map(body.inputs()[i], match_.valueFor(pattern.inputs()[i]));
     cloner_.resolveReference = [&](const AttributeReference& reference) -> const Attribute* {
@@ -87,6 +82,7 @@ class Replacer {
       result->name.clear();
       rewriter_.released(result);
     }
+    requireSameMeaning(node, *rule_.replacement);
     refineTypes(node);
     if (const std::string fault = schemaViolation(node, model.opset()); !fault.empty()) {
       throw Error(

@@ -1,11 +1,12 @@
 #include "ir/opset/convert.h"
 
 #include <onnx/checker.h>
+#include <onnx/defs/schema.h>
 
 #include <catch2/generators/catch_generators.hpp>
 
 #include "ir/io/text/text.h"
-#include "ir/shape/inference.h"
+#include "ir/opset/revisions.h"
 #include "passes/verify/verify.h"
 #include "tests/support/io_fixtures.h"
 
@@ -34,8 +35,7 @@ void checkConversion(int from, int to, const std::string& body) {
 
 TEST_CASE("raising the opset keeps the answers", "[io][opset]") {
   const auto [from, body] = GENERATE(table<int, std::string>({
-      {11, "{ a = Softmax(x)  b = LogSoftmax <axis = 2> (a)  y = Softmax <axis = 3> (b) }"},
-      {11, "{ a = Neg(x)  b = Softmax <axis = -2> (a)  y = Hardmax <axis = 1> (b) }"},
+      {11, "{ a = Softmax <axis = 3> (x)  y = Hardmax <axis = -1> (a) }"},
       {9, "{ a = Unsqueeze <axes = [0, 2]> (x)  y = Squeeze <axes = [0, 2]> (a) }"},
       {9, "{ a, b = Split <axis = 3, split = [2, 3]> (x)  c, y = Split <axis = 2> (b) }"},
       {9,
@@ -44,7 +44,6 @@ TEST_CASE("raising the opset keeps the answers", "[io][opset]") {
       {9, "{ a = Slice <starts = [1], ends = [4], axes = [3]> (x)  y, i = TopK <k = 2> (a) }"},
       {7, "{ y = Upsample <scales = [1.0, 1.0, 1.5, 2.5]> (x) }"},
       {9, R"(<float[4] s = {1, 1, 2, 3}> { y = Upsample <mode = "linear"> (x, s) })"},
-      {10, "<float[4] s = {1, 1, 0.75, 1.7}> { y = Resize(x, s) }"},
       {10, R"(<float[4] s = {1, 1, 0.75, 1.7}> { y = Resize <mode = "linear"> (x, s) })"},
       {10, "{ y = Pad <pads = [0, 0, 1, 0, 0, 0, 0, 2], value = 1.5> (x) }"},
       {10, R"({ y = Pad <pads = [0, 0, 1, 0, 0, 0, 0, 2], mode = "edge", value = 0.0> (x) })"},
@@ -56,7 +55,8 @@ TEST_CASE("raising the opset keeps the answers", "[io][opset]") {
       {9,
        "<int64[1, 1, 1, 1] i = {2}, float[1, 1, 1, 1] u = {7}> { y = Scatter <axis = 3> (x, i, u) "
        "}"},
-      {11, R"(<bool c = {1}> { y = If <then_branch = t () => (float[] a) { a = Softmax(x) },
+      {11,
+       R"(<bool c = {1}> { y = If <then_branch = t () => (float[] a) { a = Softmax <axis = 3> (x) },
                  else_branch = e () => (float[] b) { b = ReduceSum <axes = [0]> (x) }> (c) })"},
   }));
   checkConversion(from, GENERATE(13, 21), body);
@@ -84,21 +84,41 @@ TEST_CASE("what cannot be converted faithfully is refused by name", "[io][opset]
       {17, 99, "{ y = Neg(x) }", "opset 99"},
       {99, 17, "{ y = Neg(x) }", "from opset 99"},
       {6, 17, "{ y = Neg(x) }", "from opset 6"},
-      {17, 12, "{ y = Neg(x) }", "below opset 13"},
+      {17, 10, "{ y = Neg(x) }", "below opset 11"},
       {20, 17, "{ [act] y = Gelu(x) }", "Gelu node 'act' from opset 20 to 17"},
       {13, 17, "{ y = LayerNormalization(x, x) }", "standard one"},
-      {18, 21, "{ y = GroupNormalization <num_groups = 1> (x, x, x) }", "scale and bias"},
+      {18, 21, "{ y = GroupNormalization <num_groups = 1> (x, x, x) }", "changed in opset 21"},
       {10, 13, "{ a = local.Op(x)  y = Clip <min = 0.0> (a) }", "type of its input"},
       {19, 18, R"({ y = Pad <mode = "wrap"> (x, x) })", "new in opset 19"},
       {19, 18, "{ y = AveragePool <kernel_shape = [2], dilations = [2]> (x) }", "'dilations'"},
-      {18, 17, "{ s = Shape(x)  a = ReduceMax(x)  [bad] y = ReduceMean(a, s) }", "node 'bad'"},
+      {18, 17, "{ s = Cast <to = 7> (x)  a = ReduceMax(x)  [bad] y = ReduceMean(a, s) }",
+       "node 'bad'"},
       {21, 18, "{ h = Cast <to = 10> (x)  q = Cast <to = 3> (x)  y = DequantizeLinear(q, h) }",
        "does not take tensor(float16)"},
       {14, 13, "{ q = Cast <to = 3> (x)  r = Add(q, q)  y = Cast <to = 1> (r) }", "Add node"},
   }));
   const auto model = modelAt(from, body);
-  inferTypes(*model);
   CHECK_THROWS_WITH(convertOpset(*model, to), ContainsSubstring(cause));
+}
+
+TEST_CASE("each attribute that an opset removes or gives another default has a revision",
+          "[io][opset]") {
+  for (const onnx::OpSchema& newer : onnx::OpSchemaRegistry::get_all_schemas_with_history()) {
+    const int version = newer.SinceVersion();
+    const onnx::OpSchema* older = onnx::OpSchemaRegistry::Schema(newer.Name(), version - 1, "");
+    // Scan is refused there.
+    if (!newer.domain().empty() || older == nullptr || version <= 7 ||
+        (newer.Name() == "Scan" && version == 9))
+      continue;
+    for (const auto& [name, attribute] : older->attributes()) {
+      const auto kept = newer.attributes().find(name);
+      INFO(newer.Name() << " " << version << " " << name);
+      CHECK(
+          (opset::findRevision(findOp(newer.Name()), version) != nullptr ||
+           (kept != newer.attributes().end() && kept->second.default_value.SerializeAsString() ==
+                                                    attribute.default_value.SerializeAsString())));
+    }
+  }
 }
 
 TEST_CASE("conversion keeps names, metadata, functions and missing data", "[io][opset]") {

@@ -127,6 +127,24 @@ TEST_CASE("A misspelled pattern gets a suggestion", "[rules]") {
   CHECK_THAT(report.notes[0], ContainsSubstring("did you mean 'Sigmoid'"));
 }
 
+TEST_CASE("A user's rule of another opset must mean the same in the model's", "[rules]") {
+  const auto apply = [](int opset, const std::string& node) {
+    const auto model = modelWithGraph(
+        "(float[1,2,4,4] x, float[1,4] r, int64[1] i) => (y) { y = RoiAlign(x, r, i) }");
+    const std::string replace = R"( <domain: "replace", opset_import: ["" : )" +
+                                std::to_string(opset) + "]> mine (x, r, i) => (y) { " + node + " }";
+    return rewritten(*model,
+                     function("find", "mine (x, r, i) => (y) { y = RoiAlign(x, r, i) }") + replace,
+                     "none", /*compares=*/false);
+  };
+  const std::string pooled = "p = GlobalMaxPool(x)  ";
+  CHECK(apply(16, "y = RoiAlign(x, r, i)") == "RoiAlign: 1");
+  CHECK(apply(11, pooled + "y = Softmax<axis = -1>(p)") == "GlobalMaxPool Softmax: 1");
+  for (const std::string& node :
+       {std::string("y = RoiAlign(x, r, i)"), pooled + "y = Softmax(p)", pooled + "y = Split(p)"})
+    CHECK_THROWS_WITH(apply(11, node), ContainsSubstring("may mean something else"));
+}
+
 TEST_CASE("A bad rule is refused with its name and the cause", "[rules]") {
   const std::string neg = "(x) => (y) { y = Neg(x) }";
   const std::pair<std::string, std::string> cases[] = {
