@@ -64,6 +64,17 @@ std::unique_ptr<Model> someExitNetwork(Random& random) {
   return model;
 }
 
+/// As exporters do that call every dynamic axis `None`.
+void giveAxesOneName(Model& model) {
+  for (Value* input : model.graph().inputs()) {
+    if (!input->declared->type.shape) continue;
+    for (Dim& dim : *input->declared->type.shape) {
+      if (!dim.isConstant()) dim = model.dims().symbol("N");
+    }
+    input->declared->typeProto.clear();
+  }
+}
+
 }  // namespace
 
 Generator::Generator() {
@@ -100,6 +111,7 @@ std::unique_ptr<Model> Generator::generate(Random& random) const {
   if (grown) growFromInputs(*model, random);
   mutate(*model, random, grown ? random.between(0, 1) : random.between(1, 3));
   if (!random.oneIn(10)) eraseDeadCode(*model);
+  if (random.oneIn(8) && model->graph().name != kEncoderName) giveAxesOneName(*model);
   return model;
 }
 

@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "ir/io/load.h"
+#include "ir/io/save.h"
+#include "ir/structure.h"
 #include "ir/support/error.h"
 #include "passes/runtime/reference_session.h"
+#include "tests/random/runs.h"
 
 namespace onnxopt::testing {
 namespace {
@@ -39,6 +42,24 @@ bool accepts(Model& model, const NamedTensors& feed) try {
 }
 
 }  // namespace
+
+bool hasFalseDeclaration(const std::string& model) {
+  const std::unique_ptr<Model> exposed = parseModel(model);
+  liftConstantNodes(exposed->graph());
+  // onnx's inference reads no constant of an outer graph, so each reader gets a copy.
+  forEachNode(exposed->graph(), [&](Node& node) {
+    for (size_t i = 0; i < node.inputCount(); ++i) {
+      if (node.input(i) != nullptr && node.input(i)->constant() != nullptr)
+        node.setInput(i, exposed->addConstant(node.input(i)->constant()));
+    }
+  });
+  try {
+    checkWithOnnx(serializeModel(*exposed));
+  } catch (const std::exception& error) {
+    return std::string_view(error.what()).find("existing shape differ") != std::string_view::npos;
+  }
+  return false;
+}
 
 bool hasMalformedSubgraph(const std::string& model, std::span<const NamedTensors> feeds) {
   const size_t count = graphsOf(*parseModel(model)).size();

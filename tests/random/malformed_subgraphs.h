@@ -12,4 +12,8 @@ namespace onnxopt::testing {
 /// plain.
 bool hasMalformedSubgraph(const std::string& model, std::span<const NamedTensors> feeds);
 
+/// Whether a serialized model declares a shape that contradicts what it computes, and passes onnx's
+/// checker only because that does not see some of its constants.
+bool hasFalseDeclaration(const std::string& model);
+
 }  // namespace onnxopt::testing

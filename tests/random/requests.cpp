@@ -1,9 +1,12 @@
 #include "tests/random/requests.h"
 
-#include "ir/opset/convert.h"
-#include "ir/shape/inference.h"
+#include <set>
+
+#include "ir/clone.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
+#include "passes/framework/rule.h"
+#include "passes/pipeline/change_opset.h"
 #include "passes/registry.h"
 #include "passes/surgery/interface_edits.h"
 #include "tests/random/generator.h"
@@ -52,16 +55,40 @@ void pinSomeNodes(Model& model, Random& random) {
 }
 
 void convertToSomeOpset(std::unique_ptr<Model>& model, Random& random) {
-  // The runtime has kernels for all operators up to here.
-  constexpr int64_t kNewestTarget = 21;
-  liftConstantNodes(model->graph());
-  inferTypes(*model);
+  const int64_t opset = random.between(std::min<int64_t>(model->opset(), 11), kNewestSchemaOpset);
+  PassOptions options{.passes = {random.oneIn(2) ? "default" : "none"}, .threads = 1};
+  std::unique_ptr<Model> converted = cloneModel(*model);
   try {
-    model =
-        convertOpset(*model, random.between(std::min<int64_t>(model->opset(), 13), kNewestTarget));
-  } catch (const Error&) {
-    return;
+    changeOpset(converted, opset, options);
+    model = std::move(converted);
+  } catch (const Error& error) {
+    if (!std::string_view(error.what()).starts_with("cannot ")) throw;
   }
+}
+
+bool avoidSomeOperators(const Model& model, PassOptions& options, Random& random) {
+  // Saving names an output by Identity, and Concat keeps faulty pairs apart.
+  std::set<Op> needed{op::Identity, op::Concat};
+  if (!options.outputSlices.empty()) needed.insert({op::Gather, op::Slice});
+  std::vector<Op> present;
+  const auto note = [&](const Node& node) {
+    if (isStandard(node.opName().op)) present.push_back(node.opName().op);
+  };
+  forEachNode(model.graph(), note);
+  for (const Function& function : model.functions) forEachNode(*function.body, note);
+  if (!present.empty() && random.oneIn(2)) {
+    const Op op = random.among(present);
+    if (!needed.contains(op)) options.avoidOps.emplace_back(nameOf(op));
+    return true;
+  }
+  needed.insert(present.begin(), present.end());
+  const bool avoidsAll = random.oneIn(2);
+  for (const Op op : opsWhere(isStandard)) {
+    if (!needed.contains(op) && (avoidsAll || random.oneIn(2)))
+      options.avoidOps.emplace_back(nameOf(op));
+  }
+  // A pass that is asked for by name cannot do without its operators.
+  return options.passes.size() > 1;
 }
 
 }  // namespace onnxopt::testing

@@ -23,4 +23,8 @@ void pinSomeNodes(Model& model, Random& random);
 /// As --opset does. A model that is refused stays as it is.
 void convertToSomeOpset(std::unique_ptr<Model>& model, Random& random);
 
+/// As --avoid-ops does, with an operator that the model has or with many that it lacks. Returns
+/// whether the passes may refuse that.
+bool avoidSomeOperators(const Model& model, PassOptions& options, Random& random);
+
 }  // namespace onnxopt::testing

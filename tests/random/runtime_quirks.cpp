@@ -69,6 +69,12 @@ bool wasTruncated(const Value* x) {
          wasTruncated(cast->input(0));
 }
 
+bool isFoldedByRuntime(const Value* value) {
+  if (value == nullptr || value->isConstant() || intsOf(value)) return true;
+  const Node* producer = value->producer();
+  return producer != nullptr && std::ranges::all_of(producer->inputs(), isFoldedByRuntime);
+}
+
 bool hasQuirk(const Node& node) {
   constexpr double kLargestHalf = 65504;
   const Value* x = node.input(0);
@@ -178,7 +184,7 @@ bool isChangedByDeployment(const Node& node) {
   if (node.opName().op == Op::Floor) return anyNode(node.graph(), isMatMul);
   // The fault constant-inner-if, which shows only where prune-branches is held back.
   return node.opName().op == Op::If && node.graph().owner() != nullptr &&
-         node.input(0)->isConstant();
+         isFoldedByRuntime(node.input(0));
 }
 
 bool departsFromSpecification(const std::string& model, const NamedTensors& feed) {

@@ -1,7 +1,6 @@
 #include "tests/random/trial.h"
 
 #include <fmt/format.h>
-#include <onnx/checker.h>
 
 #include <algorithm>
 #include <cmath>
@@ -20,22 +19,17 @@
 #include "passes/measure/comparison.h"
 #include "passes/registry.h"
 #include "passes/runtime/isolated_session.h"
-#include "passes/runtime/reference_session.h"
 #include "passes/runtime/refusal.h"
 #include "tests/random/annotations.h"
-#include "tests/random/generator.h"
+#include "tests/random/edits.h"
 #include "tests/random/malformed_subgraphs.h"
 #include "tests/random/random.h"
 #include "tests/random/requests.h"
+#include "tests/random/runs.h"
 #include "tests/random/runtime_quirks.h"
 
 namespace onnxopt::testing {
 namespace {
-
-struct Run {
-  NamedTensors feed;
-  NamedTensors outputs;
-};
 
 bool hasEmptyInput(const Run& run) {
   return std::ranges::any_of(run.feed,
@@ -50,91 +44,6 @@ bool hasNonFinite(const NamedTensors& tensors) {
 }
 
 bool hasNonFiniteInput(const Run& run) { return hasNonFinite(run.feed); }
-
-/// The runtime has kernels for fewer types in older opsets.
-bool lacksKernel(Model& model) try {
-  ReferenceSession session(model);
-  return false;
-} catch (const Error& error) {
-  return std::string_view(error.what()).find("Could not find an implementation") !=
-         std::string_view::npos;
-}
-
-void checkWithOnnx(const std::string& bytes) {
-  onnx::ModelProto proto;
-  if (!proto.ParseFromString(bytes)) throw Error("protobuf cannot parse the model");
-  onnx::checker::check_model(proto, /*full_check=*/true);
-}
-
-/// A mutated encoder may read its padding, whose values then change by design. So there is none.
-TensorPtr realTokens(std::string_view input, const Ints& dims, Random& random) {
-  Ints numbers(elementCountOf(dims).value_or(0));
-  for (int64_t& number : numbers) number = input == "mask" ? 1 : random.between(1, 9);
-  return Tensor::fromInts(DType::Int64, dims, numbers);
-}
-
-bool hasSizesBeyondTokens(const Graph& encoder) {
-  const auto isOther = [](Dim dim) {
-    return !dim.isConstant() && dim.name() != "B" && dim.name() != "S";
-  };
-  return std::ranges::any_of(encoder.inputs(), [&](const Value* input) {
-    return std::ranges::any_of(input->declared->type.shape.value_or(Dims{Dim()}), isOther);
-  });
-}
-
-/// Sample 0 gives all dynamic dimensions one size, 1 has empty ones, and 2 has NaN and infinity.
-NamedTensors makeFeed(const Model& model, uint64_t seed, int sample) {
-  Random random((seed * 4) + sample);
-  const int64_t common = random.between(2, 4);
-  // Nothing may broadcast a marked encoder's batch or sequence to another size.
-  const bool hasUnrelatedSizes =
-      sample > 0 && model.graph().name == kEncoderName && hasSizesBeyondTokens(model.graph());
-  const auto chooseSize = [&] {
-    if (hasUnrelatedSizes) return random.between(2, 4);
-    return sample == 0 ? common : random.between(sample == 1 ? 0 : 1, sample == 1 ? 2 : 4);
-  };
-  std::map<std::string_view, int64_t> sizes;
-  NamedTensors feed;
-  for (const Value* input : model.graph().inputs()) {
-    Ints dims;
-    for (const Dim dim : input->declared->type.shape.value_or(Dims{2, 3})) {
-      const int64_t size = dim.constant().value_or(chooseSize());
-      dims.push_back(dim.name().empty() ? size : sizes.try_emplace(dim.name(), size).first->second);
-    }
-    if (model.graph().name == kEncoderName && input->dtype() == DType::Int64) {
-      feed[input->name] = realTokens(input->name, dims, random);
-    } else if (TensorPtr tensor = random.tensor(input->dtype(), dims, sample == 2))
-      feed[input->name] = tensor;
-  }
-  return feed;
-}
-
-/// On one thread, as starting more takes longer than these models do.
-std::unique_ptr<RuntimeSession> load(Model& model, RuntimeSession::Purpose purpose) {
-  sortTopologically(model.graph());
-  return loadRepeatably(*cloneModel(model), purpose, {.threads = 1});
-}
-
-std::vector<Run> runOriginal(const std::string& bytes, uint64_t seed) {
-  std::vector<Run> runs;
-  try {
-    checkWithOnnx(bytes);
-    const std::unique_ptr<Model> model = parseModel(bytes);
-    const auto session = load(*model, RuntimeSession::Purpose::Inference);
-    for (int sample = 0; sample < 4; ++sample) {
-      NamedTensors feed = makeFeed(*model, seed, sample);
-      if (departsFromSpecification(bytes, feed)) continue;
-      try {
-        runs.push_back({feed, session->run(feed)});
-      } catch (const Error&) {
-        continue;  // Nothing is promised for inputs that the original refuses.
-      }
-    }
-  } catch (const std::exception&) {
-    return {};
-  }
-  return runs;
-}
 
 /// Takes the data of some float constants away for the time of the passes.
 class WithheldWeights {
@@ -183,6 +92,11 @@ void compareResults(auto& session, const std::vector<Run>& runs, bool isCoarse) 
   for (const Run& run : runs) {
     const NamedTensors outputs = session.run(run.feed);
     for (const auto& [name, expected] : run.outputs) {
+      // The other dimensions of an output without elements are left to the runtime.
+      if (expected->elementCount() == 0 && outputs.at(name)->elementCount() == 0 &&
+          expected->rank() == outputs.at(name)->rank()) {
+        continue;
+      }
       const std::string mismatch =
           compareTensors(*expected, *outputs.at(name), toleranceOf(*expected, isCoarse)).mismatch;
       if (!mismatch.empty())
@@ -271,6 +185,7 @@ std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed, boo
   TrialResult outcome;
   std::unique_ptr<Model> result = parseModel(model);
   bool isLoading = false;
+  bool mayBeRefused = false;
   try {
     // Random numbers depend on the runs that came before.
     const bool mayDropRuns = !anyNode(result->graph(), std::not_fn(isDeterministic));
@@ -278,17 +193,16 @@ std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed, boo
       runs = {random.among(runs)};
       fixShapes(*result, runs[0].feed);
     }
+    const std::vector<Run> originalRuns = runs;
+    if (random.oneIn(6) && mayDropRuns) freeSomeAxis(result, runs, random);
     const bool pins = random.oneIn(12);
     if (pins) pinSomeNodes(*result, random);
-    if (random.oneIn(6) && mayDropRuns) {
-      // docs/limits.md names the operators that may then refuse an empty tensor.
-      std::erase_if(runs, hasEmptyInput);
-      convertToSomeOpset(result, random);
-      if (lacksKernel(*result)) return std::nullopt;
-    }
+    if (random.oneIn(6) && mayDropRuns) convertToSomeOpset(result, random);
     inferTypes(*result);
     const bool isCoarse = dump(*result).find("float16") != std::string::npos;
-    const PassOptions options = chooseOptions(*result, random);
+    PassOptions options = chooseOptions(*result, random);
+    if (random.oneIn(6) && mayDropRuns) sliceSomeOutput(*result, options, runs, random);
+    if (random.oneIn(4)) mayBeRefused = avoidSomeOperators(*result, options, random);
     // A closed gate gives 0, where the original multiplied a NaN by it.
     if (options.passes.back() == "early-exit") std::erase_if(runs, hasNonFiniteInput);
     const bool hides = random.oneIn(6);
@@ -308,23 +222,26 @@ std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed, boo
     compareResults(*session, runs, isCoarse);
     if (const std::string fault = faultAsDeployed(*result, runs, isCoarse, isolated);
         !fault.empty() &&
-        faultAsDeployed(*parseModel(model), runs, isCoarse, /*isolated=*/true).empty()) {
+        faultAsDeployed(*parseModel(model), originalRuns, isCoarse, /*isolated=*/true).empty()) {
       throw Error("as deployed: " + fault);
     }
     // Rules may see through a group that a barrier has split.
     const bool isSettled = !anyNode(result->graph(), [](const Node& node) {
       return isBarrier(node) || (node.is(Op::Reshape) && intsOf(node.input(1)) == Ints{0, 0, 0});
     });
+    options.outputSlices.clear();
     if (!hides && !pins && options.skip.empty() && isSettled && !marksPadding(options) &&
         hasChanges(runPasses(*parseModel(bytes), options)))
       throw Error("a second run finds more to do");
   } catch (const std::exception& error) {
+    const std::string_view message = error.what();
     // A mutation may have taken the embedding that was to be marked.
-    if (std::string_view(error.what()).starts_with("mark-padding found no embedding"))
-      return std::nullopt;
+    if (message.starts_with("mark-padding found no embedding")) return std::nullopt;
+    if (mayBeRefused && message.starts_with("cannot avoid")) return std::nullopt;
     std::vector<NamedTensors> feeds;
     std::ranges::transform(runs, std::back_inserter(feeds), &Run::feed);
-    if (isLoading && hasMalformedSubgraph(model, feeds)) return std::nullopt;
+    if (isLoading && (hasFalseDeclaration(model) || hasMalformedSubgraph(model, feeds)))
+      return std::nullopt;
     outcome.fault = error.what() + ("\n" + dump(*result));
   }
   return outcome;
