@@ -22,6 +22,8 @@ enum class Sample : uint8_t {
   Empty,
   NonFinite,
   Varied,
+  /// Axes that share a name differ in size, which no runtime minds.
+  NamesIgnored,
 };
 
 /// A mutated encoder may read its padding, whose values then change by design. So there is none.
@@ -58,6 +60,9 @@ NamedTensors makeFeed(const Model& model, uint64_t seed, Sample sample) {
     for (const Dim dim : input->declared->type.shape.value_or(Dims{2, 3})) {
       const int64_t size = dim.constant().value_or(chooseSize());
       dims.push_back(dim.name().empty() ? size : sizes.try_emplace(dim.name(), size).first->second);
+      // Where such axes meet, only a size of 1 gets past the original.
+      if (sample == Sample::NamesIgnored && !isEncoder && !dim.isConstant() && random.oneIn(2))
+        dims.back() = random.oneIn(2) ? 1 : size;
     }
     if (isEncoder && input->dtype() == DType::Int64) {
       feed[input->name] = realTokens(input->name, dims, random);
@@ -87,7 +92,7 @@ std::vector<Run> runOriginal(const std::string& bytes, uint64_t seed) {
     const std::unique_ptr<Model> model = parseModel(bytes);
     const auto session = load(*model, RuntimeSession::Purpose::Inference);
     using enum Sample;
-    for (const Sample sample : {Uniform, Empty, NonFinite, Varied}) {
+    for (const Sample sample : {Uniform, Empty, NonFinite, Varied, NamesIgnored}) {
       NamedTensors feed = makeFeed(*model, seed, sample);
       if (departsFromSpecification(bytes, feed)) continue;
       try {
