@@ -14,6 +14,7 @@
 #include "passes/cleanup/inline_functions.h"
 #include "passes/cleanup/merge_duplicates.h"
 #include "passes/cleanup/prune_branches.h"
+#include "passes/conv/conv.h"
 #include "passes/early_exit/early_exit.h"
 #include "passes/fold/fold_constants.h"
 #include "passes/framework/pass_manager.h"
@@ -99,6 +100,7 @@ std::span<const Pass> allPasses() {
       {.name = "fuse",
        .summary = "Merge neighbouring operators, and arithmetic into weights",
        .addRules = fuse::addFuseRules},
+      conv::pass(),
       padding::eliminatePass(),
       tied_weights::pass(),
       narrow::pass(),

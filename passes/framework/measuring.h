@@ -29,8 +29,9 @@ class Assessor {
   /// The samples, which are generated if the user gave none. Null if the original does not run.
   virtual const measure::SampleSet* samples(const PassReport& report) = 0;
   /// Compares `trial` with the original, and holds each output to `maxError`.
-  virtual Verdict compare(const Model& trial, const PassReport& report, double maxError,
-                          bool asDeployed) = 0;
+  virtual Verdict compare(const Model& trial, const PassReport& report, double maxError) = 0;
+  /// The largest error of an output, on a few of the samples.
+  virtual double estimateErrorOf(const Model& trial, const PassReport& report) = 0;
   /// How far the score of `trial` by PrecisionOptions::metric is below the original's.
   virtual double scoreDropOf(const Model& trial) = 0;
 };

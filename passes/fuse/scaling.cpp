@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/ops/operands.h"
+#include "ir/ops/window.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/quantized_groups.h"
@@ -124,11 +125,11 @@ std::optional<WeightLayout> weightLayoutOf(const Node& layer) {
 
 /// Whether `layer` has a bias that can stand for an offset of its input. Padding has no offset.
 bool takesInputShift(const Node& layer, const Affine& affine) {
-  const std::string_view autoPad = layer.stringAttribute("auto_pad", "NOTSET");
+  const auto window = layer.is(op::Conv) ? windowOf(layer) : std::nullopt;
   const Value* bias = layer.input(2);
-  return !layer.is(op::MatMul) && (autoPad == "NOTSET" || autoPad == "VALID") &&
-         isAbsentOrAll(layer, "pads", 0) && layer.floatAttribute("alpha", 1) == 1 &&
-         layer.floatAttribute("beta", 1) == 1 && (bias == nullptr || isPerChannel(bias, 0)) &&
+  return (layer.is(op::Gemm) || (window && !window->isPadded())) &&
+         layer.floatAttribute("alpha", 1) == 1 && layer.floatAttribute("beta", 1) == 1 &&
+         (bias == nullptr || isPerChannel(bias, 0)) &&
          std::ranges::all_of(affine.shift,
                              [](double shift) { return std::abs(shift) <= kLargestInputShift; });
 }
@@ -166,7 +167,9 @@ bool foldIntoLayer(Node& layer, const Node& source, Rewriter& rewriter) {
                               std::cmp_not_equal(affine.channels(), layout->inputs))) {
     return false;
   }
-  if (!affine.isFactor() && roundsWeights(rewriter)) return false;
+  // An offset would take up the range of a product's input, which is quantized around zero.
+  const bool suitsFewBits = layer.is(op::Conv) ? affine.isUniform() : affine.isFactor();
+  if (!suitsFewBits && roundsWeights(rewriter)) return false;
   if (!affine.shift.empty() && !takesInputShift(layer, affine)) return false;
   if (!affine.isExact() && feedsDiscontinuity(layer.output())) return false;
   if (readsMissingData(layer)) {
@@ -209,8 +212,17 @@ bool foldFusableIntoReader(Node& layer, Rewriter& rewriter) {
          foldIntoLayer(layer, *source, rewriter);
 }
 
+/// Whether a Conv reads `shifted`, and cannot take its offset into the bias.
+bool staysBeforeConv(const Value& shifted) {
+  return mayBeReadBy(&shifted, [&](const Node& reader) {
+    const auto window = reader.is(op::Conv) ? windowOf(reader) : std::nullopt;
+    return window && (window->isPadded() || window->groups != 1 || !shifted.hasOneUse());
+  });
+}
+
 // x * s + t -> BatchNormalization(x, s, t, 0, 1), for one s and t to a channel of an image.
 //
+// In front of a Conv it pays for a single s and t too, since runtimes keep their blocked layout.
 // The variance and epsilon add up to exactly 1. Some runtimes refuse an epsilon of 0.
 bool fuseScaleAndShift(Node& add, Rewriter& rewriter) {
   constexpr float kEpsilon = 0x1p-10F;
@@ -221,15 +233,21 @@ bool fuseScaleAndShift(Node& add, Rewriter& rewriter) {
   const Node* mul = shifted ? soleProducer(shifted->x, op::Mul) : nullptr;
   const auto scaled = mul != nullptr ? affineOperationOf(*mul) : std::nullopt;
   if (!scaled || risksFault("spelled-out-fusion", add) || isInQuantizedGroup(*mul)) return false;
-  const size_t channels = scaled->affine.channels();
-  if (channels == 1 || shifted->affine.channels() != channels ||
-      scaled->affine.axesAfter != rank - 2 || shifted->affine.axesAfter != rank - 2 ||
-      !rewriter.affords(4 * channels * sizeof(float), {&add, mul})) {
+  const size_t channels = dimensionOf(add.output(), 1).constant().value_or(0);
+  const auto isByChannel = [&](const Affine& affine) {
+    return affine.channels() == channels && affine.axesAfter == rank - 2;
+  };
+  const bool fits = scaled->affine.isUniform() && shifted->affine.isUniform()
+                        ? staysBeforeConv(*add.output())
+                        : isByChannel(scaled->affine) && isByChannel(shifted->affine);
+  if (channels <= 1 || !fits || !rewriter.affords(4 * channels * sizeof(float), {&add, mul})) {
     return false;
   }
   Values inputs{scaled->x};
-  for (const auto& numbers : {scaled->affine.scale, shifted->affine.shift,
-                              std::vector(channels, 0.0), std::vector(channels, 1.0 - kEpsilon)}) {
+  for (std::vector<double> numbers :
+       {scaled->affine.scale, shifted->affine.shift, std::vector(channels, 0.0),
+        std::vector(channels, 1.0 - kEpsilon)}) {
+    numbers.resize(channels, numbers.front());
     inputs.push_back(rewriter.constant(channelTensor(DType::Float, numbers, 0)));
   }
   rewriter.replaceNode(add,

@@ -17,8 +17,8 @@
 namespace onnxopt::measure {
 namespace {
 
-bool isAverage(Reducer reducer) {
-  return reducer == Reducer::Mean || reducer == Reducer::MeanSquare;
+bool isSum(Reducer reducer) {
+  return reducer == Reducer::Mean || reducer == Reducer::MeanSquare || reducer == Reducer::Count;
 }
 
 std::string outputNameOf(size_t request) { return fmt::format("onnxopt.statistic.{}", request); }
@@ -29,7 +29,7 @@ class Probe : private Builder {
   explicit Probe(const StatisticRequest& request)
       : Builder(*request.value->graph()),
         request_(request),
-        sums_(isAverage(request.reducer)),
+        sums_(isSum(request.reducer)),
         channels_(request.channelAxis
                       ? (*request.value->shape())[*request.channelAxis].constant().value()
                       : 1) {}
@@ -48,6 +48,7 @@ class Probe : private Builder {
 
  private:
   int64_t length() const { return channels_ + (sums_ ? 1 : 0); }
+  Op reduction() const { return sums_ ? Op::ReduceSum : Op::ReduceMax; }
 
   /// What changes neither a sum nor a maximum.
   Value* neutral(Ints dims) {
@@ -59,34 +60,40 @@ class Probe : private Builder {
   Value* combineRows(Value* rows, Ints rowShape) {
     const bool isFlat = rowShape.empty();
     rowShape.insert(rowShape.begin(), 1);
-    return reduce(sums_ ? Op::ReduceSum : Op::ReduceMax, concat({rows, neutral(rowShape)}, 0), {0},
+    return reduce(reduction(), concat({rows, neutral(rowShape)}, 0), {0},
                   /*keepDims=*/isFlat);
   }
 
   Value* reduced() {
     Value* x = request_.value;
     if (x->dtype() != DType::Float) x = cast(x, DType::Float);
-    const auto axis = request_.channelAxis;
-    if (axis && *axis + 1 != x->rank()) {
-      Ints channelsLast(*x->rank());
-      std::iota(channelsLast.begin(), channelsLast.end(), 0);
-      const auto channel = channelsLast.begin() + *axis;
-      std::rotate(channel, channel + 1, channelsLast.end());
-      x = transpose(x, channelsLast);
-    }
-    x = reshape(x, axis ? Ints{-1, channels_} : Ints{-1});
-    Value* result = combineRows(termsOf(x), axis ? Ints{channels_} : Ints{});
-    return sums_ ? concat({result, cast(dimensions(x, 0, 1), DType::Float)}, 0) : result;
+    Value* result = request_.reducer == Reducer::Count ? neutral({channels_}) : combined(x);
+    if (!sums_) return result;
+    Value* terms = create(Op::Div, {create(Op::Size, {x}), list({channels_})});
+    return concat({result, cast(terms, DType::Float)}, 0);
   }
 
-  Value* termsOf(Value* x) {
+  Value* combined(Value* x) {
+    const Reducer reducer = request_.reducer;
+    const auto axis = request_.channelAxis;
+    if (reducer == Reducer::Peak) x = finiteMagnitudesOf(x);
+    if (reducer == Reducer::MeanSquare) x = create(Op::Mul, {x, x});
+    // The axes behind the channels go first, in one pass over memory.
+    if (axis && *axis + 1 != x->rank()) {
+      Ints inner(*x->rank() - *axis - 1);
+      std::iota(inner.begin(), inner.end(), *axis + 1);
+      x = reduce(reducer == Reducer::Lowest ? Op::ReduceMin : reduction(), x, inner, false);
+    }
+    if (reducer == Reducer::Lowest) x = create(Op::Neg, {x});
+    return axis ? combineRows(reshape(x, {-1, channels_}), {channels_})
+                : combineRows(reshape(x, {-1}), {});
+  }
+
+  Value* finiteMagnitudesOf(Value* x) {
     Value* magnitudes = create(Op::Abs, {x});
-    if (request_.reducer == Reducer::Peak) x = magnitudes;
-    if (request_.reducer == Reducer::Lowest) x = create(Op::Neg, {x});
-    if (request_.reducer == Reducer::MeanSquare) x = create(Op::Mul, {x, x});
-    if (opset() < firstOpset(Op::Where)) return x;
+    if (opset() < firstOpset(Op::Where)) return magnitudes;
     Value* isFinite = create(Op::Less, {magnitudes, scalar(DType::Float, HUGE_VAL)});
-    return create(Op::Where, {isFinite, x, neutral({})});
+    return create(Op::Where, {isFinite, magnitudes, neutral({})});
   }
 
   Value* liftFromBranch(Value* vector, Node& owner) {
@@ -147,13 +154,13 @@ void accumulate(Statistic& total, const Statistic& more, Reducer reducer) {
     return;
   }
   std::ranges::transform(total, more, total.begin(), [&](double a, double b) {
-    return isAverage(reducer) ? a + b : std::max(a, b);
+    return isSum(reducer) ? a + b : std::max(a, b);
   });
 }
 
 Statistic finished(Statistic total, Reducer reducer) {
   if (total.empty()) return {};
-  if (!isAverage(reducer)) {
+  if (!isSum(reducer)) {
     if (std::ranges::max(total) == -HUGE_VAL) return {};
     if (reducer == Reducer::Lowest) std::ranges::transform(total, total.begin(), std::negate());
     return total;
@@ -161,7 +168,7 @@ Statistic finished(Statistic total, Reducer reducer) {
   const double terms = total.back();
   if (terms == 0) return {};
   total.pop_back();
-  for (double& sum : total) sum /= terms;
+  for (double& sum : total) sum = reducer == Reducer::Count ? terms : sum / terms;
   return total;
 }
 

@@ -8,15 +8,16 @@
 
 namespace onnxopt::measure {
 
-/// How the elements that a value takes on all samples become one number. Infinities and NaN are
-/// passed over by the first three, and count as zero in the others.
+/// How the elements that a value takes on all samples become one number.
 enum class Reducer : uint8_t {
-  /// The largest magnitude.
+  /// The largest finite magnitude.
   Peak,
   Lowest,
   Highest,
   Mean,
   MeanSquare,
+  /// How many elements there are.
+  Count,
 };
 
 struct StatisticRequest {
@@ -27,7 +28,7 @@ struct StatisticRequest {
   std::optional<size_t> channelAxis = {};
 };
 
-/// A number per channel, or one. Empty if no sample gave the value a finite element, or if its
+/// A number per channel, or one. Empty if no sample gave the value an element, or if its
 /// subgraph cannot be looked into.
 using Statistic = std::vector<double>;
 

@@ -1,30 +1,13 @@
 #include "passes/padding/packing_plan.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ir/model.h"
 #include "ir/ops/operands.h"
+#include "ir/support/disjoint_sets.h"
 
 namespace onnxopt::padding {
 namespace {
-
-/// Disjoint sets of the numbers below a limit.
-class DisjointSets {
- public:
-  explicit DisjointSets(size_t count) : parents_(count) {
-    std::iota(parents_.begin(), parents_.end(), 0);
-  }
-
-  size_t find(size_t member) {
-    while (parents_[member] != member) member = parents_[member] = parents_[parents_[member]];
-    return member;
-  }
-  void join(size_t a, size_t b) { parents_[find(a)] = find(b); }
-
- private:
-  std::vector<size_t> parents_;
-};
 
 bool isLeading(int64_t axis, TokenRows rows) {
   return axis != kNoAxis && axis < static_cast<int64_t>(rows.leadingAxes);

@@ -98,14 +98,23 @@ const measure::SampleSet* RunChecker::samples(const PassReport& report) {
   return verifierFor(report).samples();
 }
 
-Verdict RunChecker::compare(const Model& trial, const PassReport& report, double maxError,
-                            bool asDeployed) {
-  hasComparedTrials_ = true;
+VerifyOptions RunChecker::trialOptions(double maxError) const {
   VerifyOptions comparison = comparison_;
   comparison.maxRelativeError = maxError;
-  comparison.asDeployed = asDeployed;
   comparison.runner.progress = {};
-  return verifierFor(report).compare(*finished(trial), comparison);
+  return comparison;
+}
+
+Verdict RunChecker::compare(const Model& trial, const PassReport& report, double maxError) {
+  trialBound_ = maxError;
+  return verifierFor(report).compare(*finished(trial), trialOptions(maxError));
+}
+
+double RunChecker::estimateErrorOf(const Model& trial, const PassReport& report) {
+  VerifyOptions comparison = trialOptions(HUGE_VAL);
+  // Integer kernels are formed only as deployed, and halves are rounded only otherwise.
+  comparison.asDeployed = options_.passes.precision.type == Precision::Int8;
+  return verifierFor(report).estimateError(*finished(trial), comparison);
 }
 
 double RunChecker::originalScore() {
@@ -177,7 +186,8 @@ Verdict RunChecker::verify(Model& result, const PassReport& report) {
   }
   VerifyOptions comparison = comparison_;
   if (options_.passes.precision.type && !comparison.rtol && !comparison.atol)
-    comparison.maxRelativeError = precision::errorBoundOf(options_.passes.precision);
+    comparison.maxRelativeError =
+        trialBound_.value_or(precision::errorBoundOf(options_.passes.precision));
   Verdict verdict = verifierFor(report).compare(result, comparison);
   for (std::string& note : editNotes) {
     if (std::ranges::count(verdict.notes, note) == 0) verdict.notes.push_back(std::move(note));
@@ -192,7 +202,7 @@ Verdict RunChecker::verify(Model& result, const PassReport& report) {
 
 std::optional<Verdict> RunChecker::check(Model& result, PassReport& report) {
   std::optional<Verdict> verdict;
-  if (options_.verify || hasComparedTrials_) verdict = verify(result, report);
+  if (options_.verify || trialBound_) verdict = verify(result, report);
   if (options_.passes.precision.metric.empty() || (verdict && !verdict->passed)) return verdict;
   if (std::string failure = checkScore(result, report); !failure.empty()) {
     if (!verdict) verdict.emplace();

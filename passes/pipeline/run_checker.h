@@ -15,8 +15,8 @@ class RunChecker final : public Assessor {
              IntendedChanges editChecks, const OptimizeOptions& options);
 
   const measure::SampleSet* samples(const PassReport& report) override;
-  Verdict compare(const Model& trial, const PassReport& report, double maxError,
-                  bool asDeployed) override;
+  Verdict compare(const Model& trial, const PassReport& report, double maxError) override;
+  double estimateErrorOf(const Model& trial, const PassReport& report) override;
   double scoreDropOf(const Model& trial) override;
 
   /// The verdict on the model that is about to be written, or none if nothing asks for one. If the
@@ -25,6 +25,7 @@ class RunChecker final : public Assessor {
 
  private:
   const Verifier& verifierFor(const PassReport& report);
+  VerifyOptions trialOptions(double maxError) const;
   std::unique_ptr<Model> finished(const Model& trial) const;
   std::unique_ptr<Model> rerun(PassOptions passes, PassReport& report) const;
   Verdict verify(Model& result, const PassReport& report);
@@ -42,7 +43,8 @@ class RunChecker final : public Assessor {
   std::unique_ptr<Model> reference_;
   IntendedChanges verifiedChanges_;
   std::optional<Verifier> verifier_;
-  bool hasComparedTrials_ = false;
+  /// The error that trials were held to, if any were compared.
+  std::optional<double> trialBound_;
   std::optional<double> originalScore_;
 };
 

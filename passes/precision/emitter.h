@@ -25,6 +25,13 @@ class Emitter {
   /// Returns the number of changes. Throws UsageError if the opset is too old.
   virtual size_t emit(Model& model, const FloatNodes& kept, PassReport& report,
                       const Progress& progress) = 0;
+  /// emit, only to see the error of the layers that are not kept, whether or not they gain.
+  virtual void emitProbe(Model& model, const FloatNodes& kept) {
+    PassReport ignored;
+    emit(model, kept, ignored, [](uint64_t, uint64_t) {});
+  }
+  /// Whether activations between convolutions are rounded too.
+  virtual bool quantizesConvolutions() const { return false; }
 };
 
 /// Throws a UsageError that names the option to use, unless the model has `opset`.

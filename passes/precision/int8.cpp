@@ -17,9 +17,6 @@
 namespace onnxopt::precision {
 namespace {
 
-/// MatMulInteger is of opset 10, and negative axes of 11.
-constexpr int64_t kInt8Opset = 11;
-
 /// A table with such a number holds masks or positions, beside which the rest of a row would
 /// round to zero.
 constexpr float kLargestTableEntry = 1e4;
@@ -146,19 +143,26 @@ class Int8Rewrite {
 
 class Int8Emitter final : public Emitter {
  public:
-  explicit Int8Emitter(ChunkWriter writer) : weights_(std::move(writer)) {}
+  Int8Emitter(ChunkWriter writer, std::optional<calibrated::Convolutions> convolutions)
+      : weights_(std::move(writer)), convolutions_(std::move(convolutions)) {}
 
   Scheme scheme() const override { return Scheme::Int8; }
 
   std::vector<Layer> layersOf(const Model& model, const FloatNodes& kept) override {
+    const auto layerOf = [&](const Value* weight) {
+      const Tensor& tensor = *weight->constant();
+      return Layer{{}, weight, tensor.byteSize() - tensor.elementCount(), scheme()};
+    };
     std::vector<Layer> layers;
-    for (const WeightReaders& readers : weightReadersOf(model, kept)) {
+    FloatNodes taken = kept;
+    for (const Node* conv : convolutions_ ? convolutions_->nodes() : std::vector<const Node*>()) {
+      layers.emplace_back(layerOf(conv->input(1))).nodes = {conv};
+      taken.keep(*conv, KeepFloat::Everything);
+    }
+    for (const WeightReaders& readers : weightReadersOf(model, taken)) {
       if (!readers.isConverted()) continue;
-      const Tensor& tensor = *readers.weight->constant();
-      Layer layer{.nodes = {readers.lookups.begin(), readers.lookups.end()},
-                  .weight = readers.weight,
-                  .cost = tensor.byteSize() - tensor.elementCount(),
-                  .scheme = scheme()};
+      Layer layer = layerOf(readers.weight);
+      layer.nodes = {readers.lookups.begin(), readers.lookups.end()};
       for (const auto& product : readers.products) layer.nodes.push_back(product.node);
       for (const auto& operand : readers.operands) layer.nodes.push_back(operand.node);
       layers.push_back(std::move(layer));
@@ -168,6 +172,25 @@ class Int8Emitter final : public Emitter {
 
   size_t emit(Model& model, const FloatNodes& kept, PassReport& report,
               const Progress& progress) override {
+    const size_t convolutions = emitConvolutions(model, kept, /*isProbe=*/false);
+    if (convolutions > 0)
+      report.notes.push_back(fmt::format("Convolutions that run in 8 bits: {}", convolutions));
+    return convolutions + emitWeights(model, kept, report, progress);
+  }
+
+  void emitProbe(Model& model, const FloatNodes& kept) override {
+    emitConvolutions(model, kept, /*isProbe=*/true);
+    PassReport ignored;
+    emitWeights(model, kept, ignored, [](uint64_t, uint64_t) {});
+  }
+
+  bool quantizesConvolutions() const override {
+    return convolutions_ && !convolutions_->nodes().empty();
+  }
+
+ private:
+  size_t emitWeights(Model& model, const FloatNodes& kept, PassReport& report,
+                     const Progress& progress) {
     const std::vector<WeightReaders> all = weightReadersOf(model, kept);
     const auto bytesOf = [](const WeightReaders& readers) {
       return readers.isConverted() ? readers.weight->constant()->byteSize() : 0;
@@ -186,14 +209,23 @@ class Int8Emitter final : public Emitter {
     return rewrite.finish(report);
   }
 
- private:
+  size_t emitConvolutions(Model& model, const FloatNodes& kept, bool isProbe) const {
+    const size_t count = convolutions_ ? convolutions_->emit(model, kept, isProbe) : 0;
+    if (count == 0) return 0;
+    sortTopologically(model.graph());
+    eraseDeadCode(model);
+    return count;
+  }
+
   Int8Weights weights_;
+  std::optional<calibrated::Convolutions> convolutions_;
 };
 
 }  // namespace
 
-std::unique_ptr<Emitter> int8Emitter(ChunkWriter writer) {
-  return std::make_unique<Int8Emitter>(std::move(writer));
+std::unique_ptr<Emitter> int8Emitter(ChunkWriter writer,
+                                     std::optional<calibrated::Convolutions> convolutions) {
+  return std::make_unique<Int8Emitter>(std::move(writer), std::move(convolutions));
 }
 
 }  // namespace onnxopt::precision

@@ -1,11 +1,17 @@
 #pragma once
 
 #include "ir/tensor/chunks.h"
+#include "passes/precision/calibrated/convolutions.h"
 #include "passes/precision/emitter.h"
 
 namespace onnxopt::precision {
 
-/// Runs products with a constant weight in 8 bits, and stores tables and filters in them.
-std::unique_ptr<Emitter> int8Emitter(ChunkWriter writer);
+/// MatMulInteger is of opset 10, and negative axes of 11.
+inline constexpr int64_t kInt8Opset = 11;
+
+/// Runs products with a constant weight in 8 bits, and any `convolutions`. Tables and other filters
+/// are stored in 8 bits.
+std::unique_ptr<Emitter> int8Emitter(ChunkWriter writer,
+                                     std::optional<calibrated::Convolutions> convolutions = {});
 
 }  // namespace onnxopt::precision

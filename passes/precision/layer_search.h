@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -13,6 +14,8 @@ struct LayerTrials {
   std::function<double(std::span<const size_t> converted)> harmOf;
   /// Whether that model is good enough to be the result.
   std::function<bool(std::span<const size_t> converted)> accepts;
+  /// Above this harm in all, cheap layers that each do much of it are kept in any case.
+  double notableHarm = HUGE_VAL;
 };
 
 /// Layers of little total cost that must stay in float, the most sensitive first. The rest are the

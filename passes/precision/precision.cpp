@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "ir/ops/flops.h"
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
@@ -29,10 +30,37 @@ void nameResultsOfLayers(const Model& model) {
   });
 }
 
-std::unique_ptr<Emitter> emitterFor(const PassContext& context) {
+/// Without samples there are none, since noise ruins the ranges of a picture's features.
+std::optional<calibrated::Convolutions> calibrateConvolutions(PassContext& context,
+                                                              const FloatNodes& kept) try {
+  constexpr double kNotableShare = 0.1;
+  Model& model = context.model;
+  double flops = 0;
+  forEachNode(model.graph(), [&](const Node& node) {
+    if (node.is(Op::Conv) && isWeightedLayer(node)) flops += estimateFlops(node);
+  });
+  if (flops == 0) return std::nullopt;
+  if (!context.options.sampleFiles.empty()) {
+    requireOpset(model, kInt8Opset, "int8");
+    return calibrated::Convolutions(model, kept, {context.options.sampleFiles, model},
+                                    runnerOf(context.options));
+  }
+  if (const double share = flops / estimateFlops(model.graph()); share >= kNotableShare) {
+    context.report.notes.push_back(fmt::format(
+        "Convolutions do about {:.0f}% of the arithmetic, and compute in float. With real samples "
+        "in --inputs they can run in 8 bits, often 2 to 3 times as fast",
+        100 * std::min(share, 1.0)));
+  }
+  return std::nullopt;
+} catch (const RuntimeRefusal& error) {
+  throw Error(fmt::format("--precision int8 cannot measure the activations: {}", error.what()));
+}
+
+std::unique_ptr<Emitter> emitterFor(PassContext& context, const FloatNodes& kept) {
   ChunkWriter writer(context.options.threads, context.model.spillFolder);
-  return context.options.precision.type == Precision::Int8 ? int8Emitter(std::move(writer))
-                                                           : float16Emitter(std::move(writer));
+  if (context.options.precision.type == Precision::Float16)
+    return float16Emitter(std::move(writer));
+  return int8Emitter(std::move(writer), calibrateConvolutions(context, kept));
 }
 
 void calibrateHalves(PassContext& context, Plan& plan) try {
@@ -56,12 +84,9 @@ void calibrateHalves(PassContext& context, Plan& plan) try {
   throw Error(fmt::format("--precision fp16 cannot measure the activations: {}", error.what()));
 }
 
-Plan planFor(PassContext& context, Emitter& emitter) {
-  Model& model = context.model;
-  nameResultsOfLayers(model);
-  Plan plan{nodesNamed(model, context.options.precision.keep)};
-  keepExactValues(model, plan.kept);
-  plan.layers = emitter.layersOf(model, plan.kept);
+Plan planFor(PassContext& context, Emitter& emitter, FloatNodes kept) {
+  Plan plan{std::move(kept)};
+  plan.layers = emitter.layersOf(context.model, plan.kept);
   if (plan.layers.empty()) return plan;
   if (emitter.scheme() == Scheme::Float16) calibrateHalves(context, plan);
   if (context.options.assessor != nullptr && isMeasured(context.options))
@@ -81,8 +106,11 @@ size_t reducePrecision(PassContext& context) {
   }
   eraseDeadCode(model);
   inferTypes(model);
-  const std::unique_ptr<Emitter> emitter = emitterFor(context);
-  const Plan plan = planFor(context, *emitter);
+  nameResultsOfLayers(model);
+  FloatNodes kept = nodesNamed(model, context.options.precision.keep);
+  keepExactValues(model, kept);
+  const std::unique_ptr<Emitter> emitter = emitterFor(context, kept);
+  const Plan plan = planFor(context, *emitter, std::move(kept));
   const measure::Runner runner = runnerOf(context.options);
   const size_t changes = emitter->emit(
       model, plan.keptFrom(emitter->scheme()), report,
@@ -102,11 +130,12 @@ size_t reducePrecision(PassContext& context) {
 
 }  // namespace
 
-double errorBoundOf(const PrecisionOptions& options) {
+double errorBoundOf(const PrecisionOptions& options, bool quantizesConvolutions) {
   if (options.maxError) return *options.maxError;
   if (!options.metric.empty()) return HUGE_VAL;
   // Above what published models lose, and below what a broken layer does; see docs/precision.md.
-  return options.type == Precision::Float16 ? 0.02 : 0.15;
+  if (options.type == Precision::Float16) return 0.02;
+  return quantizesConvolutions ? 0.2 : 0.15;
 }
 
 bool isMeasured(const PassOptions& options) {

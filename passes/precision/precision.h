@@ -9,7 +9,7 @@ namespace onnxopt::precision {
 Pass pass();
 
 /// The error that each output may have. It is infinite if only the user's metric decides.
-double errorBoundOf(const PrecisionOptions& options);
+double errorBoundOf(const PrecisionOptions& options, bool quantizesConvolutions = false);
 
 /// Whether --precision is to be checked by running the model.
 bool isMeasured(const PassOptions& options);

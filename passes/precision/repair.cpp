@@ -26,21 +26,19 @@ class Trials {
         comparesOutputs_(context.options.measure.enabled || options_.maxError) {}
 
   double harmOf(std::span<const size_t> converted) {
-    const std::unique_ptr<Model> trial = build(converted);
+    const std::unique_ptr<Model> trial = build(converted, /*isProbe=*/true);
     // A score is coarse and slow, but it knows more about a model than noise does.
     const bool usesScore =
         !options_.metric.empty() && (context_.options.sampleFiles.empty() || !comparesOutputs_);
     if (usesScore) return std::max(assessor_.scoreDropOf(*trial), 0.0);
-    return assessor_.compare(*trial, context_.report, errorBoundOf(options_), /*asDeployed=*/false)
-        .largestRelativeError();
+    return assessor_.estimateErrorOf(*trial, context_.report);
   }
 
   bool accepts(std::span<const size_t> converted) {
-    const std::unique_ptr<Model> trial = build(converted);
+    const std::unique_ptr<Model> trial = build(converted, /*isProbe=*/false);
     std::optional<double> error;
     if (comparesOutputs_) {
-      const Verdict verdict =
-          assessor_.compare(*trial, context_.report, errorBoundOf(options_), /*asDeployed=*/true);
+      const Verdict verdict = assessor_.compare(*trial, context_.report, bound_);
       if (!verdict.passed) return false;
       error = verdict.largestRelativeError();
     }
@@ -49,6 +47,10 @@ class Trials {
     hasAccepted_ = true;
     return true;
   }
+
+  /// The first layers of a convolutional network often hold most of its error, and are cheap to
+  /// keep.
+  double notableHarm() const { return emitter_.quantizesConvolutions() ? bound_ / 3 : HUGE_VAL; }
 
   /// Returns whether any model was good enough.
   bool finish() const {
@@ -66,14 +68,18 @@ class Trials {
  private:
   static constexpr std::string_view kTask = "Finding sensitive layers";
 
-  std::unique_ptr<Model> build(std::span<const size_t> converted) {
+  std::unique_ptr<Model> build(std::span<const size_t> converted, bool isProbe) {
     runnerOf(context_.options).report(kTask, count_++, most_);
     Plan tried = plan_;
     for (Layer& layer : tried.layers) layer.scheme = Scheme::Float;
     for (const size_t index : converted) tried.layers[index].scheme = plan_.layers[index].scheme;
     TrialModel trial(context_.model, tried.keptFrom(emitter_.scheme()));
     PassReport ignored;
-    emitter_.emit(*trial.model, trial.kept, ignored, [](uint64_t, uint64_t) {});
+    if (isProbe) {
+      emitter_.emitProbe(*trial.model, trial.kept);
+    } else {
+      emitter_.emit(*trial.model, trial.kept, ignored, [](uint64_t, uint64_t) {});
+    }
     return std::move(trial.model);
   }
 
@@ -83,6 +89,7 @@ class Trials {
   Emitter& emitter_;
   const Plan& plan_;
   bool comparesOutputs_;
+  double bound_ = errorBoundOf(options_, emitter_.quantizesConvolutions());
   size_t most_ = mostTrialsFor(plan_.layers.size());
   size_t count_ = 0;
   bool hasAccepted_ = false;
@@ -132,9 +139,10 @@ void keepSensitiveLayers(PassContext& context, Emitter& emitter, Plan& plan) {
   std::vector<uint64_t> costs(plan.layers.size());
   std::ranges::transform(plan.layers, costs.begin(), &Layer::cost);
   Trials trials(context, emitter, plan);
-  const std::vector<size_t> kept = chooseKeptLayers(
-      costs, {.harmOf = [&](auto converted) { return trials.harmOf(converted); },
-              .accepts = [&](auto converted) { return trials.accepts(converted); }});
+  const std::vector<size_t> kept =
+      chooseKeptLayers(costs, {.harmOf = [&](auto converted) { return trials.harmOf(converted); },
+                               .accepts = [&](auto converted) { return trials.accepts(converted); },
+                               .notableHarm = trials.notableHarm()});
   if (trials.finish()) reportKept(plan.layers, kept, context.report);
   for (const size_t index : kept) plan.layers[index].scheme = Scheme::Float;
 }

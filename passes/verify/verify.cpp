@@ -28,6 +28,12 @@ auto explaining(std::string_view context, Action action) {
   }
 }
 
+/// How the new model is loaded with the runtime's optimizations off.
+IsolationOptions plainLoadingOf(const ModelPair& models) {
+  const bool rounds = models.options.maxRelativeError && !models.judge.originalComputesInHalves();
+  return rounds ? IsolationOptions{.edit = roundEveryHalf} : IsolationOptions();
+}
+
 /// One comparison of two models. What keeps it from being made is thrown as an Error.
 class Verification {
  public:
@@ -61,11 +67,8 @@ class Verification {
   void runCandidate() {
     constexpr std::string_view kTask = "running the new model";
     const measure::Runner& runner = models_.options.runner;
-    IsolationOptions how;
-    if (models_.options.maxRelativeError && !models_.judge.originalComputesInHalves())
-      how.edit = roundEveryHalf;
     try {
-      IsolatedSession session = runner.load(kTask, models_.candidate, how);
+      IsolatedSession session = runner.load(kTask, models_.candidate, plainLoadingOf(models_));
       for (size_t i = 0; i < models_.sampleCount(); ++i) {
         given_.push_back(
             models_.store.keep(models_.runCandidate(session, models_.baseline.samples.feed(i))));
@@ -335,6 +338,31 @@ Verdict Verifier::compare(Model& candidate, const VerifyOptions& options) const 
     verdict.outputs.clear();
   }
   return verdict;
+}
+
+double Verifier::estimateError(Model& candidate, const VerifyOptions& options) const try {
+  using namespace verification;
+  constexpr size_t kMostSamples = 8;
+  if (!baseline_) return HUGE_VAL;
+  const std::unique_ptr<Model> runnable = runnableCopyOf(candidate, changes_);
+  const ModelPair models{reference_, runnable != nullptr ? *runnable : candidate,
+                         *baseline_, options,
+                         changes_,   Judge(options, reference_)};
+  IsolatedSession session = options.runner.load(
+      "running a trial", models.candidate,
+      options.asDeployed ? IsolationOptions{.asDeployed = true} : plainLoadingOf(models));
+  std::vector<Outcome> outcomes;
+  for (size_t i = 0; i < std::min(models.sampleCount(), kMostSamples); ++i) {
+    const NamedTensors feed = baseline_->samples.feed(i);
+    outcomes.push_back(
+        models.reconciled(feed, baseline_->outputs[i], models.runCandidate(session, feed)));
+  }
+  double largest = 0;
+  for (const auto& [name, deviation] : models.judge.deviationsOf(outcomes))
+    largest = std::max(largest, deviation.error());
+  return largest;
+} catch (const RuntimeRefusal&) {
+  return HUGE_VAL;
 }
 
 Verdict compareModels(Model& reference, Model& candidate,

@@ -109,6 +109,9 @@ class Verifier {
 
   /// Leaves `candidate` as it found it. `options` may differ from the first in what must match.
   Verdict compare(Model& candidate, const VerifyOptions& options) const;
+  /// The largest error of an output on up to eight of the samples, from one loading of `candidate`.
+  /// Infinite if it does not run.
+  double estimateError(Model& candidate, const VerifyOptions& options) const;
 
  private:
   Model& reference_;

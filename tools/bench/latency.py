@@ -51,7 +51,7 @@ DECODER_REQUESTS = [
 def feed_for(session: ort.InferenceSession, request: Request) -> Feed:
     rng = np.random.default_rng(0)
     ids = rng.integers(1000, 2000, (1, request.tokens))
-    known = {
+    known: Feed = {
         "input_ids": ids,
         "attention_mask": np.ones((1, request.past + request.tokens), np.int64),
         "token_type_ids": np.zeros_like(ids),

@@ -37,7 +37,7 @@ TEST_CASE("statistics are gathered per channel, in any graph", "[measure]") {
   SampleSet samples;
   samples.add(feedOf({1, 3, -8, 2}, true), "two columns");
   samples.add(feedOf({}, true), "no columns");
-  samples.add(feedOf({2, HUGE_VAL}, true), "an infinity");
+  samples.add(feedOf({2, 0}, true), "one column");
   Value* v = resultNamed(*model, "v");
   const std::vector<StatisticRequest> requests{{v, Reducer::Peak},
                                                {v, Reducer::Lowest, 0},
@@ -46,6 +46,9 @@ TEST_CASE("statistics are gathered per channel, in any graph", "[measure]") {
                                                {v, Reducer::MeanSquare}};
   CHECK(collectStatistics(*model, requests, samples, {}) ==
         std::vector<Statistic>{{8}, {-3, -2}, {-1, 8}, {-2, 2}, {82.0 / 6}});
+
+  samples.add(feedOf({9, HUGE_VAL}, true), "an infinity");
+  CHECK(collectStatistics(*model, requests, samples, {}).front() == Statistic{9});
 
   SampleSet skipping;
   skipping.add(feedOf({}, false), "nothing to see");

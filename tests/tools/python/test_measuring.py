@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
-import onnxopt
 import onnxruntime
 from onnx import numpy_helper
+
+import onnxopt
 
 INT8 = ("--precision", "int8")
 TWO_LAYERS = """(float[N,128] x) => (float[N,128] y) {
@@ -188,7 +189,8 @@ class Metric(Case):
             while running.poll() is None and not (self.folder / "started").exists():
                 time.sleep(0.01)
             os.killpg(running.pid, signal.SIGTERM)
-        self.assertEqual(sorted(os.listdir(self.folder)), ["in.onnx", "my score.py", "started"])
+        left = sorted(path.name for path in self.folder.iterdir())
+        self.assertEqual(left, ["in.onnx", "my score.py", "started"])
 
 
 class Samples(Case):

@@ -91,7 +91,8 @@ FlagGroup precisionFlags() {
           {.name = "max-error",
            .value = "X",
            .help = "Keep the most sensitive layers in float, until each output's relative "
-                   "error is below this (0.02 for fp16, 0.15 for int8).",
+                   "error is below this (0.02 for fp16, 0.15 for int8, 0.2 with "
+                   "convolutions).",
            .apply = [](Request& r,
                        Text v) { r.options.passes.precision.maxError = parseReal(v, 0); },
            .needs = "--precision"},

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "passes/framework/pass.h"
+
+namespace onnxopt::conv {
+
+/// See docs/rules/conv.md.
+Pass pass();
+
+}  // namespace onnxopt::conv

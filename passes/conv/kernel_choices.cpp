@@ -1,0 +1,74 @@
+#include "passes/conv/kernel_choices.h"
+
+#include "ir/ops/operands.h"
+#include "passes/conv/convolution.h"
+#include "passes/framework/match.h"
+#include "passes/framework/options.h"
+#include "passes/framework/quantized_groups.h"
+#include "passes/framework/rewriter.h"
+
+namespace onnxopt::conv {
+namespace {
+
+// Conv1d(x) -> Squeeze(Conv2d(Unsqueeze(x))), with a height of 1.
+//
+// ONNX Runtime has its blocked kernels only for two dimensions.
+bool liftToTwoDimensions(Node& node, Rewriter& rewriter) {
+  const auto conv = convolutionOf(node, op::Conv);
+  if (!conv || conv->window.rank() != 1 || conv->window.padsAutomatically ||
+      isInQuantizedGroup(node) || !rewriter.has(op::Unsqueeze) || !rewriter.has(op::Squeeze) ||
+      !rewriter.affords(conv->weight->byteSize(), {&node})) {
+    return false;
+  }
+  const Window& window = conv->window;
+  const Ints& dims = conv->weight->dims();
+  Values inputs = node.inputs();
+  inputs[0] = rewriter.unsqueeze(conv->x, {2});
+  inputs[1] =
+      successorOf(node.input(1), conv->weight->reshaped({dims[0], dims[1], 1, dims[2]}), rewriter);
+  const Node& lifted = rewriter.createLike(node, inputs,
+                                           {{"kernel_shape", Ints{1, dims[2]}},
+                                            {"strides", Ints{1, window.strides[0]}},
+                                            {"dilations", Ints{1, window.dilations[0]}},
+                                            {"pads", Ints{0, window.pads[0], 0, window.pads[1]}}});
+  rewriter.replaceNode(node, {rewriter.squeeze(lifted.output(), {2})});
+  return true;
+}
+
+// x + x * gate -> x * (gate + 1), where the gate has one number for each channel.
+//
+// An infinite x under a gate of 0 then stays infinite, where the original gives NaN.
+bool factorResidualGate(Node& add, Rewriter& rewriter) {
+  if (add.output()->dtype() != DType::Float || add.output()->rank() <= kFirstSpatialAxis)
+    return false;
+  for (size_t side = 0; side < 2; ++side) {
+    Value* x = add.input(side);
+    const Node* mul = soleProducer(add.input(1 - side), op::Mul);
+    if (mul == nullptr || (mul->input(0) != x && mul->input(1) != x)) continue;
+    Value* gate = otherOperand(*mul, x);
+    if (dimensionOf(gate, -1) != 1 || dimensionOf(x, -1) == 1 || isInQuantizedGroup(*mul)) continue;
+    Value* raised = rewriter.create(op::Add, {gate, rewriter.scalar(DType::Float, 1)});
+    rewriter.replaceNode(add, {rewriter.createLike(*mul, {x, raised}).output()});
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void addKernelChoiceRules(RuleSet& rules) {
+  rules.add({.name = "conv-in-two-dimensions",
+             .summary = "Turn a one-dimensional Conv into a two-dimensional one of height 1",
+             .roots = {op::Conv},
+             .apply = liftToTwoDimensions,
+             .late = true,
+             .byDefault = false});
+  rules.add({.name = "factor-residual-gate",
+             .summary = "Turn x + x * gate into x * (gate + 1)",
+             .roots = {op::Add},
+             .apply = factorResidualGate,
+             // In 8 bits it also saves a rounding.
+             .byDefault = rules.options().precision.type == Precision::Int8});
+}
+
+}  // namespace onnxopt::conv
