@@ -206,7 +206,7 @@ bool fuseLateCenteredLayerNorm(Node& root, Rewriter& rewriter) {
   if (!axes || !rewriter.has(op::LayerNormalization)) return false;
   const auto sum = scalarOperationOf(found->deviation->producer()->input(0)->producer(), op::Add);
   const Node* variance = soleProducer(sum->x);
-  const Value* centered =
+  Value* centered =
       averagedAxesOf(variance) == axes ? squaredBy(soleProducer(variance->input(0))) : nullptr;
   const Node* centering = centered != nullptr ? centered->producerIf(op::Sub) : nullptr;
   const auto axis = trailingAxisOf(found->x, *axes);
@@ -217,7 +217,7 @@ bool fuseLateCenteredLayerNorm(Node& root, Rewriter& rewriter) {
   }
   Value* scale = found->scale != nullptr ? found->scale : createFilled(*extent, 1, rewriter);
   if (staticShapeOf(scale) != extent) return false;
-  Value* y = rewriter.create(op::LayerNormalization, {found->x, scale},
+  Value* y = rewriter.create(op::LayerNormalization, {centered, scale},
                              {{"axis", *axis}, {"epsilon", static_cast<float>(sum->number)}});
   if (found->bias != nullptr) y = rewriter.createLike(root, {y, found->bias}).output();
   rewriter.replaceNode(root, {y});
