@@ -6,6 +6,7 @@
 
 #include "ir/ops/einsum.h"
 #include "ir/ops/operands.h"
+#include "ir/ops/window.h"
 
 namespace onnxopt {
 namespace {
@@ -92,11 +93,11 @@ class Estimator {
       case AveragePool:
       case LpPool:
       case MaxPool: {
-        const auto* kernel = node.attribute<Ints>("kernel_shape");
+        const auto window = windowOf(node);
         // Inference leaves some sizes of the result open.
         double count = staticShapeOf(node.output()) ? elementsOf(node.output()) : elementsOf(x);
-        for (const int64_t size : kernel != nullptr ? *kernel : Ints())
-          count *= static_cast<double>(size);
+        for (const Dim& size : window ? window->kernel : Dims())
+          count *= static_cast<double>(size.constant().value_or(1));
         return count;
       }
       case LRN:

@@ -27,7 +27,7 @@ std::optional<size_t> spatialRankOf(const Node& node, const Value* weight) {
 std::optional<int64_t> wholeScaleOf(const Node& resize, size_t axis) {
   constexpr int64_t kLargestScale = 64;
   double scale = 0;
-  if (const auto scales = resizeScalesOf(resize); scales && !scales->empty()) {
+  if (const auto scales = scalesOf(resize); scales && !scales->empty()) {
     scale = axis < scales->size() ? (*scales)[axis] : 0;
   } else if (resize.stringAttribute("keep_aspect_ratio_policy", "stretch") == "stretch") {
     const Dim ratio =
@@ -74,17 +74,9 @@ std::optional<Window> windowOf(const Node& node) {
     const auto axis = static_cast<int64_t>(kFirstSpatialAxis + window.kernel.size());
     window.kernel.push_back(size >= 0 ? Dim(size) : dimensionOf(weight, axis));
   }
-  if (!isWellFormed || (autoPad == "VALID" && !isAll(window.pads, 0))) return std::nullopt;
+  const bool overhangs = !isAll(window.pads, 0) || window.roundsUp;
+  if (!isWellFormed || (autoPad == "VALID" && overhangs)) return std::nullopt;
   return window;
-}
-
-std::optional<std::vector<double>> resizeScalesOf(const Node& resize) {
-  if (const auto* scales = resize.attribute<std::vector<float>>("scales")) {
-    return std::vector<double>(scales->begin(), scales->end());
-  }
-  const Value* scales = resize.input(resize.is(Op::Resize) && resize.model().opset() >= 11 ? 2 : 1);
-  if (scales == nullptr || scales->constant() == nullptr) return std::nullopt;
-  return scales->constant()->toDoubles();
 }
 
 bool picksNearestPixels(const Node& resize) {

@@ -46,9 +46,6 @@ struct Window {
 /// nothing gives the number of spatial axes, or the attributes contradict each other.
 std::optional<Window> windowOf(const Node& node);
 
-/// The constant scales of a Resize or Upsample. Empty or absent if it goes by sizes.
-std::optional<std::vector<double>> resizeScalesOf(const Node& resize);
-
 /// Whether a Resize or Upsample only picks elements, and leaves the batch and the channels alone.
 bool picksNearestPixels(const Node& resize);
 

@@ -5,43 +5,10 @@
 
 #include "ir/model.h"
 #include "ir/ops/operands.h"
+#include "ir/ops/window.h"
 
 namespace onnxopt {
 namespace {
-
-constexpr size_t kFirstSpatialAxis = 2;
-
-/// A window's geometry along one spatial axis.
-struct Window {
-  /// The span that the dilated kernel covers.
-  Dim extent;
-  Dim stride;
-  /// Both sides together.
-  Dim padding;
-  bool dilated;
-  bool samePadding;
-};
-
-Dim entryOf(const Node& node, std::string_view name, size_t index, Dim fallback) {
-  const auto* values = node.attribute<Ints>(name);
-  if (values == nullptr) return fallback;
-  return index < values->size() ? Dim((*values)[index]) : Dim();
-}
-
-Window windowOf(const Node& node, size_t axis, const Value* weights) {
-  const size_t index = axis - kFirstSpatialAxis;
-  const size_t spatialRank = node.input(0)->shape()->size() - kFirstSpatialAxis;
-  const std::string_view autoPad = node.stringAttribute("auto_pad", "NOTSET");
-  const Dim kernel = entryOf(node, "kernel_shape", index, dimensionOf(weights, axis));
-  const Dim dilation = entryOf(node, "dilations", index, 1);
-  const Dim padding =
-      entryOf(node, "pads", index, 0) + entryOf(node, "pads", index + spatialRank, 0);
-  return {.extent = (dilation * (kernel - 1)) + 1,
-          .stride = entryOf(node, "strides", index, 1),
-          .padding = autoPad == "VALID" && padding != 0 ? Dim() : padding,
-          .dilated = dilation != 1,
-          .samePadding = autoPad.starts_with("SAME")};
-}
 
 Dim ceilDiv(Dim a, Dim b) { return floorDiv(a + b - 1, b); }
 
@@ -56,6 +23,15 @@ std::optional<Dims> mapSpatialAxes(const Node& node, Dim channels, Transform tra
     shape[axis] = transform(axis, shape[axis]);
   }
   return shape;
+}
+
+/// mapSpatialAxes, with `transform(window, spatial axis, dimension)`.
+template <typename Transform>
+std::optional<Dims> slideWindow(const Node& node, Dim channels, Transform transform) {
+  const std::optional<Window> window = windowOf(node);
+  return mapSpatialAxes(node, channels, [&](size_t axis, Dim size) {
+    return window ? transform(*window, axis - kFirstSpatialAxis, size) : Dim();
+  });
 }
 
 /// floor(dimension * scale), where the precision of the product cannot matter.
@@ -73,42 +49,39 @@ Dim scaled(Dim dimension, double scale) {
 }  // namespace
 
 std::optional<Dims> shapeOfConv(const Node& conv, const Value* weights) {
-  return mapSpatialAxes(conv, dimensionOf(weights, 0), [&](size_t axis, Dim size) {
-    const Window window = windowOf(conv, axis, weights);
-    if (window.samePadding) return ceilDiv(size, window.stride);
-    const Dim slack = size + window.padding - window.extent;
-    return slack.upperBound() < 0 ? Dim() : floorDiv(slack, window.stride) + 1;
+  return slideWindow(conv, dimensionOf(weights, 0), [](const Window& window, size_t i, Dim size) {
+    if (window.padsAutomatically) return ceilDiv(size, window.strides[i]);
+    const Dim slack = size + window.padding(i) - window.extent(i);
+    return slack.upperBound() < 0 ? Dim() : floorDiv(slack, window.strides[i]) + 1;
   });
 }
 
 std::optional<Dims> shapeOfConvTranspose(const Node& conv) {
   const Dim channels = dimensionOf(conv.input(1), 1) * conv.intAttribute("group", 1);
-  return mapSpatialAxes(conv, channels, [&](size_t axis, Dim size) {
-    const Window window = windowOf(conv, axis, conv.input(1));
-    if (window.samePadding || conv.findAttribute("output_shape") != nullptr) return Dim();
-    const Dim extra = entryOf(conv, "output_padding", axis - kFirstSpatialAxis, 0);
-    return (window.stride * (size - 1)) + extra + window.extent - window.padding;
+  return slideWindow(conv, channels, [](const Window& window, size_t i, Dim size) {
+    if (window.padsAutomatically) return Dim();
+    return (window.strides[i] * (size - 1)) + window.outputPadding[i] + window.extent(i) -
+           window.padding(i);
   });
 }
 
 std::optional<Dims> shapeOfPool(const Node& pool) {
-  const bool roundsUp = pool.intAttribute("ceil_mode", 0) != 0;
   // Only the cases on which the specification, over its versions, and ONNX Runtime all agree.
-  return mapSpatialAxes(pool, dimensionOf(pool.input(0), 1), [&](size_t axis, Dim size) {
-    const Window window = windowOf(pool, axis, nullptr);
-    if (window.samePadding)
-      return window.dilated || roundsUp ? Dim() : ceilDiv(size, window.stride);
-    const Dim slack = size + window.padding - window.extent;
+  const auto sizeAfter = [](const Window& window, size_t i, Dim size) {
+    const Dim stride = window.strides[i];
+    if (window.padsAutomatically)
+      return window.dilations[i] != 1 || window.roundsUp ? Dim() : ceilDiv(size, stride);
+    const Dim growth = window.padding(i) - window.extent(i);
     // They round a negative slack differently. Only in an empty batch may an axis be empty.
     if (size == 0) return Dim();
-    const Dim leastSlack = std::max<int64_t>(size.lowerBound(), 1) + window.padding - window.extent;
-    if (!leastSlack.isNonNegative() && window.stride != 1) return Dim();
-    if (!roundsUp) return floorDiv(slack, window.stride) + 1;
-    const Dim steps = ceilDiv(slack, window.stride);
-    const bool lastStartsInside = provablyLessEqual((steps * window.stride) + 1, size);
-    return lastStartsInside && pool.stringAttribute("auto_pad", "NOTSET") == "NOTSET" ? steps + 1
-                                                                                      : Dim();
-  });
+    const Dim leastSlack = std::max<int64_t>(size.lowerBound(), 1) + growth;
+    if (!leastSlack.isNonNegative() && stride != 1) return Dim();
+    if (!window.roundsUp) return floorDiv(size + growth, stride) + 1;
+    const Dim steps = ceilDiv(size + growth, stride);
+    const bool lastStartsInside = provablyLessEqual((steps * stride) + 1, size);
+    return lastStartsInside ? steps + 1 : Dim();
+  };
+  return slideWindow(pool, dimensionOf(pool.input(0), 1), sizeAfter);
 }
 
 Dims nonZeroRequirementsOfPool(const Node& pool) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/ops/operands.h"
+#include "ir/ops/window.h"
 #include "ir/structure.h"
 #include "passes/framework/dequantized_weights.h"
 #include "passes/framework/match.h"
@@ -265,13 +266,12 @@ bool poolsZeroPadding(const Value& value, const Use& use) {
   const Node* pad =
       takesMax || isOperand(use, op::AveragePool, 0) ? madeBy(&value, op::Pad) : nullptr;
   const auto padding = constantPaddingOf(pad);
-  const Ints* kernel = pool.attribute<Ints>("kernel_shape");
-  if (!padding || padding->fill != 0 || kernel == nullptr || kernel->empty()) return false;
-  const Ints own = listOperand(pool, "pads", 1).value_or(Ints());
-  const int64_t widest = std::ranges::max(padding->amounts);
+  const auto window = padding && padding->fill == 0 ? windowOf(pool) : std::nullopt;
+  const auto kernel = window ? constantsOf(window->kernel) : std::nullopt;
+  if (!kernel || kernel->empty()) return false;
+  const int64_t widest = std::ranges::max(padding->amounts) + std::ranges::max(window->pads);
   // After Relu, a zero is as good a padding for a maximum as none.
-  return widest + (own.empty() ? 0 : std::ranges::max(own)) >= std::ranges::min(*kernel) ||
-         pool.intAttribute("ceil_mode", 0) != 0 ||
+  return widest >= std::ranges::min(*kernel) || window->roundsUp ||
          (takesMax && madeBy(padding->x, op::Relu) == nullptr);
 }
 

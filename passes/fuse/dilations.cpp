@@ -1,6 +1,7 @@
 #include "passes/fuse/dilations.h"
 
 #include "ir/ops/operands.h"
+#include "ir/ops/window.h"
 #include "passes/framework/match.h"
 #include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
@@ -26,13 +27,12 @@ bool fuseDilatedConv(Node& toSpace, Rewriter& rewriter) {
   const Node* conv = producerBehindSwap(toSpace.input(0), op::Conv);
   const Node* toDepth =
       conv != nullptr ? producerBehindSwap(conv->input(0), op::SpaceToDepth) : nullptr;
+  const auto window = conv != nullptr ? windowOf(*conv) : std::nullopt;
   const int64_t block = toSpace.intAttribute("blocksize", 0);
   if (toDepth == nullptr || toDepth->intAttribute("blocksize", 0) != block || block < 1 ||
       block > kLargestBlock || toSpace.stringAttribute("mode", "DCR") != "DCR" ||
-      toDepth->stringAttribute("mode", "DCR") != "DCR" ||
-      conv->stringAttribute("auto_pad", "NOTSET").starts_with("SAME") ||
-      !isAbsentOrAll(*conv, "pads", 0) || !isAbsentOrAll(*conv, "strides", 1) ||
-      !isAbsentOrAll(*conv, "dilations", 1) || isInQuantizedGroup(*conv) ||
+      toDepth->stringAttribute("mode", "DCR") != "DCR" || !window || window->isPadded() ||
+      window->isStrided() || window->isDilated() || isInQuantizedGroup(*conv) ||
       !rewriter.has(op::Transpose)) {
     return false;
   }

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ir/ops/operands.h"
+#include "ir/ops/window.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/reshaping.h"
@@ -19,10 +20,10 @@ std::optional<double> ownFillOf(const Node& window) {
 }
 
 /// The `pads` that `window` needs to do without `padding`, which must spare batch and channels.
-std::optional<Ints> combinedPads(const Node& window, const ConstantPadding& padding) {
-  const std::string_view autoPad = window.stringAttribute("auto_pad", "NOTSET");
+std::optional<Ints> combinedPads(const Window& window, const ConstantPadding& padding) {
   const size_t rank = padding.amounts.size() / 2;
-  if ((autoPad != "NOTSET" && autoPad != "VALID") || rank < 3) return std::nullopt;
+  if (window.padsAutomatically || rank < 3 || rank != window.rank() + kFirstSpatialAxis)
+    return std::nullopt;
   Ints pads;
   for (size_t i = 0; i < padding.amounts.size(); ++i) {
     if (i % rank >= 2) {
@@ -31,30 +32,24 @@ std::optional<Ints> combinedPads(const Node& window, const ConstantPadding& padd
       return std::nullopt;
     }
   }
-  const Ints* own = window.attribute<Ints>("pads");
-  if (own == nullptr) return pads;
-  if (own->size() != pads.size() || autoPad == "VALID") return std::nullopt;
   for (size_t i = 0; i < pads.size(); ++i) {
-    if ((*own)[i] < 0 || (*own)[i] > std::numeric_limits<int32_t>::max()) return std::nullopt;
-    pads[i] += (*own)[i];
+    const int64_t own = window.pads[i];
+    if (own < 0 || own > std::numeric_limits<int32_t>::max()) return std::nullopt;
+    pads[i] += own;
   }
   return pads;
 }
 
 /// Whether an AveragePool with `pads` sees the same windows, each with an element of the input in
 /// it.
-bool poolTakes(const Node& pool, const Ints& pads) {
-  const Ints* kernel = pool.attribute<Ints>("kernel_shape");
-  if (kernel == nullptr || 2 * kernel->size() != pads.size() ||
-      pool.intAttribute("ceil_mode", 0) != 0 || !isAbsentOrAll(pool, "dilations", 1)) {
-    return false;
-  }
+bool poolTakes(const Node& pool, const Window& window, const Ints& pads) {
+  if (window.roundsUp || window.isDilated()) return false;
   for (size_t i = 0; i < pads.size(); ++i) {
-    if (pads[i] >= (*kernel)[i % kernel->size()]) return false;
+    if (pads[i] >= window.kernel[i % window.rank()].constant().value_or(0)) return false;
   }
   if (risksFault("empty-pool", pool)) return false;
   // The zeros of a Pad count in an average, so the pool's own must count too.
-  return pool.intAttribute("count_include_pad", 0) != 0 || isAbsentOrAll(pool, "pads", 0);
+  return pool.intAttribute("count_include_pad", 0) != 0 || !window.isPadded();
 }
 
 /// The padding of the input of `window`, on its axes, even if a Transpose follows the Pad.
@@ -78,9 +73,10 @@ std::optional<ConstantPadding> paddingBefore(const Node& window) {
 bool fusePadIntoWindow(Node& window, Rewriter& rewriter) {
   const auto padding = paddingBefore(window);
   if (!padding || ownFillOf(window) != padding->fill) return false;
-  auto pads = combinedPads(window, *padding);
+  const auto geometry = windowOf(window);
+  auto pads = geometry ? combinedPads(*geometry, *padding) : std::nullopt;
   const bool isPool = window.is(op::AveragePool);
-  if (!pads || (isPool && !poolTakes(window, *pads))) return false;
+  if (!pads || (isPool && !poolTakes(window, *geometry, *pads))) return false;
   const Node* transpose = window.input(0)->producerIf(op::Transpose);
   rewriter.setInput(
       window, 0,

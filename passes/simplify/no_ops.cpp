@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/ops/operands.h"
+#include "ir/ops/window.h"
 #include "ir/structure.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
@@ -91,8 +92,8 @@ bool padsNothing(const Node& pad) {
 // Adaptive pooling to the size that the input has is exported as a window of one element.
 bool averagesOneElement(const Node& pool) {
   if (pool.is(op::GlobalAveragePool)) return keepsShape(pool);
-  return isAbsentOrAll(pool, "kernel_shape", 1) && isAbsentOrAll(pool, "strides", 1) &&
-         isAbsentOrAll(pool, "pads", 0);
+  const auto window = windowOf(pool);
+  return window && window->isPointwise();
 }
 
 // A scale such as 1.1 may keep the shape and still move the samples, and so do the two modes from

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "ir/ops/operands.h"
+#include "ir/ops/window.h"
 #include "ir/shape/inference.h"
 #include "ir/shape/input_shapes.h"
 #include "ir/structure.h"
@@ -19,8 +20,6 @@
 
 namespace onnxopt::surgery {
 namespace {
-
-constexpr size_t kFirstSpatialAxis = 2;
 
 bool takesChannelsFirst(const Node& node) {
   const Flow flow = flowOf(node.op());
@@ -307,14 +306,12 @@ class PictureRepairer {
   /// Exporters write a global pool over a fixed picture as a window that covers it.
   void repairPool(Node& pool) {
     const Dims& old = *sizes_.oldShapeOf(*pool.input(0));
-    const Ints* kernel = pool.attribute<Ints>("kernel_shape");
     const Dims* result = sizes_.oldShapeOf(*pool.output());
-    const Ints* pads = pool.attribute<Ints>("pads");
-    if (kernel == nullptr || result == nullptr ||
-        old.size() != kernel->size() + kFirstSpatialAxis ||
-        !std::equal(kernel->begin(), kernel->end(), old.begin() + kFirstSpatialAxis) ||
+    const auto window = windowOf(pool);
+    if (!window || result == nullptr || old.size() != window->rank() + kFirstSpatialAxis ||
+        !std::ranges::equal(window->kernel, std::span(old).subspan(kFirstSpatialAxis)) ||
         product(std::span(*result).subspan(kFirstSpatialAxis)) != 1 || pool.outputCount() > 1 ||
-        (pads != nullptr && std::ranges::count(*pads, 0) != std::ssize(*pads))) {
+        window->isPadded()) {
       return;
     }
     replaceResult(pool,
