@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 
 // A rotary embedding turns pairs of elements of the last axis. Spelled out, its tables hold each
 // cosine or sine twice, once for each element of the pair. RotaryEmbedding takes them once.

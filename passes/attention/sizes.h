@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "ir/builder/builder.h"
 #include "ir/ops/operands.h"
-#include "passes/framework/builder.h"
 
 // Sizes for the targets of Reshape and Expand. The rules of simplify-shapes then read them from the
 // model's inputs, and share them among the layers.

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 #include "passes/framework/rule.h"
 
 namespace onnxopt::cleanup {

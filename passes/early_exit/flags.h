@@ -4,8 +4,8 @@
 
 #include <optional>
 
+#include "ir/builder/builder.h"
 #include "passes/early_exit/data_flow.h"
-#include "passes/framework/builder.h"
 
 namespace onnxopt::early_exit {
 

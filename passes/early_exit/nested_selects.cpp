@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <tuple>
 
+#include "ir/builder/builder.h"
 #include "ir/ops/operands.h"
 #include "passes/early_exit/analysis.h"
-#include "passes/framework/builder.h"
 
 namespace onnxopt::early_exit {
 namespace {

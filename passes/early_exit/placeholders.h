@@ -2,8 +2,8 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "ir/builder/builder.h"
 #include "passes/early_exit/data_flow.h"
-#include "passes/framework/builder.h"
 
 namespace onnxopt::early_exit {
 

@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
+#include "ir/builder/builder.h"
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
-#include "passes/framework/builder.h"
 #include "passes/framework/value_range.h"
 
 namespace onnxopt::early_exit {

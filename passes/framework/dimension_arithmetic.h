@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 
 // Turning a Dim into nodes. Inference gives their result that same Dim as its contents.
 

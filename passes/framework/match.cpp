@@ -5,9 +5,9 @@
 #include <limits>
 #include <tuple>
 
+#include "ir/builder/builder.h"
 #include "ir/graph.h"
 #include "ir/ops/operands.h"
-#include "passes/framework/builder.h"
 
 namespace onnxopt {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <span>
 
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 
 namespace onnxopt {
 

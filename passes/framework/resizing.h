@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 
 // Rebuilding a reshape or an Expand for an operand that has another size along some axis. The new
 // size may be a symbol of the caller's own, which only the caller's SizeLister knows how to read.

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 #include "passes/framework/rule.h"
 
 namespace onnxopt {

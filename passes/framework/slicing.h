@@ -2,8 +2,8 @@
 
 #include <span>
 
+#include "ir/builder/builder.h"
 #include "ir/ops/operands.h"
-#include "passes/framework/builder.h"
 
 namespace onnxopt {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 #include "passes/framework/rule.h"
 
 namespace onnxopt::fuse {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 #include "passes/framework/match.h"
 
 namespace onnxopt::fuse {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 
 namespace onnxopt::lower {
 

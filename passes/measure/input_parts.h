@@ -10,7 +10,7 @@ namespace onnxopt::measure {
 
 /// One of the tensors that an input is fed as.
 struct InputPart {
-  /// As ReferenceSession::run spells it.
+  /// As RuntimeSession::run spells it.
   std::string name;
   DType dtype;
   /// Absent when the rank is unknown.

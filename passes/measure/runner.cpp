@@ -6,7 +6,7 @@
 
 #include "ir/io/text/parser.h"
 #include "passes/measure/sample_set.h"
-#include "passes/runtime/reference_session.h"
+#include "passes/runtime/repeatable_loading.h"
 
 namespace onnxopt::measure {
 namespace {

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "ir/builder/builder.h"
 #include "ir/structure.h"
-#include "passes/framework/builder.h"
 #include "passes/measure/sample_set.h"
 
 // Each request becomes an output: a vector of floats that combines with those of other runs, and

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include "ir/builder/builder.h"
 #include "ir/ops/axis_flow.h"
-#include "passes/framework/builder.h"
 
 namespace onnxopt::narrow {
 

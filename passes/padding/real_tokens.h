@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/builder/builder.h"
 #include "ir/io/samples/samples.h"
-#include "passes/framework/builder.h"
 #include "passes/framework/options.h"
 #include "passes/measure/runner.h"
 #include "passes/padding/marker.h"

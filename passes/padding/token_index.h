@@ -5,7 +5,7 @@
 #include <array>
 #include <optional>
 
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 #include "passes/padding/token_flags.h"
 
 namespace onnxopt::padding {

@@ -12,7 +12,7 @@
 #include "ir/support/error.h"
 #include "passes/framework/pass_manager.h"
 #include "passes/lower/opset_change.h"
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 #include "passes/user_rules/rule_file.h"
 
 namespace onnxopt {

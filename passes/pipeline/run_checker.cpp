@@ -10,8 +10,8 @@
 #include "ir/io/text/parser.h"
 #include "passes/framework/pass_manager.h"
 #include "passes/measure/metric.h"
+#include "passes/pipeline/registry.h"
 #include "passes/precision/precision.h"
-#include "passes/registry.h"
 #include "passes/verify/bisection.h"
 
 namespace onnxopt {
@@ -55,13 +55,13 @@ PassOptions withoutPrecision(PassOptions passes) {
 }  // namespace
 
 RunChecker::RunChecker(std::shared_ptr<const Model> original, std::shared_ptr<const Model> start,
-                       IntendedChanges editChecks, const OptimizeOptions& options)
+                       IntendedChanges editChecks, OptimizeOptions options)
     : original_(std::move(original)),
       start_(std::move(start)),
       editChecks_(std::move(editChecks)),
-      options_(options),
-      comparison_(verifyOptionsOf(options.passes, options.comparison)) {
-  const surgery::InterfaceEdits& edits = options.edits;
+      options_(std::move(options)),
+      comparison_(verifyOptionsOf(options_.passes, options_.comparison)) {
+  const surgery::InterfaceEdits& edits = options_.edits;
   comparison_.ports = {edits.newNames, edits.inputTypes, edits.outputTypes};
 }
 
@@ -202,7 +202,10 @@ Verdict RunChecker::verify(Model& result, const PassReport& report) {
 
 std::optional<Verdict> RunChecker::check(Model& result, PassReport& report) {
   std::optional<Verdict> verdict;
-  if (options_.verify || trialBound_) verdict = verify(result, report);
+  if (options_.verify || trialBound_) {
+    verdict = verify(result, report);
+    for (const std::string& line : verdict->warnings) report.warnings.push_back(line);
+  }
   if (options_.passes.precision.metric.empty() || (verdict && !verdict->passed)) return verdict;
   if (std::string failure = checkScore(result, report); !failure.empty()) {
     if (!verdict) verdict.emplace();

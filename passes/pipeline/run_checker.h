@@ -1,7 +1,7 @@
 #pragma once
 
 #include "passes/framework/measuring.h"
-#include "passes/optimize.h"
+#include "passes/pipeline/optimize.h"
 
 namespace onnxopt {
 
@@ -12,7 +12,7 @@ class RunChecker final : public Assessor {
   /// `original` is the model before any conversion and pass, and `start` the one that the passes
   /// are given. `editChecks` say how to check the edits that led to `original`.
   RunChecker(std::shared_ptr<const Model> original, std::shared_ptr<const Model> start,
-             IntendedChanges editChecks, const OptimizeOptions& options);
+             IntendedChanges editChecks, OptimizeOptions options);
 
   const measure::SampleSet* samples(const PassReport& report) override;
   Verdict compare(const Model& trial, const PassReport& report, double maxError) override;
@@ -36,7 +36,7 @@ class RunChecker final : public Assessor {
   std::shared_ptr<const Model> original_;
   std::shared_ptr<const Model> start_;
   IntendedChanges editChecks_;
-  const OptimizeOptions& options_;
+  OptimizeOptions options_;
   VerifyOptions comparison_;
 
   /// The copy of the original that `verifier_` runs, prepared for `verifiedChanges_`.

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/builder/builder.h"
 #include "ir/tensor/rounding.h"
-#include "passes/framework/builder.h"
 
 namespace onnxopt::precision {
 namespace {

@@ -10,7 +10,7 @@
 #include "ir/support/stopwatch.h"
 #include "passes/runtime/child_process.h"
 #include "passes/runtime/ort_library.h"
-#include "passes/runtime/reference_session.h"
+#include "passes/runtime/repeatable_loading.h"
 
 namespace onnxopt {
 namespace {

@@ -9,7 +9,7 @@
 #include "ir/io/load.h"
 #include "ir/tensor/data_file.h"
 #include "passes/runtime/isolated_session.h"
-#include "passes/runtime/reference_session.h"
+#include "passes/runtime/repeatable_loading.h"
 
 namespace onnxopt {
 namespace {

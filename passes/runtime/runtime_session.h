@@ -46,7 +46,9 @@ class RuntimeSession {
   /// Feeds `tensor`, which holds no strings, to every run that does not feed `input` itself.
   void bind(const std::string& input, const TensorPtr& tensor);
 
-  /// See ReferenceSession::run. When folding, an allocation beyond `mostBytes` fails the run.
+  /// Entries of `feed` that the model has no input for are ignored. A sequence or a map, in or out,
+  /// is given as tensors named "name[0]", "name[0].keys" and so on. When folding, an allocation
+  /// beyond `mostBytes` fails the run.
   NamedTensors run(const NamedTensors& feed, uint64_t mostBytes = UINT64_MAX);
   /// The seconds that a run takes, without converting its inputs and outputs.
   double time(const NamedTensors& feed);

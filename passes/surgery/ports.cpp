@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "ir/builder/builder.h"
 #include "ir/io/proto/wire_reader.h"
 #include "ir/io/proto/wire_writer.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
-#include "passes/framework/builder.h"
 #include "passes/surgery/names.h"
 
 namespace onnxopt::surgery {

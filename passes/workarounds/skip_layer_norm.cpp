@@ -9,8 +9,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "ir/builder/builder.h"
 #include "ir/ops/operands.h"
-#include "passes/framework/builder.h"
 #include "passes/framework/match.h"
 
 namespace onnxopt::workarounds {

@@ -2,7 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/dequantized_weights.h"
 #include "passes/framework/options.h"

@@ -14,12 +14,12 @@ const std::vector<std::vector<std::string_view>> kLayers = {
     {"ir/tensor/"},
     {"ir/"},
     {"ir/shape/", "ir/io/"},
-    {"ir/opset/"},
-    {"passes/runtime/", "passes/framework/builder."},
+    {"ir/opset/", "ir/builder/"},
+    {"passes/runtime/"},
     {"passes/eval/", "passes/measure/"},
     {"passes/framework/", "passes/verify/"},
     {"passes/*/"},
-    {"passes/", "passes/pipeline/"},
+    {"passes/", "passes/pipeline/", "passes/inspect/"},
     {"tools/"},
 };
 
@@ -45,6 +45,9 @@ TEST_CASE("includes point one way, and only passes/runtime sees ONNX Runtime", "
       for (const std::string_view line : absl::StrSplit(text, '\n')) {
         INFO(path << ": " << line);
         if (line.starts_with("#include <onnxruntime")) CHECK(path.starts_with("passes/runtime/"));
+        // Everything else runs a model through measure::Runner.
+        if (line.ends_with("/isolated_session.h\"") || line.ends_with("/repeatable_loading.h\""))
+          CHECK((path.starts_with("passes/runtime/") || path.starts_with("passes/measure/")));
         if (constexpr std::string_view kOpening = "#include \""; line.starts_with(kOpening)) {
           CHECK(layerOf(line.substr(kOpening.size())) <= layerOf(path));
           ++includes;

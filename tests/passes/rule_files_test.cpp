@@ -13,7 +13,7 @@
 #include "ir/io/load.h"
 #include "ir/io/save.h"
 #include "ir/structure.h"
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 #include "passes/verify/verify.h"
 #include "tests/support/equivalence.h"
 #include "tests/support/rule_file.h"

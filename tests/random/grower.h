@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 #include "tests/random/random.h"
 
 namespace onnxopt::testing {

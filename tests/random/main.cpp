@@ -11,7 +11,7 @@
 
 #include "ir/io/load.h"
 #include "ir/io/text/text.h"
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 #include "tests/random/generator.h"
 #include "tests/random/spelling.h"
 #include "tests/random/trial.h"

@@ -6,8 +6,8 @@
 #include "ir/io/save.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
-#include "passes/runtime/reference_session.h"
 #include "tests/random/runs.h"
+#include "tests/support/reference_session.h"
 
 namespace onnxopt::testing {
 namespace {

@@ -7,7 +7,7 @@
 #include "ir/support/error.h"
 #include "passes/framework/rule.h"
 #include "passes/pipeline/change_opset.h"
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 #include "passes/surgery/interface_edits.h"
 #include "tests/random/generator.h"
 #include "tests/support/encoders.h"

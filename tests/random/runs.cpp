@@ -8,7 +8,7 @@
 #include "ir/io/load.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
-#include "passes/runtime/reference_session.h"
+#include "passes/runtime/repeatable_loading.h"
 #include "tests/random/generator.h"
 #include "tests/random/random.h"
 #include "tests/random/runtime_quirks.h"

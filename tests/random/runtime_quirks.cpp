@@ -8,7 +8,7 @@
 #include "ir/ops/operands.h"
 #include "ir/structure.h"
 #include "passes/framework/consumer_faults.h"
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 
 namespace onnxopt::testing {
 namespace {

@@ -17,7 +17,9 @@
 #include "passes/framework/match.h"
 #include "passes/framework/quantized_groups.h"
 #include "passes/measure/comparison.h"
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
+#include "passes/pipeline/transform.h"
+#include "passes/precision/stamp.h"
 #include "passes/runtime/isolated_session.h"
 #include "passes/runtime/refusal.h"
 #include "tests/random/annotations.h"
@@ -136,6 +138,44 @@ bool hasChanges(const PassReport& report) {
                              [](const PassRecord& pass) { return pass.changes > 0; });
 }
 
+/// Whether one of the two rules fired that are off by default for that reason.
+bool mayTurnNaNIntoInfinity(const PassReport& report) {
+  return std::ranges::any_of(report.passes, [](const PassRecord& pass) {
+    return pass.rules.contains("fuse-resize-into-conv") ||
+           pass.rules.contains("factor-residual-gate");
+  });
+}
+
+/// What --precision lets through is valid, runs, has the same types, and is final.
+void checkReducedPrecision(const std::string& original, const std::vector<Run>& runs,
+                           Precision type) {
+  std::unique_ptr<Model> model = parseModel(original);
+  const OptimizeOptions options{
+      .passes = {.threads = 1, .precision = {.type = type}, .checksNewNodes = true}};
+  Report report;
+  std::optional<Verdict> verdict;
+  try {
+    verdict = transform(model, options, report)->check(*model, report.passes);
+  } catch (const UsageError&) {
+    return;  // Its opset is too old.
+  }
+  if (!verdict || !verdict->passed || !precision::stampOf(*model)) return;
+  checkInvariants(*model);
+  const std::string bytes = serializeModel(*model);
+  checkWithOnnx(bytes);
+  const auto session = load(*model, RuntimeSession::Purpose::Inference);
+  for (const Run& run : runs) {
+    if (hasNonFiniteInput(run)) continue;
+    for (const auto& [name, tensor] : session->run(run.feed)) {
+      if (run.outputs.contains(name) && tensor->dtype() != run.outputs.at(name)->dtype())
+        throw Error(fmt::format("--precision changed the type of {}", name));
+    }
+  }
+  if (!anyNode(model->graph(), isBarrier) &&
+      hasChanges(runPasses(*parseModel(bytes), {.threads = 1})))
+    throw Error("a second run finds more to do after --precision");
+}
+
 /// Makes edit number `index` of those that remove something. Returns false when there are no more.
 bool removeSomething(Model& model, size_t index) {
   Graph& graph = model.graph();
@@ -212,6 +252,7 @@ std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed, boo
     // The passes that are named warn where they find nothing to do.
     if (!outcome.report.warnings.empty() && options.passes.size() == 1)
       throw Error(outcome.report.warnings.front());
+    if (mayTurnNaNIntoInfinity(outcome.report)) std::erase_if(runs, hasNonFiniteInput);
     withheld.restore(*result);
     checkInvariants(*result);
     const std::string bytes = serializeModel(*result);
@@ -233,6 +274,9 @@ std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed, boo
     if (!hides && !pins && options.skip.empty() && isSettled && !marksPadding(options) &&
         hasChanges(runPasses(*parseModel(bytes), options)))
       throw Error("a second run finds more to do");
+    if (!marksPadding(options) && !hides && !pins && mayDropRuns && random.oneIn(8))
+      checkReducedPrecision(model, originalRuns,
+                            random.oneIn(4) ? Precision::Int8 : Precision::Float16);
   } catch (const std::exception& error) {
     const std::string_view message = error.what();
     // A mutation may have taken the embedding that was to be marked.

@@ -8,7 +8,7 @@
 #include "ir/io/load.h"
 #include "ir/ops/operands.h"
 #include "passes/measure/comparison.h"
-#include "passes/runtime/reference_session.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/scratch.h"
 
 namespace onnxopt::testing {

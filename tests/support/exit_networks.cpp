@@ -8,7 +8,7 @@
 #include "ir/io/load.h"
 #include "ir/io/save.h"
 #include "passes/measure/comparison.h"
-#include "passes/runtime/reference_session.h"
+#include "tests/support/reference_session.h"
 
 namespace onnxopt::testing::exits {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/io/samples/samples.h"
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 
 namespace onnxopt::testing::exits {
 

@@ -8,7 +8,7 @@
 
 #include "ir/invariants.h"
 #include "ir/support/error.h"
-#include "passes/runtime/reference_session.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/text_models.h"
 
 namespace onnxopt::testing {

@@ -7,7 +7,7 @@
 #include "ir/clone.h"
 #include "ir/io/load.h"
 #include "ir/structure.h"
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 #include "passes/verify/verify.h"
 
 namespace onnxopt::testing {

@@ -1,6 +1,6 @@
 // Names that something outside the IR depends on.
 
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 #include "tests/support/io_fixtures.h"
 
 namespace onnxopt::testing::io {

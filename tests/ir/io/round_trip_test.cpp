@@ -5,7 +5,7 @@
 
 #include "ir/io/text/text.h"
 #include "ir/structure.h"
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 #include "tests/support/io_fixtures.h"
 
 namespace onnxopt::testing::io {

@@ -10,16 +10,16 @@
 #include <numeric>
 #include <set>
 
+#include "ir/builder/builder.h"
 #include "ir/io/load.h"
 #include "ir/ops/einsum.h"
 #include "ir/ops/operands.h"
 #include "ir/shape/inference.h"
 #include "ir/support/error.h"
-#include "passes/framework/builder.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rule.h"
 #include "passes/measure/comparison.h"
-#include "passes/runtime/reference_session.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/scratch.h"
 
 namespace onnxopt::testing {

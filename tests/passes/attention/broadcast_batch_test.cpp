@@ -1,5 +1,5 @@
 #include "passes/measure/comparison.h"
-#include "passes/runtime/reference_session.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/text_models.h"
 
 namespace onnxopt::testing {

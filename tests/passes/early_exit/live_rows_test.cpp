@@ -10,8 +10,8 @@
 #include "ir/io/load.h"
 #include "ir/io/save.h"
 #include "passes/early_exit/branches.h"
-#include "passes/runtime/reference_session.h"
 #include "tests/support/exit_networks.h"
+#include "tests/support/reference_session.h"
 
 namespace onnxopt::testing::exits {
 namespace {

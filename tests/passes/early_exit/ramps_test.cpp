@@ -13,9 +13,9 @@
 #include "ir/shape/inference.h"
 #include "ir/support/error.h"
 #include "passes/early_exit/threshold_search.h"
-#include "passes/runtime/reference_session.h"
 #include "passes/verify/verify.h"
 #include "tests/support/exit_networks.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/scratch.h"
 
 namespace onnxopt::testing::exits {

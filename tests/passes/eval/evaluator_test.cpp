@@ -5,7 +5,7 @@
 
 #include "ir/tensor/movement.h"
 #include "passes/eval/native.h"
-#include "passes/runtime/reference_session.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/text_models.h"
 
 namespace onnxopt::testing {

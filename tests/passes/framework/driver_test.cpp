@@ -8,7 +8,7 @@
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "passes/eval/evaluator.h"
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 
 namespace onnxopt {
 namespace {

@@ -10,7 +10,7 @@
 #include "ir/io/load.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/affine.h"
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 
 namespace onnxopt {
 namespace {

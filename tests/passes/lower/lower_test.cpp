@@ -4,8 +4,8 @@
 
 #include "ir/census.h"
 #include "ir/invariants.h"
-#include "passes/runtime/reference_session.h"
 #include "passes/surgery/interface_edits.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/text_models.h"
 
 namespace onnxopt::testing {

@@ -8,7 +8,7 @@
 #include "ir/shape/inference.h"
 #include "ir/support/error.h"
 #include "passes/framework/reshaping.h"
-#include "passes/runtime/reference_session.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/text_models.h"
 
 namespace onnxopt::testing {

@@ -5,9 +5,9 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "passes/measure/comparison.h"
-#include "passes/registry.h"
-#include "passes/runtime/reference_session.h"
+#include "passes/pipeline/registry.h"
 #include "tests/support/encoders.h"
+#include "tests/support/reference_session.h"
 
 namespace onnxopt::testing {
 namespace {

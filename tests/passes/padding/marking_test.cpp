@@ -10,10 +10,10 @@
 #include "ir/support/error.h"
 #include "passes/padding/marker.h"
 #include "passes/padding/padding.h"
-#include "passes/registry.h"
-#include "passes/runtime/reference_session.h"
+#include "passes/pipeline/registry.h"
 #include "passes/verify/verify.h"
 #include "tests/support/encoders.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/scratch.h"
 
 namespace onnxopt::testing {

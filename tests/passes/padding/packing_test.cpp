@@ -4,9 +4,9 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "ir/invariants.h"
-#include "passes/registry.h"
-#include "passes/runtime/reference_session.h"
+#include "passes/pipeline/registry.h"
 #include "tests/support/encoders.h"
+#include "tests/support/reference_session.h"
 
 namespace onnxopt::testing {
 namespace {

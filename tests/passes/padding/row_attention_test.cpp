@@ -6,9 +6,9 @@
 #include "ir/invariants.h"
 #include "ir/io/load.h"
 #include "ir/io/save.h"
-#include "passes/registry.h"
-#include "passes/runtime/reference_session.h"
+#include "passes/pipeline/registry.h"
 #include "tests/support/encoders.h"
+#include "tests/support/reference_session.h"
 
 namespace onnxopt::testing {
 namespace {

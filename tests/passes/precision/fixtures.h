@@ -6,8 +6,8 @@
 #include "ir/invariants.h"
 #include "ir/shape/inference.h"
 #include "passes/measure/deviation.h"
-#include "passes/runtime/reference_session.h"
 #include "passes/verify/instruments.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/text_models.h"
 
 namespace onnxopt::precision::tests {

@@ -6,8 +6,8 @@
 #include "ir/invariants.h"
 #include "ir/support/error.h"
 #include "passes/measure/comparison.h"
-#include "passes/runtime/reference_session.h"
 #include "passes/surgery/free_dimensions.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/text_models.h"
 
 namespace onnxopt::testing {

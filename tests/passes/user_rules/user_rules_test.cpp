@@ -2,7 +2,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "ir/invariants.h"
-#include "passes/describe.h"
+#include "passes/inspect/describe.h"
 #include "tests/support/scratch.h"
 #include "tests/support/text_models.h"
 

@@ -2,8 +2,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "ir/io/save.h"
-#include "passes/runtime/reference_session.h"
 #include "tests/passes/verify/graphs.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/scratch.h"
 #include "tests/support/text_models.h"
 

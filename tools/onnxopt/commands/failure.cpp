@@ -1,6 +1,6 @@
 #include "tools/onnxopt/commands/failure.h"
 
-#include "passes/optimize.h"
+#include "passes/pipeline/optimize.h"
 #include "tools/onnxopt/commands/commands.h"
 
 namespace onnxopt::cli {

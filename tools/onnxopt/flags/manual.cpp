@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <set>
 
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 #include "tools/onnxopt/commands/commands.h"
 #include "tools/onnxopt/output/table.h"
 #include "tools/onnxopt/output/terminal.h"

@@ -7,7 +7,7 @@
 
 #include "ir/support/suggest.h"
 #include "passes/measure/sample_set.h"
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 #include "tools/onnxopt/commands/commands.h"
 
 namespace onnxopt::cli {

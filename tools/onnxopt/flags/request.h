@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "passes/optimize.h"
+#include "passes/pipeline/optimize.h"
 #include "tools/onnxopt/flags/command_line.h"
 #include "tools/onnxopt/flags/config.h"
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "passes/describe.h"
+#include "passes/inspect/describe.h"
 
 // Two models side by side: size, FLOPs, interface and operators.
 

@@ -12,7 +12,7 @@
 #include <fstream>
 
 #include "ir/support/error.h"
-#include "passes/optimize.h"
+#include "passes/pipeline/optimize.h"
 
 namespace onnxopt::cli {
 namespace {

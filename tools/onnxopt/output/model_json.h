@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "passes/describe.h"
-#include "passes/describe_nodes.h"
+#include "passes/inspect/describe.h"
+#include "passes/inspect/describe_nodes.h"
 
 namespace onnxopt::cli {
 

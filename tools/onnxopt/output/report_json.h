@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "passes/optimize.h"
+#include "passes/pipeline/optimize.h"
 
 namespace onnxopt::cli {
 

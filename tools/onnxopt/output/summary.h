@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "passes/optimize.h"
+#include "passes/pipeline/optimize.h"
 #include "tools/onnxopt/output/table.h"
 
 // What a run did, for people.

@@ -1,4 +1,4 @@
-#include "passes/describe.h"
+#include "passes/inspect/describe.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "passes/registry.h"
+#include "passes/pipeline/registry.h"
 
 #include <absl/algorithm/container.h>
 #include <fmt/format.h>

@@ -1,4 +1,4 @@
-#include "passes/runtime/reference_session.h"
+#include "passes/runtime/repeatable_loading.h"
 
 #include <absl/container/flat_hash_set.h>
 #include <fmt/format.h>
@@ -128,14 +128,5 @@ std::unique_ptr<RuntimeSession> loadRepeatably(Model& scratch, RuntimeSession::P
   for (const auto& [name, tensor] : weights) session->bind(name, tensor);
   return session;
 }
-
-ReferenceSession::ReferenceSession(Model& model) {
-  sortTopologically(model.graph());
-  runtime_ = loadRepeatably(*cloneModel(model), RuntimeSession::Purpose::Inference, {});
-}
-
-ReferenceSession::~ReferenceSession() = default;
-
-NamedTensors ReferenceSession::run(const NamedTensors& feed) { return runtime_->run(feed); }
 
 }  // namespace onnxopt

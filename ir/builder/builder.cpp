@@ -1,4 +1,4 @@
-#include "passes/framework/builder.h"
+#include "ir/builder/builder.h"
 
 #include <stdexcept>
 

@@ -15,7 +15,7 @@
 #include "passes/surgery/interface_edits.h"
 #include "passes/verify/verify.h"
 
-// The whole job: edit the interface, run the passes, verify, save.
+// The whole job: transform, compare, save.
 
 namespace onnxopt {
 

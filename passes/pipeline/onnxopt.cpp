@@ -1,6 +1,6 @@
 #include "passes/onnxopt.h"
 
-#include "passes/optimize.h"
+#include "passes/pipeline/optimize.h"
 
 namespace onnxopt {
 

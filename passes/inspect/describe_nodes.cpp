@@ -1,4 +1,4 @@
-#include "passes/describe_nodes.h"
+#include "passes/inspect/describe_nodes.h"
 
 #include <absl/container/flat_hash_set.h>
 #include <fmt/format.h>
@@ -8,7 +8,7 @@
 
 #include "ir/shape/input_shapes.h"
 #include "ir/structure.h"
-#include "passes/describe.h"
+#include "passes/inspect/describe.h"
 #include "passes/surgery/expose_shapes.h"
 #include "passes/surgery/names.h"
 
