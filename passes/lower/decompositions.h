@@ -36,7 +36,6 @@ Values decomposeReduction(const Node& node, Decomposer& builder);
 Values decomposeAttention(const Node& node, Decomposer& builder);
 Values decomposeGemm(const Node& node, Decomposer& builder);
 Values decomposeRotaryEmbedding(const Node& node, Decomposer& builder);
-Values decomposeSTFT(const Node& node, Decomposer& builder);
 
 // grids.cpp
 Values decomposeAffineGrid(const Node& node, Decomposer& builder);

@@ -1,6 +1,5 @@
 #include <cmath>
 #include <limits>
-#include <numbers>
 
 #include "ir/ops/operands.h"
 #include "passes/lower/decompositions.h"
@@ -85,26 +84,6 @@ Value* scaledScores(const Node& node, Value* queries, Value* keys, Decomposer& b
   }
   return builder.create(op::MatMul, {builder.mul(queries, ofQueries),
                                      builder.transpose(builder.mul(keys, ofKeys), {0, 1, 3, 2})});
-}
-
-/// The filters of a convolution that gives the real and the imaginary part of each bin in turn.
-TensorPtr fourierBasis(int64_t bins, int64_t channels, int64_t length) {
-  std::vector<double> basis;
-  for (int64_t bin = 0; bin < bins; ++bin) {
-    for (int64_t part = 0; part < 2; ++part) {
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        for (int64_t sample = 0; sample < length; ++sample) {
-          // In quarter turns, so that the zeros are exact and a real bin has no phase.
-          const int64_t quarters =
-              ((4 * bin * sample) + ((4 + part - channel) * length)) % (4 * length);
-          const double angle =
-              std::numbers::pi / 2 * static_cast<double>(quarters) / static_cast<double>(length);
-          basis.push_back(quarters % (2 * length) == length ? 0 : std::cos(angle));
-        }
-      }
-    }
-  }
-  return Tensor::fromDoubles(DType::Float, {2 * bins, channels, length}, basis);
 }
 
 }  // namespace
@@ -214,28 +193,6 @@ Values decomposeRotaryEmbedding(const Node& node, Decomposer& builder) {
     parts.push_back(part(width, builder.list({kEnd}), 1));
   Value* result = builder.concat(parts, 3);
   return {hasMergedHeads ? mergeHeads(result, builder) : result};
-}
-
-Values decomposeSTFT(const Node& node, Decomposer& builder) {
-  // The basis grows with its square.
-  constexpr int64_t kLongestFrame = 2048;
-  Value* signal = node.input(0);
-  Value* window = node.input(2);
-  if (signal->rank() == 2) signal = builder.unsqueeze(signal, {2});
-  const int64_t channels = dimensionOf(signal, 2).constant().value_or(0);
-  const int64_t step = intOf(node.input(1)).value_or(0);
-  const int64_t length =
-      (window != nullptr ? dimensionOf(window, 0).constant() : intOf(node.input(3))).value_or(0);
-  if (signal->dtype() != DType::Float || signal->rank() != 3 || channels < 1 || channels > 2 ||
-      step < 1 || length < 1 || length > kLongestFrame) {
-    return {};
-  }
-  const int64_t bins = node.intAttribute("onesided", 1) != 0 ? (length / 2) + 1 : length;
-  Value* filters = builder.constant(fourierBasis(bins, channels, length));
-  if (window != nullptr) filters = builder.mul(filters, window);
-  Value* spectra = builder.create(op::Conv, {builder.transpose(signal, {0, 2, 1}), filters},
-                                  {{"kernel_shape", Ints{length}}, {"strides", Ints{step}}});
-  return {builder.reshape(builder.transpose(spectra, {0, 2, 1}), {0, 0, bins, 2})};
 }
 
 }  // namespace onnxopt::lower

@@ -124,11 +124,6 @@ std::vector<Avoidance> avoidances() {
       {"GridSample", 20, R"(($T[N,2,3,M] x, $T[N,M,2,2] g) => (y) {
          y = GridSample<mode = "nearest", padding_mode = "border", align_corners = 1>(x, g) })",
        Range::Large},
-      {"STFT", 17, "(float[N,9,1] x, float[4] w) => (y) <int64 s = {2}> { y = STFT(x, s, w) }",
-       Range::Small},
-      {"STFT", 17,
-       R"((float[N,9,2] x) => (y) <int64 s = {3}, int64 n = {4}> { y = STFT<onesided = 0>(x, s, "", n) })",
-       Range::Small},
       {"Gemm", 13,
        "($T[M,N] x, $T[3,M] w, $T[3] b) => (y) { y = Gemm<transA = 1, transB = 1, alpha = 2.0, "
        "beta = 0.5>(x, w, b) }",
