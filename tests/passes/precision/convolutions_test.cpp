@@ -1,6 +1,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "ir/tensor/movement.h"
+#include "ir/tensor/rounding.h"
 #include "passes/measure/comparison.h"
 #include "passes/precision/int8.h"
 #include "tests/passes/precision/fixtures.h"
