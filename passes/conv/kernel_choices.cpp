@@ -26,11 +26,12 @@ bool liftToTwoDimensions(Node& node, Rewriter& rewriter) {
   inputs[0] = rewriter.unsqueeze(conv->x, {2});
   inputs[1] =
       successorOf(node.input(1), conv->weight->reshaped({dims[0], dims[1], 1, dims[2]}), rewriter);
-  const Node& lifted = rewriter.createLike(node, inputs,
-                                           {{"kernel_shape", Ints{1, dims[2]}},
-                                            {"strides", Ints{1, window.strides[0]}},
-                                            {"dilations", Ints{1, window.dilations[0]}},
-                                            {"pads", Ints{0, window.pads[0], 0, window.pads[1]}}});
+  Node& lifted = rewriter.createLike(node, inputs,
+                                     {{"kernel_shape", Ints{1, dims[2]}},
+                                      {"strides", Ints{1, window.strides[0]}},
+                                      {"dilations", Ints{1, window.dilations[0]}},
+                                      {"pads", Ints{0, window.pads[0], 0, window.pads[1]}}});
+  rewriter.removeAttribute(lifted, "auto_pad");
   rewriter.replaceNode(node, {rewriter.squeeze(lifted.output(), {2})});
   return true;
 }
