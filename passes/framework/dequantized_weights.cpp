@@ -12,10 +12,14 @@ namespace onnxopt {
 namespace {
 
 bool readsWeight(const Node& dequantize) {
-  // The runtime folds a QuantizeLinear in front.
-  const Node* quantize = dequantize.input(0)->producerIf(Op::QuantizeLinear);
-  return faults::tensorAtRunTime((quantize != nullptr ? *quantize : dequantize).input(0)) !=
-         nullptr;
+  // The runtime folds these in front, pinned or not.
+  const auto isFolded = [](const Node* node) {
+    return node != nullptr &&
+           (node->opName().op == Op::QuantizeLinear || node->opName().op == Op::Identity);
+  };
+  const Value* weight = dequantize.input(0);
+  while (isFolded(weight->producer())) weight = weight->producer()->input(0);
+  return faults::tensorAtRunTime(weight) != nullptr;
 }
 
 bool isSharedBeyond(const Value& constant, const Graph& graph) {
