@@ -43,7 +43,8 @@ class PassManager {
     refineDeclaredOutputs(model);
     separateOutputs(model.graph());
     checkNewNodes("a rule");
-    // See the faults `skip-layer-norm`, `buffers-by-shape` and `derived-size-names`.
+    // See the faults `skip-layer-norm`, `buffers-by-shape`, `buffers-by-name` and
+    // `derived-size-names`.
     if (context_.options.valueInfo == ValueInfo::Safe) model.savedShapes = ShapeDetail::Constants;
   }
 

@@ -1,5 +1,8 @@
 #include "ir/io/proto/annotations.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <vector>
 
 namespace onnxopt::io {
@@ -56,6 +59,15 @@ Type decodeType(const std::string& typeProto, DimTable& dims) {
   return type;
 }
 
+/// Whether inference gave an axis of `input` a symbol other than the name that it is declared with.
+bool hasNamesake(const Value& input) {
+  if (input.declared == nullptr || !input.declared->type.shape || !input.type.shape) return false;
+  const auto agree = [](Dim declared, Dim own) {
+    return declared.name().empty() || declared == own;
+  };
+  return !std::ranges::equal(*input.declared->type.shape, *input.type.shape, agree);
+}
+
 }  // namespace
 
 NamedAnnotation decodeValueInfo(const Message& valueInfo, DimTable& dims) {
@@ -79,6 +91,8 @@ AnnotationEncoder::AnnotationEncoder(const Model& model, WireWriter& out)
     const Type& type = input->declared != nullptr ? input->declared->type : input->type;
     if (!type.shape) continue;
     for (const Dim& dim : *type.shape) inputDimNames_.emplace(dim.name());
+    if (!hasNamesake(*input)) continue;
+    for (const Use& use : input->uses()) namesakeReaders_.insert(&use.user());
   }
 }
 
@@ -95,10 +109,12 @@ void AnnotationEncoder::encode(Tag tag, std::string_view name, const Type& type,
   });
 }
 
-void AnnotationEncoder::encodeDerived(Tag tag, std::string_view name, const Type& type,
+void AnnotationEncoder::encodeDerived(Tag tag, std::string_view name, const Value& result,
                                       std::string_view extras) {
   const ShapeDetail usual = std::exchange(detail_, derivedDetail_);
-  encode(tag, name, type, {}, extras);
+  // The runtime passes stand-ins on by itself.
+  needsStandIns_ = namesakeReaders_.contains(result.producer());
+  encode(tag, name, result.type, {}, extras);
   detail_ = usual;
 }
 
@@ -147,7 +163,8 @@ void AnnotationEncoder::copyFieldsExcept(const Message& original, Tag first, Tag
 }
 
 std::string_view AnnotationEncoder::labelOf(Dim dim) {
-  if (!dim.isKnown() || dim.isConstant() || detail_ <= ShapeDetail::Constants) return {};
+  if (!dim.isKnown() || dim.isConstant()) return {};
+  if (detail_ <= ShapeDetail::Constants) return needsStandIns_ ? standInFor(dim) : "";
   if (dim.isSymbol()) return dim.name();
   const auto [entry, isNew] = labels_.try_emplace(dim);
   if (isNew && dim.isNamed()) {
@@ -158,6 +175,15 @@ std::string_view AnnotationEncoder::labelOf(Dim dim) {
     }
   }
   return entry->second;
+}
+
+std::string_view AnnotationEncoder::standInFor(Dim dim) {
+  if (dim.isSymbol() && !dim.name().empty() && inputDimNames_.contains(dim.name())) return {};
+  // ONNX's inference names unknown sizes with this prefix, so other tools know what it means.
+  std::string& label = standIns_[dim];
+  while (label.empty() || inputDimNames_.contains(label))
+    label = fmt::format("unk__axis_{}", standInCount_++);
+  return label;
 }
 
 }  // namespace onnxopt::io

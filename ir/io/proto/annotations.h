@@ -28,8 +28,9 @@ class AnnotationEncoder {
   /// Writes a ValueInfoProto whose type is `typeProto` with the known parts of `type` over it.
   void encode(Tag tag, std::string_view name, const Type& type, std::string_view typeProto,
               std::string_view extras);
-  /// The same for a type that we derived, in as much detail as Model::savedShapes allows.
-  void encodeDerived(Tag tag, std::string_view name, const Type& type, std::string_view extras);
+  /// The same for the type that we derived for a node's result, in as much detail as
+  /// Model::savedShapes allows.
+  void encodeDerived(Tag tag, std::string_view name, const Value& result, std::string_view extras);
 
  private:
   void encodeType(const Type& type, const Message& original);
@@ -38,11 +39,18 @@ class AnnotationEncoder {
   void copyFieldsExcept(const Message& original, Tag first, Tag second = 0);
   /// The dim_param of a Dim that is not constant, or empty if it should have none.
   std::string_view labelOf(Dim dim);
+  /// A made-up name, which keeps a runtime from passing on that of an input.
+  std::string_view standInFor(Dim dim);
 
   WireWriter& out_;
   ShapeDetail derivedDetail_;
   ShapeDetail detail_ = ShapeDetail::Everything;
   absl::flat_hash_set<std::string> inputDimNames_;
+  /// The nodes that read an input whose axis may differ in size from another of the same name.
+  absl::flat_hash_set<const Node*> namesakeReaders_;
+  absl::flat_hash_map<Dim, std::string> standIns_;
+  size_t standInCount_ = 0;
+  bool needsStandIns_ = false;
   absl::flat_hash_map<Dim, std::string> labels_;
 };
 

@@ -160,7 +160,7 @@ class ModelEncoder {
         if (isCustom && result->declared != nullptr && result->declared->type.isKnown()) {
           encodeDeclared(tag, names.of(result), *result->declared, *result);
         } else {
-          annotations_.encodeDerived(tag, names.of(result), result->type, extrasOf(*result));
+          annotations_.encodeDerived(tag, names.of(result), *result, extrasOf(*result));
         }
       }
     }

@@ -85,6 +85,20 @@ TEST_CASE("the option --value-info chooses the shapes that are saved", "[io]") {
   CHECK(namesSaved(ValueInfo::None) == "nothing");
 }
 
+TEST_CASE("sizes that only share a name are saved apart", "[io]") {
+  const auto model = modelOf(protoOf(R"(g (float[N,M] x, float[N,M] z) => (float[?,?] y) {
+    a = Sin(x)  b = Cos(z)  c = Add(a, b)  y = Tanh(c) })"));
+  runPasses(*model, {});
+  const onnx::GraphProto graph = protoFromBytes(serializeModel(*model)).graph();
+  const auto rowsOf = [&](int value) {
+    return graph.value_info(value).type().tensor_type().shape().dim(0).dim_param();
+  };
+  CHECK(rowsOf(0).starts_with("unk__"));
+  CHECK(rowsOf(1).starts_with("unk__"));
+  CHECK(rowsOf(0) != rowsOf(1));
+  CHECK(rowsOf(2).empty());
+}
+
 TEST_CASE("nothing is written once a file that was read has changed", "[io]") {
   for (const char* changed : {"in.onnx", "in.data"}) {
     const Scratch folder;
