@@ -201,7 +201,7 @@ class PictureRepairer {
       if (listed.empty()) replaceSqueeze(node, old);
     }
     if (!node.is(op::Reshape) && !node.is(op::Flatten)) return std::nullopt;
-    const std::optional<Dims> shape = sizes_.shapeAfterReshape(x, *node.output());
+    std::optional<Dims> shape = sizes_.shapeAfterReshape(x, *node.output());
     if (node.is(op::Flatten) || !needsRepair(node, *node.input(1))) return std::nullopt;
     if (!shape) refuseNode(node, "does not show on which axes the picture's positions end up");
     retarget(builder_, node, {*x.shape(), *shape},

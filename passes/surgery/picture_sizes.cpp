@@ -117,9 +117,9 @@ bool PictureSizes::wasAsLargeAs(const Value& map, const Dims& old,
 Dims PictureSizes::shapeAfterScaling(const Value& operand, const Dims& old) const {
   if (operand.rank() != old.size() || oldShapeOf(operand) == nullptr) return old;
   const Dims& before = *oldShapeOf(operand);
-  std::vector<bool> isSpatial;
+  std::vector<bool> isSpatial(old.size());
   for (size_t axis = 0; axis < old.size(); ++axis)
-    isSpatial.push_back(isResized(operand, axis) || before[axis] != old[axis]);
+    isSpatial[axis] = isResized(operand, axis) || before[axis] != old[axis];
   const auto partner =
       std::find_if(featureMaps_.rbegin(), featureMaps_.rend(),
                    [&](const Value* map) { return wasAsLargeAs(*map, old, isSpatial); });

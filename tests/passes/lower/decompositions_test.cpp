@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <onnx/defs/schema.h>
 
 #include <algorithm>
@@ -157,9 +158,9 @@ std::vector<Avoidance> avoidances() {
     rows.push_back({op, 17, "(float[N,M] x) => (y) { n = Size(x)  y = " + op + "(n) }"});
   for (const std::string op :
        {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare"}) {
-    const std::string type = op == "ReduceLogSumExp" ? "$F" : "$T";
+    const std::string head = op == "ReduceLogSumExp" ? "($F[N,M] x)" : "($T[N,M] x)";
     rows.push_back(
-        {op, 13, "(" + type + "[N,M] x) => (y) { y = " + op + "<axes = [1], keepdims = 0>(x) }"});
+        {op, 13, fmt::format("{} => (y) {{ y = {}<axes = [1], keepdims = 0>(x) }}", head, op)});
     rows.push_back(
         {op, 18, "(float[N,M] x, bool[1] b) => (y) { a = Cast<to = 7>(b)  y = " + op + "(x, a) }"});
   }

@@ -14,8 +14,8 @@ using Catch::Approx;
 
 template <typename Element>
 TensorPtr matrixOf(int64_t rows, int64_t columns, Element element) {
-  std::vector<double> numbers;
-  for (int64_t i = 0; i < rows * columns; ++i) numbers.push_back(element(i / columns, i % columns));
+  std::vector<double> numbers(rows * columns);
+  for (int64_t i = 0; i < rows * columns; ++i) numbers[i] = element(i / columns, i % columns);
   return Tensor::fromDoubles(DType::Float, {rows, columns}, numbers);
 }
 
