@@ -11,6 +11,9 @@
 namespace onnxopt {
 namespace {
 
+/// Not by clear(): under ASan that poisons a slot which Abseil's prebuilt library never unpoisons.
+void forgetSimplified(DimTable::Storage& table) { table.simplified = {}; }
+
 /// Bounds the depth of recursion along a chain of replacements.
 constexpr size_t kMostReplacements = 1024;
 
@@ -53,7 +56,7 @@ bool followsFromInputs(Dim dim) {
 
 void rememberState(DimTable::Storage& table, Atom& atom) {
   table.factLog.push_back({&atom, atom.bounds, atom.replacement});
-  table.simplified.clear();
+  forgetSimplified(table);
 }
 
 bool replace(DimTable::Storage& table, Atom& atom, Dim replacement) {
@@ -216,7 +219,7 @@ void DimTable::retractFacts(size_t keptCount) {
     atom->bounds = bounds;
     atom->replacement = replacement;
   }
-  storage_->simplified.clear();
+  forgetSimplified(*storage_);
 }
 
 }  // namespace onnxopt
