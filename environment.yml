@@ -20,6 +20,7 @@ dependencies:
   - nlohmann_json=3.12.0
   - libzip=1.11.4
   - xxhash=0.8.3
+  - eigen=5.0.1
   - tomlplusplus=3.3.0
   - catch2=3.16.0
   # Packaging, and the documented examples that the tests run
