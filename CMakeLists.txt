@@ -48,8 +48,10 @@ endif()
 
 # Makes each folder below `root` that has sources a target: passes/fold becomes onnxopt_passes_fold.
 # They compile with the requirements of `settings`, and their objects go into `owner`.
+# Any further arguments are sources to leave out.
 function(onnxopt_add_folders owner settings root)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${root}/*.cpp)
+  list(REMOVE_ITEM sources ${ARGN})
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
     string(MAKE_C_IDENTIFIER onnxopt_${folder} target)

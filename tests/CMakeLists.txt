@@ -21,9 +21,9 @@ foreach(source IN LISTS sources)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 target_link_libraries(onnxopt_tests PRIVATE onnxopt_support Catch2::Catch2WithMain)
-if(TARGET onnxopt)
-  add_dependencies(onnxopt_tests onnxopt)
-endif()
+# Only for linking: its headers would change how every test is compiled.
+target_link_libraries(onnxopt_tests PRIVATE $<LINK_ONLY:onnxopt_commands>)
+add_dependencies(onnxopt_tests onnxopt)
 
 # Preloaded into the executable to make its saving fail.
 add_library(onnxopt_fault_shim MODULE ir/io/fault_shim.cpp)

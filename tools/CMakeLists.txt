@@ -6,9 +6,14 @@ add_library(onnxopt_cli INTERFACE)
 target_link_libraries(onnxopt_cli INTERFACE onnxopt_common CLI11::CLI11 nlohmann_json::nlohmann_json
                                             tomlplusplus::tomlplusplus)
 
-add_executable(onnxopt)
-target_link_libraries(onnxopt PRIVATE onnxopt_core onnxopt_cli)
-onnxopt_add_folders(onnxopt onnxopt_cli ${CMAKE_CURRENT_SOURCE_DIR}/onnxopt)
+# All but main(), so that the C++ interface and the reference pages share the table of flags.
+add_library(onnxopt_commands STATIC)
+target_link_libraries(onnxopt_commands PUBLIC onnxopt_core onnxopt_cli)
+onnxopt_add_folders(onnxopt_commands onnxopt_cli ${CMAKE_CURRENT_SOURCE_DIR}/onnxopt
+                    tools/onnxopt/main.cpp)
+
+add_executable(onnxopt onnxopt/main.cpp)
+target_link_libraries(onnxopt PRIVATE onnxopt_commands)
 
 set_source_files_properties(onnxopt/version.cpp PROPERTIES COMPILE_DEFINITIONS
                                                            ONNXOPT_VERSION="${PROJECT_VERSION}")

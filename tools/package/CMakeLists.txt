@@ -1,6 +1,6 @@
 # What `cmake --install` installs, in three components:
 #   Runtime      the executable, its man page and its completion script
-#   Development  the static library, one header and the CMake config
+#   Development  the static libraries, one header and the CMake config
 #   Bundle       only on request: the shared libraries that make Runtime self-contained
 
 include(GNUInstallDirs)
@@ -24,13 +24,14 @@ add_library(onnxopt_api INTERFACE)
 add_library(onnxopt::onnxopt ALIAS onnxopt_api)
 set_target_properties(onnxopt_api PROPERTIES EXPORT_NAME onnxopt)
 target_compile_features(onnxopt_api INTERFACE cxx_std_20)
-target_link_libraries(onnxopt_api INTERFACE $<LINK_ONLY:onnxopt_core>)
-configure_file(${PROJECT_SOURCE_DIR}/passes/onnxopt.h include/onnxopt/onnxopt.h COPYONLY)
+target_link_libraries(onnxopt_api INTERFACE $<LINK_ONLY:onnxopt_commands>)
+configure_file(${PROJECT_SOURCE_DIR}/tools/onnxopt/library/onnxopt.h include/onnxopt/onnxopt.h
+               COPYONLY)
 target_include_directories(onnxopt_api INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}/include>
                                                  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/onnxopt)
-install(TARGETS onnxopt_api onnxopt_core onnxopt_common
+install(TARGETS onnxopt_api onnxopt_commands onnxopt_cli onnxopt_core onnxopt_common
         EXPORT onnxoptTargets COMPONENT Development)
 install(EXPORT onnxoptTargets NAMESPACE onnxopt:: DESTINATION ${config_folder} COMPONENT Development)
 install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/include/ TYPE INCLUDE COMPONENT Development)

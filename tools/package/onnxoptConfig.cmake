@@ -4,5 +4,8 @@ find_dependency(absl CONFIG)
 find_dependency(Protobuf CONFIG)
 find_dependency(ONNX CONFIG)
 find_dependency(fmt CONFIG)
+find_dependency(CLI11 CONFIG)
+find_dependency(nlohmann_json CONFIG)
+find_dependency(tomlplusplus CONFIG)
 
 include(${CMAKE_CURRENT_LIST_DIR}/onnxoptTargets.cmake)

@@ -23,6 +23,9 @@ struct OptimizeSettings {
   bool verify = false;
   std::vector<std::filesystem::path> inputs = {};
   unsigned threads = 0;
+  /// Any option that shapes the result, and --config, --dry-run and --threads, as words of the
+  /// command line: {"--precision", "int8", "--max-error=0.02"}. Each replaces its field above.
+  std::vector<std::string> flags = {};
 };
 
 struct OptimizeSummary {
@@ -31,6 +34,8 @@ struct OptimizeSummary {
   uint64_t bytesBefore = 0;
   uint64_t bytesAfter = 0;
   std::vector<std::string> warnings = {};
+  /// What `--report` would write.
+  std::string reportJson = {};
 };
 
 /// Does what `onnxopt input output` does. On failure it has written nothing, and throws a
