@@ -7,7 +7,7 @@
 
 namespace onnxopt::attention {
 
-/// See docs/faster-models.md.
+/// See docs/reference/transformers.md.
 Pass pass();
 
 /// A sentence on what --opset 23 would fuse, if anything. Types must have been inferred.

@@ -188,7 +188,7 @@ Value* buildBias(Builder& builder, std::span<const Mask> masks) {
 }
 
 /// The mask with which the operator gives what Softmax gave, or null if there is none. See
-/// docs/consumer-faults.md.
+/// docs/reference/runtime-faults.md.
 Value* buildMask(Builder& builder, const Fusion& fusion) {
   if (fusion.spelled.masks.empty()) return nullptr;
   Value* bias = buildBias(builder, fusion.spelled.masks);
@@ -333,8 +333,9 @@ bool isFusableAttention(const Node& softmax) {
 }
 
 void addAttentionFusionRules(RuleSet& rules) {
+  /// From opset 23. The KV cache becomes the operator's past and present.
   rules.add({.name = "fuse-attention",
-             .summary = "Recognize Attention, with its mask, grouped heads and cache",
+             .summary = "Recognize Attention, with its mask, grouped heads and KV cache",
              .roots = {op::Softmax},
              .apply = fuseAttention,
              .late = true,

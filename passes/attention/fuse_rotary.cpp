@@ -228,6 +228,7 @@ bool isFusableRotation(const Node& node) {
 }
 
 void addRotaryFusionRules(RuleSet& rules) {
+  /// From opset 23. The rotation may pair the two halves of a head, or neighbouring elements.
   rules.add({.name = "fuse-rotary-embedding",
              .summary = "Recognize RotaryEmbedding",
              .roots = {kRotationEnds.begin(), kRotationEnds.end()},

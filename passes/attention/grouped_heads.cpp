@@ -159,6 +159,7 @@ std::optional<HeadProduct> headProductOf(const Value* result) {
 }
 
 void addGroupedHeadRules(RuleSet& rules) {
+  /// Grouped-query attention then no longer copies its KV cache for each head. Any opset.
   rules.add({.name = "group-query-heads",
              .summary = "Stack the queries that share a head instead of repeating keys and values",
              .roots = {op::MatMul},

@@ -54,6 +54,7 @@ Node* guardOf(const Value* probabilities) {
 }
 
 void addSoftmaxGuardRules(RuleSet& rules) {
+  /// The guard is `Where(IsNaN(p), 0, p)`. A row is NaN as a whole or not at all. Any opset.
   rules.add({.name = "narrow-softmax-guard",
              .summary = "Look for NaN in one column of a Softmax, not in all",
              .roots = {op::Softmax},

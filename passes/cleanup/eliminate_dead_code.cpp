@@ -87,6 +87,7 @@ bool dropUnreadOptionalOutputs(Node& node, Rewriter& rewriter) {
 }  // namespace
 
 void addDeadCodeRules(RuleSet& rules) {
+  /// Custom operators too. A node without outputs stays.
   rules.add({.name = "erase-dead-node",
              .summary = "Remove a node whose outputs nothing reads",
              .roots = {},
@@ -96,6 +97,7 @@ void addDeadCodeRules(RuleSet& rules) {
              .summary = "Remove the unread outputs of an If",
              .roots = {op::If},
              .apply = dropUnreadBranchOutputs});
+  /// Before opset 11 it keeps one carried value.
   rules.add({.name = "drop-unread-loop-outputs",
              .summary = "Remove the unread outputs and carried values of a Loop",
              .roots = {op::Loop},

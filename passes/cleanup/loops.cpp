@@ -168,14 +168,17 @@ Values unrollLoop(const Node& loop, Builder& builder) {
 }
 
 void addLoopRules(RuleSet& rules) {
+  /// It gives its initial values. Outputs that it stacks need a static shape.
   rules.add({.name = "drop-idle-loop",
              .summary = "Remove a Loop that makes no trip",
              .roots = {op::Loop},
              .apply = dropIdleLoop});
+  /// What depends on that tensor can then fold.
   rules.add({.name = "forward-unchanged-state",
              .summary = "Read from outside a Loop what it passes on unchanged",
              .roots = {op::Loop},
              .apply = forwardUnchangedState});
+  /// Up to 8 trips, and one copy or 32 nodes in all. Not with random operators or subgraphs inside.
   rules.add({.name = "unroll-short-loop",
              .summary = "Replace a Loop of a few fixed trips by copies of its body",
              .roots = {op::Loop},

@@ -222,11 +222,14 @@ class NodeMerger {
 }  // namespace
 
 void addMergingRules(RuleSet& rules) {
+  /// Equal in type, shape and bytes. A large tensor is read whole only if 256 sampled bytes match
+  /// another's.
   rules.add({.name = "merge-constants",
              .summary = "Keep one of equal constants",
              .roots = {},
              .apply = ConstantMerger(),
              .minOpset = 1});
+  /// Deterministic nodes with equal operands and attributes, also from a subgraph outward.
   rules.add({.name = "merge-nodes",
              .summary = "Compute equal nodes once",
              .roots = {},

@@ -126,10 +126,13 @@ class WherePruner {
 }  // namespace
 
 void addPruningRules(RuleSet& rules) {
+  /// The condition is a constant, or follows from shapes.
   rules.add({.name = "inline-taken-branch",
              .summary = "Replace an If whose condition is known by one branch",
              .roots = {op::If},
              .apply = inlineTakenBranch});
+  /// Left in, such a branch could stop a runtime from loading the result, as one that is malformed
+  /// in another way still may.
   rules.add({.name = "avoid-failing-branch",
              .summary = "Never take a branch whose shapes cannot fit",
              .roots = {op::If},
@@ -142,6 +145,7 @@ void addPruningRules(RuleSet& rules) {
              .summary = "Swap the branches of If(Not(c))",
              .roots = {op::If},
              .apply = swapNegatedBranches});
+  /// That side is expanded if the condition or the other side enlarged the result.
   rules.add({.name = "prune-where",
              .summary = "Replace a Where whose condition is uniform by one side",
              .roots = {op::Where},

@@ -43,6 +43,8 @@ class ComparisonDecider {
 }  // namespace
 
 void addValueRangeRules(RuleSet& rules) {
+  /// It knows the ranges of probabilities, entropies and simple arithmetic on them. It never
+  /// decides that a comparison is true, because NaN would make it false.
   rules.add({.name = "decide-comparison",
              .summary = "Replace a comparison that the range of its values rules out by false",
              .roots = {op::Greater, op::GreaterOrEqual, op::Less, op::LessOrEqual},

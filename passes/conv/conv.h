@@ -4,7 +4,7 @@
 
 namespace onnxopt::conv {
 
-/// See docs/rules/conv.md.
+/// See docs/reference/rules.md.
 Pass pass();
 
 }  // namespace onnxopt::conv

@@ -58,12 +58,15 @@ bool factorResidualGate(Node& add, Rewriter& rewriter) {
 }  // namespace
 
 void addKernelChoiceRules(RuleSet& rules) {
+  /// Off because it only suits ONNX Runtime, whose blocked kernels need two dimensions.
   rules.add({.name = "conv-in-two-dimensions",
              .summary = "Turn a one-dimensional Conv into a two-dimensional one of height 1",
              .roots = {op::Conv},
              .apply = liftToTwoDimensions,
              .late = true,
              .byDefault = false});
+  /// For a gate per channel. Off because an infinite input can give an infinity where the original
+  /// gives NaN. `--precision int8` turns it on.
   rules.add({.name = "factor-residual-gate",
              .summary = "Turn x + x * gate into x * (gate + 1)",
              .roots = {op::Add},

@@ -206,6 +206,7 @@ bool fuseResizeIntoConv(Node& node, Rewriter& rewriter) {
 }  // namespace
 
 void addUpsamplingRules(RuleSet& rules) {
+  /// Two dimensions, one group, equal strides, and a kernel that is a whole number of them.
   rules.add({.name = "replace-conv-transpose",
              .summary = "Turn a strided ConvTranspose into Conv and DepthToSpace",
              .roots = {op::ConvTranspose},
@@ -216,6 +217,7 @@ void addUpsamplingRules(RuleSet& rules) {
              .summary = "Move an activation from behind DepthToSpace to the Conv before it",
              .roots = {op::Relu, op::LeakyRelu, op::Clip, op::Sigmoid, op::HardSigmoid, op::Tanh},
              .apply = activateBeforeInterleaving});
+  /// It at least halves the channels, and gets a group for each phase.
   rules.add({.name = "conv-before-interleaving",
              .summary = "Move a 1x1 Conv that narrows the channels in front of DepthToSpace",
              .roots = {op::Conv},
@@ -225,6 +227,8 @@ void addUpsamplingRules(RuleSet& rules) {
              .summary = "Move a 1x1 Conv in front of a nearest Resize that enlarges",
              .roots = {op::Conv},
              .apply = convolveBeforeResize});
+  /// At least 128 channels. It leaves 4 multiplications of 9. Off because an infinite input can
+  /// give an infinity where the original gives NaN.
   rules.add({.name = "fuse-resize-into-conv",
              .summary = "Turn a nearest Resize by 2 and a 3x3 Conv into one sub-pixel Conv",
              .roots = {op::Conv},

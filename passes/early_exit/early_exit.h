@@ -5,7 +5,7 @@
 namespace onnxopt::early_exit {
 
 /// Makes a model skip the layers that no row of a batch needs. It finds the selects and gates that
-/// the model has, and first builds some if the options name ramps. See docs/early-exit.md.
+/// it has, and first builds some if the options name ramps. See docs/reference/early-exit.md.
 Pass pass();
 
 }  // namespace onnxopt::early_exit

@@ -41,11 +41,13 @@ bool forwardConstant(Node& node, Rewriter& rewriter) {
 }  // namespace
 
 void addFoldingRules(RuleSet& rules) {
+  /// It needs no data.
   rules.add({.name = "fold-static-shape",
              .summary = "Shape or Size of a value whose dimensions are all known",
              .roots = {op::Shape, op::Size},
              .apply = foldStaticShape,
              .minOpset = 1});
+  /// The constant is not copied.
   rules.add({.name = "forward-constant",
              .summary = "Identity of a constant",
              .roots = {op::Identity},

@@ -152,10 +152,10 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      "An error for more than one row.", "`drop-zero-inputs` keeps a state of zeros.",
      faults::hasDynamicBatch},
     {"half-rms-norm", "ONNX Runtime 1.26's float16 converter",
-     "An RMS normalization that is spelled out with Div", "The converted model does not load.",
+     "An RMS normalization that is decomposed with Div", "The converted model does not load.",
      "`divide-by-root` keeps a Reciprocal there.", faults::completesRmsNormByDivision},
     {"shape-range", "ONNX Runtime 1.26's `quant_pre_process`", "Shape with `start` or `end`",
-     "They are ignored, and the tool fails.", "`slice-whole-shape` spells them as a Slice."},
+     "They are ignored, and the tool fails.", "`slice-whole-shape` writes them as a Slice."},
     {"derived-size-names", "tract 0.23",
      "A dimension in `value_info` that is named like `min(a, b)`", "The model is refused.",
      "`--value-info safe` leaves them out."},
@@ -214,7 +214,7 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
     {"integer-product-scales", kOrt,
      "MatMul of two DequantizeLinears of 8 bits, with scales along another axis than the columns "
      "of the second, or in blocks",
-     "They become an integer product that takes the scales for the columns': an error, or wrong "
+     "They become an integer MatMul that takes the scales for the columns': an error, or wrong "
      "numbers.",
      kSeparated, faults::multipliesOddScalesAsIntegers},
     {"shared-quantized-weight", kOrt,
@@ -222,7 +222,7 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      "The model is refused.", kSeparated, faults::multipliesBySharedQuantizedWeight},
     {"inner-half-weight", "ONNX Runtime 1.32",
      "In a subgraph, DequantizeLinear of a constant to float16, then MatMul with float activations",
-     "The product is all zeros.", kSeparated, faults::multipliesByInnerHalfWeight},
+     "The result is all zeros.", kSeparated, faults::multipliesByInnerHalfWeight},
     {"one-computed-size", kOrt,
      "Reshape to a Concat of constants and one computed size, beside a copied dimension that "
      "may be 0",
@@ -252,10 +252,10 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      faults::poolsZeroPadding},
 
     // Patterns that a consumer runs faster, as long as it recognizes them.
-    {"spelled-out-fusion", kOrt, "A spelled-out Gelu or normalization that lacks its last steps",
+    {"spelled-out-fusion", kOrt, "A decomposed Gelu or normalization that lacks its last steps",
      "It no longer becomes one kernel.", "`fold-input-scale` leaves those steps.",
      faults::completesSpelledOutFusion},
-    {"normalized-axis", kOrt, "A spelled-out normalization along another axis than the last",
+    {"normalized-axis", kOrt, "A decomposed normalization along another axis than the last",
      "It does not become one kernel.", "`hoist-transpose` does not cross it.",
      faults::averagesRowsToNormalize},
     {"rotary-table-rank", "OpenVINO 2026.5",
@@ -269,10 +269,9 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      "They become SkipLayerNormalization, whose CPU kernel is several times slower.",
      "`work-around-faults` puts a Reshape between them, which copies nothing."},
     {"buffers-by-shape", "ONNX Runtime 1.32", "Named dimensions in `value_info`",
-     "Each shape keeps buffers of its own, which leave the cache. SmolLM2 reads a prompt 4% "
-     "slower.",
+     "Each shape keeps buffers of its own, which leave the cache and slow a prefill down.",
      "`--value-info safe` leaves them out."},
-    {"gelu-order", kOrt, "Gelu spelled as `x * (0.5 * gate)`", "It does not become one kernel.",
+    {"gelu-order", kOrt, "Gelu written as `x * (0.5 * gate)`", "It does not become one kernel.",
      "`reorder-gelu` halves `x` instead."},
     {"quantized-group", kOrt, "DequantizeLinear, an operator and QuantizeLinear, rearranged",
      "They no longer become an integer kernel, or the weight is widened to float.",

@@ -7,7 +7,7 @@
 #include "ir/node.h"
 
 // The one table of what the consumers of a model (runtimes, converters, quantizers) lack or get
-// wrong. docs/consumer-faults.md lists it, and a test keeps the two equal.
+// wrong. docs/reference/runtime-faults.md is generated from it.
 
 namespace onnxopt {
 

@@ -326,39 +326,49 @@ bool fusePRelu(Node& add, Rewriter& rewriter) {
 }  // namespace
 
 void addActivationRules(RuleSet& rules) {
+  /// The formula with Erf, `1 - Erf(-x)` or Tanh, from opset 20.
   rules.add({.name = "fuse-gelu",
              .summary = "Recognize Gelu, exact or approximated by Tanh",
              .roots = {op::Mul, op::Div},
              .apply = fuseGelu,
              .minOpset = firstOpset(op::Gelu)});
+  /// Before opset 20, `x * (0.5 * gate)` or the formula with `1 - Erf(-x)` becomes `(x * 0.5) *
+  /// gate`.
   rules.add({.name = "reorder-gelu",
-             .summary = "Spell out Gelu in the order that ONNX Runtime recognizes",
+             .summary = "Put a decomposed Gelu into the order that ONNX Runtime recognizes",
              .roots = {op::Mul},
              .apply = reorderGelu});
+  /// `Clip(x + 3, 0, 6) / 6` and the like. The result ranges from 0 to 1. A hard swish may have any
+  /// scale, which stays as a Mul.
   rules.add({.name = "fuse-hard-sigmoid",
              .summary = "Recognize HardSigmoid",
              .roots = {op::Mul, op::Div, op::Clip},
              .apply = fuseHardSigmoid});
+  /// `x * HardSigmoid(x)` with alpha 1/6 and beta 0.5, from opset 14.
   rules.add({.name = "fuse-hard-swish",
              .summary = "Recognize HardSwish",
              .roots = {op::Mul},
              .apply = fuseHardSwish,
              .minOpset = firstOpset(op::HardSwish)});
+  /// `x * Tanh(Softplus(x))`, from opset 18.
   rules.add({.name = "fuse-mish",
              .summary = "Recognize Mish",
              .roots = {op::Mul},
              .apply = fuseMish,
              .minOpset = firstOpset(op::Mish)});
+  /// `x * Sigmoid(a * x)`, from opset 24. Off because it is slower.
   rules.add({.name = "fuse-swish",
              .summary = "Recognize Swish",
              .roots = {op::Mul},
              .apply = fuseSwish,
              .byDefault = false,
              .minOpset = firstOpset(op::Swish)});
+  /// `Max(x, a * x)` or `Where(x > 0, x, a * x)`. For Max, `a` is between 0 and 1.
   rules.add({.name = "fuse-leaky-relu",
              .summary = "Recognize LeakyRelu",
              .roots = {op::Max, op::Where},
              .apply = fuseLeakyRelu});
+  /// `Relu(x) + c * Relu(-x)`. `c` is a finite constant that broadcasts into `x`.
   rules.add(
       {.name = "fuse-prelu", .summary = "Recognize PRelu", .roots = {op::Add}, .apply = fusePRelu});
 }

@@ -90,6 +90,7 @@ std::optional<Clamp> clampOf(const Node& node) {
 }
 
 void addClampRules(RuleSet& rules) {
+  /// Constant bounds in order. Types other than float need opset 12.
   rules.add({.name = "merge-clamps",
              .summary = "Merge two of Relu, Clip, Min and Max",
              .roots = {op::Relu, op::Clip, op::Min, op::Max},

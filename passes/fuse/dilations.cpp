@@ -46,6 +46,7 @@ bool fuseDilatedConv(Node& toSpace, Rewriter& rewriter) {
 }  // namespace
 
 void addDilationRules(RuleSet& rules) {
+  /// As TensorFlow exports it. The Conv has no stride, dilation or padding of its own.
   rules.add({.name = "fuse-dilated-conv",
              .summary = "Turn space to batch, Conv and batch to space into a dilated Conv",
              .roots = {op::DepthToSpace},

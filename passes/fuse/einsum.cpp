@@ -231,8 +231,10 @@ Value* spellOutEinsum(const Node& einsum, Builder& builder) {
 }
 
 void addEinsumRules(RuleSet& rules) {
+  /// Sizes that are known to agree, and one summed axis. Neighbouring axes of constant size, such
+  /// as the heads of a weight, count as one.
   rules.add({.name = "replace-einsum",
-             .summary = "Use MatMul for an Einsum that is a product of matrices",
+             .summary = "Use MatMul for an Einsum that multiplies matrices",
              .roots = {op::Einsum},
              .apply = replaceEinsum});
 }

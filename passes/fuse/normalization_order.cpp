@@ -129,10 +129,14 @@ std::optional<LateCentering> lateCenteringOf(const Node& root) {
 }
 
 void addNormalizationOrderRules(RuleSet& rules) {
+  /// `x * gain + (bias - mean * gain)` becomes `(x - mean) * gain + bias`. The mean is that of `x`,
+  /// and the gain is a constant over a root with an epsilon.
   rules.add({.name = "center-before-scaling",
              .summary = "Subtract the mean from the data instead of from the bias",
              .roots = {op::Add, op::Sub},
              .apply = centerBeforeScaling});
+  /// `x * (scale / root)` becomes `(x / root) * scale`, for the root of a variance with an epsilon.
+  /// With `center-before-scaling`, this brings Keras and Flax exports to the usual formula.
   rules.add({.name = "scale-after-normalizing",
              .summary = "Multiply by the scale of a normalization last",
              .roots = {op::Mul},

@@ -380,46 +380,57 @@ bool fuseMean(Node& root, Rewriter& rewriter) {
 }  // namespace
 
 void addNormalizationRules(RuleSet& rules) {
+  /// Opset 17. The last axes, or any one axis between two Transposes, of constant size. The
+  /// variance may come from moments or from ReduceSumSquare.
   rules.add({.name = "fuse-layer-norm",
              .summary = "Recognize LayerNormalization",
              .roots = {op::Div, op::Mul, op::Add, op::Sub},
              .apply = fuseLayerNorm,
              .minOpset = firstOpset(op::LayerNormalization)});
+  /// It saves two nodes. Off because a large mean then spoils the result in ONNX Runtime 1.26.
   rules.add({.name = "drop-norm-centering",
              .summary = "Leave it to LayerNormalization to subtract the mean",
              .roots = {op::LayerNormalization},
              .apply = dropNormalizationCentering,
              .byDefault = false});
+  /// All axes after a constant number of channels. With one such axis, its size is dynamic.
   rules.add({.name = "fuse-instance-norm",
              .summary = "Recognize InstanceNormalization",
              .roots = {op::Div, op::Mul},
              .apply = fuseInstanceNorm});
+  /// Any type. The bias has the scale's shape.
   rules.add({.name = "fuse-layer-norm-bias",
              .summary = "Make an Add the bias of the LayerNormalization before it",
              .roots = {op::Add},
              .apply = fuseLayerNormBias});
+  /// Opset 23, and as for `fuse-layer-norm`.
   rules.add({.name = "fuse-rms-norm",
              .summary = "Recognize RMSNormalization",
              .roots = {op::Div, op::Mul},
              .apply = fuseRmsNorm,
              .minOpset = firstOpset(op::RMSNormalization)});
+  /// A layer or RMS normalization. Its scale is all ones, and it has no bias.
   rules.add({.name = "absorb-norm-casts",
              .summary = "Let a normalization widen float16 itself",
              .roots = {op::Cast},
              .apply = absorbNormalizationCasts});
+  /// ReduceSum over its constant number of terms.
   rules.add({.name = "fuse-mean",
              .summary = "Recognize ReduceMean",
              .roots = {op::Div, op::Mul},
              .apply = fuseMean});
+  /// `e / ReduceSum(e)`, where `e` is `Exp(x - ReduceMax(x))`. Before opset 13, the last axis.
   rules.add({.name = "fuse-softmax",
              .summary = "Recognize Softmax",
              .roots = {op::Div},
              .apply = fuseSoftmax});
+  /// At least one axis. Off because it is slower along the last axis.
   rules.add({.name = "fuse-sum-of-powers",
              .summary = "Recognize ReduceSumSquare and ReduceL1",
              .roots = {op::ReduceSum},
              .apply = fuseSumOfPowers,
              .byDefault = false});
+  /// Sqrt, or Pow by 0.5, of ReduceSumSquare.
   rules.add({.name = "fuse-euclidean-norm",
              .summary = "Recognize ReduceL2",
              .roots = {op::Sqrt, op::Pow},

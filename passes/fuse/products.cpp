@@ -229,18 +229,24 @@ bool unflattenBatch(Node& reshaping, Rewriter& rewriter) {
 }  // namespace
 
 void addProductRules(RuleSet& rules) {
+  /// Also from Gemm, and with Sum. Rank 2, floating point, and the addend broadcasts into the
+  /// result.
   rules.add({.name = "fuse-matmul-add",
              .summary = "Turn MatMul and Add of matrices into Gemm",
              .roots = {op::Add, op::Sum},
              .apply = fuseMatMulAdd});
+  /// Rank 2. For MatMul, opset 11.
   rules.add({.name = "fuse-gemm-transpose",
              .summary = "Let Gemm transpose its own operands",
              .roots = {op::Gemm, op::MatMul},
              .apply = fuseTransposedOperand});
+  /// Gemm neither scales nor transposes, and its bias is a vector. Where two leading axes are both
+  /// empty, the result keeps their 0s, which Reshape would have replaced by other sizes.
   rules.add({.name = "unflatten-linear",
              .summary = "Turn a Gemm between two Reshapes into MatMul and Add",
              .roots = opsWhere(isReshaping),
              .apply = unflattenLinear});
+  /// Only operators that treat each matrix alone lie between.
   rules.add({.name = "unflatten-batch",
              .summary = "Remove the Reshapes that give MatMul a single batch axis",
              .roots = opsWhere(isReshaping),

@@ -173,6 +173,8 @@ bool mergeRotary(Node& split, Rewriter& rewriter) {
 }  // namespace
 
 void addRotaryRules(RuleSet& rules) {
+  /// Two or more rotary embeddings read the table. Off because OpenVINO no longer recognizes the
+  /// rotation.
   rules.add({.name = "share-rotary-sign",
              .summary = "Negate half of the sine table once, instead of half of each head",
              .roots = {op::Mul},
@@ -180,6 +182,8 @@ void addRotaryRules(RuleSet& rules) {
              .late = true,
              // See rotary-sign among the faults of consumers.
              .byDefault = false});
+  /// They are neighbours in one Split, and share tables that do not vary by head. Off because it is
+  /// slower on long sequences.
   rules.add({.name = "merge-rotary",
              .summary = "Rotate queries and keys together",
              .roots = {op::Split},

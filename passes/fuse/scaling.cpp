@@ -278,33 +278,46 @@ bool mergeIntegerSteps(Node& outer, Rewriter& rewriter) {
 }  // namespace
 
 void addScalingRules(RuleSet& rules) {
+  /// Into Conv, ConvTranspose, Gemm, MatMul or a normalization. Not in training mode. Also through
+  /// reshapes and Concat. After MatMul an Add remains.
   rules.add({.name = "fold-batch-norm",
              .summary = "Fold BatchNormalization into the layer before it",
              .roots = {op::BatchNormalization},
              .apply = foldIntoProducer});
+  /// Mul, Div or Neg, by one number or one for each channel. Passes Concat, operators that only
+  /// copy elements, sums, multiplications and Relu, for up to 64 steps.
   rules.add({.name = "fold-scale",
              .summary = "Fold a constant factor into the weights or constants before it",
              .roots = {op::Mul, op::Div, op::Neg},
              .apply = foldScale});
+  /// Two bare offsets merge only if they are multiples of 1/256 up to 256, so an epsilon is never
+  /// lost.
   rules.add({.name = "fold-bias",
              .summary = "Fold a constant offset into the bias before it",
              .roots = {op::Add, op::Sub},
              .apply = foldIntoProducer});
+  /// `MatMul(a * s, b)` becomes `MatMul(a, b * s)`. Whatever computes `b` takes the factor.
   rules.add({.name = "move-matmul-factor",
              .summary = "Fold a factor of one MatMul operand into what computes the other",
              .roots = {op::MatMul},
              .apply = moveFactorAcrossMatMul});
+  /// Into Conv, Gemm or MatMul. No groups. An offset is at most 16, and needs a layer that has a
+  /// bias input and does not pad.
   rules.add({.name = "fold-input-scale",
              .summary = "Fold a constant factor or offset into the layer after it",
              .roots = {op::Conv, op::Gemm, op::MatMul},
              .apply = foldIntoReader,
              .late = true});
-  rules.add({.name = "fold-fusable-scale",
-             .summary = "Fold the last step of a spelled-out Gelu or normalization likewise",
-             .roots = {op::Conv, op::Gemm, op::MatMul},
-             .apply = foldFusableIntoReader,
-             .late = true,
-             .byDefault = false});
+  /// Off because ONNX Runtime then no longer finds the pattern.
+  rules.add(
+      {.name = "fold-fusable-scale",
+       .summary = "Fold the last step of a decomposed Gelu or normalization into the next layer",
+       .roots = {op::Conv, op::Gemm, op::MatMul},
+       .apply = foldFusableIntoReader,
+       .late = true,
+       .byDefault = false});
+  /// float, rank 4 and up. Also for one scale and one shift, in front of a Conv that cannot take
+  /// them.
   rules.add({.name = "fuse-scale-and-shift",
              .summary = "Turn Mul and Add by channel into BatchNormalization",
              .roots = {op::Add},

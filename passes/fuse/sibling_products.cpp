@@ -218,8 +218,12 @@ bool mergeSiblingProducts(Node& product, Rewriter& rewriter) {
 }  // namespace
 
 void addSiblingProductRules(RuleSet& rules) {
+  /// MatMuls, Gemms or MatMulIntegers become one, and a Split. Three or more, or two that are read
+  /// alike, unless fixed sizes give the result over 262,144 elements. Up to 128 MiB of weights, and
+  /// beyond `--fold-limit` only while `prepack` is on. Other branches may read the same weights
+  /// alike. It waits for `early-exit`, and is off with `--precision int8`.
   rules.add({.name = "merge-sibling-products",
-             .summary = "Merge the matrix products of one input, such as Q, K and V",
+             .summary = "Merge the MatMuls of one input, such as Q, K and V",
              .roots = {op::MatMul, op::Gemm, op::MatMulInteger},
              .apply = mergeSiblingProducts,
              .late = true,

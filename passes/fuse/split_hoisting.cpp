@@ -164,6 +164,8 @@ bool hoistElementwise(Node& split, Rewriter& rewriter) {
 }  // namespace
 
 void addSplitHoistingRules(RuleSet& rules) {
+  /// Activations too. All parts have the same reader, which treats each index alone. Or constants
+  /// vary along the split axis only, and most parts have one.
   rules.add({.name = "hoist-elementwise",
              .summary = "Add, multiply or cast ahead of a Split instead of in each part",
              .roots = {op::Split},

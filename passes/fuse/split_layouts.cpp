@@ -282,10 +282,13 @@ bool unbindBySplit(Node& node, Rewriter& rewriter) {
 }  // namespace
 
 void addSplitLayoutRules(RuleSet& rules) {
+  /// A part with another layout gets the difference. It saves nodes, the targets are constant, and
+  /// no part gains a Transpose that had none.
   rules.add({.name = "hoist-layout",
              .summary = "Reshape and transpose ahead of a Split instead of in each part",
              .roots = {op::Split},
              .apply = hoistLayout});
+  /// Also from a Split and Squeezes. The next axis has a constant size.
   rules.add({.name = "unbind-by-split",
              .summary = "Turn Gathers of each index of a reshaped axis into one Split",
              .roots = {op::Transpose, op::Reshape},

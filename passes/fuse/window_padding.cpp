@@ -110,10 +110,14 @@ bool mergePads(Node& node, Rewriter& rewriter) {
 }  // namespace
 
 void addWindowPaddingRules(RuleSet& rules) {
+  /// Conv, ConvInteger or AveragePool. It adds zeros or the zero point to spatial axes only. A
+  /// Transpose may stand between. No cropping and no `SAME` padding. For the pool: less than a
+  /// kernel, on axes that cannot be empty, with no `ceil_mode` or dilation.
   rules.add({.name = "fuse-pad",
              .summary = "Make a Pad the padding of the convolution or pool after it",
              .roots = {op::Conv, op::ConvInteger, op::AveragePool},
              .apply = fusePadIntoWindow});
+  /// Neither crops.
   rules.add({.name = "merge-pads",
              .summary = "Merge two Pads that add the same number",
              .roots = {op::Pad},

@@ -2,7 +2,7 @@
 
 #include "passes/framework/pass.h"
 
-// --avoid-ops, as docs/other-runtimes.md describes it.
+// --avoid-ops, as docs/reference/operators-and-opsets.md describes it.
 
 namespace onnxopt::lower {
 

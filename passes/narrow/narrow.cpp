@@ -180,16 +180,21 @@ void addNarrowingRules(RuleSet& rules) {
     };
   };
   const std::vector<Op> roots = {op::Slice, op::Gather};
+  /// Above all the nodes whose results only it reads. A Shape of such a result reads the model's
+  /// inputs instead.
   rules.add({.name = "narrow-region",
              .summary = "Move a Slice or Gather up through the nodes whose work it discards",
              .roots = roots,
              .apply = withInputs(narrowRegion)});
+  /// As in a merged decoder.
   rules.add({.name = "narrow-branches",
              .summary = "Move a Slice or Gather into the branches of an If",
              .roots = roots,
              .apply = withInputs(narrowBranches)});
+  /// Such as the queries of a MatMul that also gives keys and values. It is the only rule of the
+  /// pass that needs the weights.
   rules.add({.name = "narrow-merged-product",
-             .summary = "Take a part that is read for few rows out of a merged product",
+             .summary = "Take a part that is read for few rows out of a merged MatMul",
              .roots = roots,
              .apply = withInputs(narrowMergedProduct)});
 }

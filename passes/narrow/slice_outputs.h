@@ -7,7 +7,7 @@
 
 namespace onnxopt::narrow {
 
-/// See docs/faster-models.md.
+/// See docs/reference/transformers.md.
 Pass sliceOutputsPass();
 
 /// A sentence for each output where --slice-output would save much. They are safe to print. Types

@@ -5,7 +5,7 @@
 #include "passes/framework/options.h"
 #include "passes/framework/pass.h"
 
-// Padding elimination, as docs/padding.md describes it.
+// Padding elimination, as docs/reference/padding.md describes it.
 
 namespace onnxopt::padding {
 

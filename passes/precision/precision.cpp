@@ -133,7 +133,7 @@ size_t reducePrecision(PassContext& context) {
 double errorBoundOf(const PrecisionOptions& options, bool quantizesConvolutions) {
   if (options.maxError) return *options.maxError;
   if (!options.metric.empty()) return HUGE_VAL;
-  // Above what published models lose, and below what a broken layer does; see docs/precision.md.
+  // Above what published models lose in docs/benchmarks.md, and below what a broken layer does.
   if (options.type == Precision::Float16) return 0.02;
   return quantizesConvolutions ? 0.2 : 0.15;
 }

@@ -5,7 +5,7 @@
 
 namespace onnxopt::precision {
 
-/// See docs/precision.md.
+/// See docs/reference/precision.md.
 Pass pass();
 
 /// The error that each output may have. It is infinite if only the user's metric decides.

@@ -192,6 +192,8 @@ std::vector<Op> operatorsWithPreferences() {
 
 void addPrepackRules(RuleSet& rules) {
   const auto folder = std::make_shared<fold::ConstantFolder>(fold::ConstantFolder::Scope::Weights);
+  /// Where several nodes together release the weight, as slices for Q, K and V do. Readers that
+  /// want the same layout share one copy, even across subgraphs.
   rules.add(
       {.name = "pack-for-all-readers",
        .summary = "Lay out a shared weight for all its readers at once",
@@ -199,17 +201,24 @@ void addPrepackRules(RuleSet& rules) {
        .apply = [folder](Node& node,
                          Rewriter& rewriter) { return packForAllReaders(node, rewriter, *folder); },
        .minOpset = 1});
+  /// Transpose, Slice, Split, Concat and reshapes, on the weights of MatMul, Conv, ConvTranspose,
+  /// MatMulInteger and the QLinear operators, and the gate reordering in front of LSTM, GRU and
+  /// RNN.
   rules.add(
       {.name = "pack-weight",
        .summary = "Transpose, slice and concatenate a weight offline",
        .roots = {},
        .apply = [folder](Node& node, Rewriter& rewriter) { return folder->fold(node, rewriter); },
        .minOpset = 1});
+  /// Also QuantizeLinear. Scales per axis or per block follow a Transpose; slices and reshapes need
+  /// a single scale. A dequantized weight stays as it is in front of a MatMul with float
+  /// activations, which ONNX Runtime would otherwise round to 8 bits.
   rules.add({.name = "pack-behind-conversion",
              .summary = "Lay out a weight behind DequantizeLinear or Cast, in its stored type",
              .roots = opsWhere(rearrangesOneWeight),
              .apply = packBehindConversion});
   // Late, so that fusions see the weight first and it is rewritten once.
+  /// Factors enter only float and double, and only if no element overflows or underflows.
   rules.add({.name = "pack-operand",
              .summary = "Apply Gemm's transposition, alpha and beta to its constant operands",
              .roots = operatorsWithPreferences(),

@@ -108,10 +108,12 @@ bool makeSliceBoundsConstant(Node& slice, Rewriter& rewriter) {
 }  // namespace
 
 void addShapeOperandRules(RuleSet& rules) {
+  /// It adds -1 only where no other dimension can be 0.
   rules.add({.name = "constant-reshape-target",
              .summary = "Write a computed Reshape target as a constant with 0 and -1",
              .roots = {op::Reshape},
              .apply = makeReshapeTargetConstant});
+  /// Where the target cannot be a constant.
   rules.add({.name = "replace-computed-reshape",
              .summary = "Use Unsqueeze, Squeeze or Flatten for a Reshape with a computed target",
              .roots = {op::Reshape},

@@ -275,6 +275,7 @@ bool sliceWholeShape(Node& shape, Rewriter& rewriter) {
 }  // namespace
 
 void addShapeValueRules(RuleSet& rules) {
+  /// Also from bounds, as with `Equal(batch, -1)`.
   rules.add({.name = "fold-known-contents",
              .summary = "Make a constant of a value that follows from static dimensions",
              .roots = {},
@@ -289,6 +290,7 @@ void addShapeValueRules(RuleSet& rules) {
              .roots = {},
              .apply = ValueSharer(),
              .late = true});
+  /// Also the broadcast of two inputs' sizes.
   rules.add({.name = "compute-dimensions-from-inputs",
              .summary = "Compute a length such as past + new from the inputs' shapes",
              .roots = {op::Gather, op::Shape, op::Slice},

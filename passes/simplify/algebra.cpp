@@ -183,15 +183,19 @@ bool complementComparison(Node& negation, Rewriter& rewriter) {
 }  // namespace
 
 void addAlgebraRules(RuleSet& rules) {
+  /// Also `x / 1`, `Pow(x, 1)` and `Max(x, -inf)`. Exactly neutral, and the shape stays. A
+  /// ConstantOfShape that enlarges `x` becomes Expand.
   rules.add({.name = "drop-neutral-operand",
              .summary = "Remove x + 0, x * 1, And(x, true) and the like",
              .roots = {op::Add, op::And, op::BitwiseOr, op::BitwiseXor, op::Div, op::Equal, op::Max,
                        op::Min, op::Mul, op::Or, op::Pow, op::Sub, op::Xor},
              .apply = dropNeutralOperand});
+  /// That operand has the result's shape.
   rules.add({.name = "keep-absorbing-operand",
              .summary = "Replace And(x, false) and Or(x, true) by the uniform operand",
              .roots = {op::And, op::Or},
              .apply = keepAbsorbingOperand});
+  /// Also BitwiseNot.
   rules.add({.name = "drop-involution",
              .summary = "Remove a double Not or Neg",
              .roots = {op::BitwiseNot, op::Neg, op::Not},
@@ -202,10 +206,12 @@ void addAlgebraRules(RuleSet& rules) {
        .roots = {op::Abs, op::And, op::Ceil, op::Floor, op::Max, op::Min, op::Or, op::Round,
                  op::Sign},
        .apply = dropIdempotent});
+  /// Nothing else reads the Neg.
   rules.add({.name = "absorb-negation",
              .summary = "Subtract instead of adding a Neg, and the reverse",
              .roots = {op::Add, op::Sub},
              .apply = absorbNegation});
+  /// Only roots, whose reciprocal cannot overflow.
   rules.add({.name = "divide-by-root",
              .summary = "Divide by a square root instead of multiplying by its reciprocal",
              .roots = {op::Mul},
@@ -214,6 +220,7 @@ void addAlgebraRules(RuleSet& rules) {
              .summary = "Swap the sides of Where(Not(c))",
              .roots = {op::Where},
              .apply = swapNegatedWhere});
+  /// int32 and int64, as floats have NaN.
   rules.add({.name = "complement-comparison",
              .summary = "Replace Not of an integer comparison by the opposite comparison",
              .roots = {op::Not},

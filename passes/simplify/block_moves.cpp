@@ -310,6 +310,8 @@ bool gatherBlocks(Node& root, Rewriter& rewriter) {
 }  // namespace
 
 void addBlockMoveRules(RuleSet& rules) {
+  /// Patch merging too. One source, static sizes on the axes that move, blocks of at least 8
+  /// elements, indices within `--fold-limit`.
   rules.add({.name = "gather-blocks",
              .summary = "Use one Gather for a roll, shuffle, repeat or window partition",
              .roots = opsWhere([](Op op) { return movesData(op) && op != Op::Split; }),

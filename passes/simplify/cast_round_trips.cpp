@@ -135,6 +135,8 @@ bool dropCastRoundTrip(Node& narrowing, Rewriter& rewriter) {
 }  // namespace
 
 void addCastRoundTripRules(RuleSet& rules) {
+  /// Such as reshapes, Slice, Concat, Split, Pad and Where. Each operand is a constant or was
+  /// widened without loss, and each result is narrowed again. Up to 16 nodes between.
   rules.add({.name = "drop-cast-round-trip",
              .summary = "Remove Casts that cancel around operators that only move elements",
              .roots = {op::Cast},

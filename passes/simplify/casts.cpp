@@ -105,6 +105,7 @@ bool dropRequantization(Node& quantize, Rewriter& rewriter) {
 }  // namespace
 
 void addCastRules(RuleSet& rules) {
+  /// The first loses nothing that the second would keep.
   rules.add({.name = "merge-casts",
              .summary = "Skip a Cast that loses nothing in front of another",
              .roots = {op::Cast},
@@ -114,6 +115,8 @@ void addCastRules(RuleSet& rules) {
              .roots = {op::CastLike},
              .apply = replaceCastLike});
   addCastRoundTripRules(rules);
+  /// One constant scale and zero point for both, float, and integers of up to 16 bits. On a weight,
+  /// also with moves between.
   rules.add({.name = "drop-requantization",
              .summary = "Remove a QuantizeLinear onto the grid that its input came from",
              .roots = {op::QuantizeLinear},

@@ -245,6 +245,9 @@ bool replaceTile(Node& tile, Rewriter& rewriter) {
 void addExpansionRules(RuleSet& rules) {
   // Expand came with opset 8, and so did broadcasting in Sum, Mean, Min and Max.
   constexpr int kOpset = 8;
+  /// The reader is an elementwise operator, Expand or MatMul, and may also skip an Unsqueeze of
+  /// leading axes. Its shape stays. For MatMul, only batch axes that cannot be empty. An integer
+  /// divisor must be one constant other than 0.
   rules.add({.name = "bypass-expansion",
              .summary = "Skip an Expand or ConstantOfShape whose reader broadcasts anyway",
              .roots = opsWhere(
@@ -256,6 +259,7 @@ void addExpansionRules(RuleSet& rules) {
              .roots = {op::Expand},
              .apply = mergeExpands,
              .minOpset = kOpset});
+  /// ConstantOfShape too. Up to 16 of them, with one result. Not integer Div or Mod.
   rules.add({.name = "sink-expansion",
              .summary = "Expand after elementwise operators instead of before",
              .roots = {op::ConstantOfShape, op::Expand},

@@ -168,19 +168,23 @@ bool reshapeIndices(Node& reshape, Rewriter& rewriter) {
 }  // namespace
 
 void addGatherRules(RuleSet& rules) {
+  /// It takes every index in order.
   rules.add({.name = "drop-full-gather",
              .summary = "Remove a Gather that takes every index in order",
              .roots = {op::Gather},
              .apply = dropFullGather});
+  /// Unsqueezed indices, and no batch axes.
   rules.add({.name = "replace-gather-nd",
              .summary = "Use Gather for a GatherND with one index per tuple",
              .roots = {op::GatherND},
              .apply = replaceGatherNd});
+  /// Nothing else reads the table.
   rules.add({.name = "slice-position-table",
              .summary = "Slice a table instead of gathering consecutive rows",
              .roots = {op::Gather},
              .apply = slicePositionTable,
              .late = true});
+  /// The index is a constant, from opset 11 also from the end.
   rules.add({.name = "gather-squeezed-slice",
              .summary = "Use Gather for a Slice of one index whose axis is then removed",
              .roots = opsWhere(isReshaping),
@@ -190,6 +194,7 @@ void addGatherRules(RuleSet& rules) {
              .roots = {op::Split},
              .apply = gatherSqueezedParts,
              .late = true});
+  /// Constant indices, and only their axes change.
   rules.add({.name = "reshape-indices",
              .summary = "Reshape the constant indices of a Gather instead of its result",
              .roots = opsWhere(isReshaping),

@@ -212,10 +212,13 @@ void addLayoutChainRules(RuleSet& rules) {
              .summary = "Compose two Transposes",
              .roots = {op::Transpose},
              .apply = mergeTransposes});
+  /// At most a reshape, a Transpose and a reshape remain. Fewer nodes or fewer Transposes. Targets
+  /// must be constants, with -1 only where it is unambiguous.
   rules.add({.name = "shorten-layout-chain",
              .summary = "Reduce a run of reshapes and Transposes to its minimum",
              .roots = opsWhere(changesLayout),
              .apply = shortenLayoutChain});
+  /// No entry of the target copies a dimension that differs.
   rules.add({.name = "bypass-reshape",
              .summary = "Skip a reshape in front of a Reshape with a computed target",
              .roots = {op::Reshape},

@@ -147,11 +147,14 @@ bool sinkCommonReshape(Node& node, Rewriter& rewriter) {
 }  // namespace
 
 void addLayoutMotionRules(RuleSet& rules) {
+  /// Through up to 15 operators that are elementwise, or work within last axes that stay. Fewer
+  /// nodes remain.
   rules.add({.name = "hoist-reshape",
              .summary = "Move a reshape up through elementwise operators to meet another",
              .roots = opsWhere(isReshaping),
              .apply = hoistReshape,
              .late = true});
+  /// Operands of one shape.
   rules.add({.name = "sink-common-layout",
              .summary = "Reshape a result once instead of each operand",
              .roots = opsWhere(isBroadcasting),

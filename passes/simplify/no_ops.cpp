@@ -157,16 +157,19 @@ bool dropAbsentInputs(Node& node, Rewriter& rewriter) {
 }  // namespace
 
 void addNoOpRules(RuleSet& rules) {
+  /// It stays where an output needs a name of its own.
   rules.add({.name = "drop-identity",
              .summary = "Remove Identity",
              .roots = {op::Identity},
              .apply = dropIdentity,
              .minOpset = 1});
+  /// Not in training, and the mask is unread.
   rules.add({.name = "drop-dropout",
              .summary = "Remove Dropout outside training",
              .roots = {op::Dropout},
              .apply = dropDropout,
              .minOpset = 1});
+  /// Not for floats of 8 bits or fewer.
   rules.add({.name = "drop-cast",
              .summary = "Remove a Cast to the type that its input has",
              .roots = {op::Cast},
@@ -180,6 +183,7 @@ void addNoOpRules(RuleSet& rules) {
              .summary = "Remove an Expand or Tile that keeps the shape",
              .roots = {op::Expand, op::Tile},
              .apply = bypassWhere(keepsShape)});
+  /// The shape stays, and no axis is reversed.
   rules.add({.name = "drop-slice",
              .summary = "Remove a Slice that takes everything",
              .roots = {op::Slice},
@@ -188,14 +192,18 @@ void addNoOpRules(RuleSet& rules) {
              .summary = "Remove a Pad whose amounts are all 0",
              .roots = {op::Pad},
              .apply = bypassWhere(padsNothing)});
+  /// AveragePool or GlobalAveragePool, with no stride or padding.
   rules.add({.name = "drop-pool",
              .summary = "Remove average pooling over one element",
              .roots = {op::AveragePool, op::GlobalAveragePool},
              .apply = bypassWhere(averagesOneElement)});
+  /// Scales of exactly 1, or the same sizes. Not the `tf_` modes.
   rules.add({.name = "drop-resize",
              .summary = "Remove a Resize by a factor of 1",
              .roots = {op::Resize},
              .apply = bypassWhere(resizesNothing)});
+  /// States of LSTM, GRU and RNN, and biases of Conv, ConvTranspose and Gemm. Gemm from opset 11,
+  /// with a finite `beta`.
   rules.add({.name = "drop-zero-inputs",
              .summary = "Leave out initial states and biases that are all 0",
              .roots = {op::Conv, op::ConvTranspose, op::Gemm, op::GRU, op::LSTM, op::RNN},

@@ -120,10 +120,12 @@ bool mergeReductions(Node& outer, Rewriter& rewriter) {
 }  // namespace
 
 void addReductionRules(RuleSet& rules) {
+  /// Sum, mean, product, minimum or maximum over axes of size 1.
   rules.add({.name = "drop-unit-reduction",
              .summary = "Remove a reduction over axes of size 1",
              .roots = {op::ReduceMax, op::ReduceMean, op::ReduceMin, op::ReduceProd, op::ReduceSum},
              .apply = dropUnitReduction});
+  /// ArgMax and ArgMin too. The other value of `keepdims` gives that shape.
   rules.add({.name = "toggle-keepdims",
              .summary = "Let a reduction keep or remove its axes instead of a reshape",
              .roots = opsWhere(isReshaping),
@@ -133,10 +135,12 @@ void addReductionRules(RuleSet& rules) {
              .roots = opsWhere(isReshaping),
              .apply = reduceFlattenedPool,
              .late = true});
+  /// `keepdims = 0`, and the other axes keep their order. Minima and maxima only of integers.
   rules.add({.name = "reduce-before-transpose",
              .summary = "Reduce other axes instead of transposing first",
              .roots = opsWhere(isReduction),
              .apply = reduceBeforeTranspose});
+  /// The same `keepdims`. Minima and maxima only of integers.
   rules.add({.name = "merge-reductions",
              .summary = "Join two sums, minima or maxima",
              .roots = {op::ReduceMax, op::ReduceMin, op::ReduceSum},

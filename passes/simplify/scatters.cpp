@@ -185,10 +185,12 @@ bool concatAssignedSlice(Node& scatter, Rewriter& rewriter) {
 }  // namespace
 
 void addScatterRules(RuleSet& rules) {
+  /// It overwrites every element in order. Indices are constant, or a grid of Ranges and constants.
   rules.add({.name = "drop-full-scatter",
              .summary = "Remove a ScatterND that overwrites every element in order",
              .roots = {op::ScatterND},
              .apply = dropFullScatter});
+  /// Such indices, which cover all axes but one, and of that a constant stretch.
   rules.add({.name = "concat-assigned-slice",
              .summary = "Use Concat for a ScatterND that overwrites a stretch of one axis",
              .roots = {op::ScatterND},

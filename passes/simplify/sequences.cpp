@@ -207,23 +207,28 @@ bool unwrapOptional(Node& node, Rewriter& rewriter) {
 }  // namespace
 
 void addSequenceRules(RuleSet& rules) {
+  /// Constant positions, and up to 256 elements or edits.
   rules.add({.name = "pick-sequence-element",
              .summary = "Read the tensor that was put at a constant position of a sequence",
              .roots = {op::SequenceAt},
              .apply = pickElement});
+  /// Opset 13, a list of up to 64 sizes, and only reads at constant positions.
   rules.add({.name = "split-into-tensors",
              .summary = "Use Split for a SplitToSequence that is read at constant positions",
              .roots = {op::SplitToSequence},
              .apply = splitIntoTensors,
              .minOpset = 13});
+  /// Constant bounds. Not `keepdims = 0` together with sizes.
   rules.add({.name = "cut-sequence-element",
              .summary = "Use Slice or Gather for one piece of a SplitToSequence",
              .roots = {op::SequenceAt},
              .apply = cutElement});
+  /// The length is known.
   rules.add({.name = "fold-sequence-length",
              .summary = "Make a constant of the length of a sequence",
              .roots = {op::SequenceLength},
              .apply = foldLength});
+  /// Known elements of one rank. With `new_axis`, only if no more nodes result.
   rules.add({.name = "concat-sequence-elements",
              .summary = "Use Concat for a ConcatFromSequence whose elements are known",
              .roots = {op::ConcatFromSequence},

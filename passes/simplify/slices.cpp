@@ -339,36 +339,44 @@ bool gatherWindows(Node& concat, Rewriter& rewriter) {
 }  // namespace
 
 void addSliceRules(RuleSet& rules) {
+  /// Constant bounds and forward steps. On one axis, the result must not depend on a dynamic size.
   rules.add({.name = "merge-slices",
              .summary = "Join two Slices with constant bounds",
              .roots = {op::Slice},
              .apply = mergeSlices});
+  /// Static sizes.
   rules.add({.name = "pick-from-concat",
              .summary = "Read an operand of a Concat instead of cutting it out again",
              .roots = {op::Gather, op::Slice, op::Split},
              .apply = pickFromConcat});
+  /// They cover a static axis exactly. At most 64 readers.
   rules.add({.name = "split-siblings",
              .summary = "Use one Split for Slices or Gathers that share out an axis",
              .roots = {op::Gather, op::Slice},
              .apply = splitSiblings,
              .late = true});
+  /// Their size along its axis is 0.
   rules.add({.name = "drop-empty-parts",
              .summary = "Remove the empty operands of a Concat",
              .roots = {op::Concat},
              .apply = dropEmptyParts});
+  /// In order, along the same axis.
   rules.add({.name = "rejoin-parts",
              .summary = "Read a tensor instead of concatenating all its parts",
              .roots = {op::Concat},
              .apply = rejoinParts});
+  /// One axis, and nothing else reads the inner ones.
   rules.add({.name = "flatten-concats",
              .summary = "Join nested Concats along one axis",
              .roots = {op::Concat},
              .apply = flattenConcats});
+  /// The new axis is not the last.
   rules.add({.name = "stack-by-concat",
              .summary = "Reshape a Concat once instead of unsqueezing each operand",
              .roots = {op::Concat},
              .apply = stackByConcat,
              .late = true});
+  /// Three or more, with constant bounds. Windows of at most 8, or blocks of at least 8 elements.
   rules.add({.name = "gather-windows",
              .summary = "Use one Gather for overlapping Slices that are joined",
              .roots = {op::Concat},

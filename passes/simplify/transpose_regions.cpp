@@ -372,6 +372,7 @@ bool cancelTransposes(Node& transpose, Rewriter& rewriter) {
 }  // namespace
 
 void addTransposeRegionRules(RuleSet& rules) {
+  /// Fewer nodes remain, and no more elements are moved. A region has up to 256 nodes.
   rules.add({.name = "hoist-transpose",
              .summary = "Change the layout of a region, so that the Transposes around it cancel",
              .roots = {op::Transpose},

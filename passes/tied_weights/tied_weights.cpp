@@ -113,6 +113,7 @@ class WeightTier {
 };
 
 void addTyingRules(RuleSet& rules) {
+  /// Gemm reads the table with `transB`.
   rules.add({.name = "share-transposed-table",
              .summary = "Multiply by an embedding table instead of by its transposed copy",
              .roots = {op::MatMul, op::Gemm},

@@ -4,7 +4,7 @@
 
 namespace onnxopt::tied_weights {
 
-/// See docs/faster-models.md.
+/// See docs/reference/transformers.md.
 Pass pass();
 
 }  // namespace onnxopt::tied_weights

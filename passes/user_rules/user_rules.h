@@ -4,7 +4,7 @@
 
 namespace onnxopt::user_rules {
 
-/// See docs/rules-of-your-own.md.
+/// See docs/reference/custom-rules.md.
 Pass pass();
 
 }  // namespace onnxopt::user_rules

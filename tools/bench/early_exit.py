@@ -76,8 +76,8 @@ def with_gates(bert: Bert, layers: int) -> Path:
     return bert.save("gates")
 
 
-def run_time_ratio(converted: Path, cut: Path, depth: int, args: argparse.Namespace) -> float:
-    """The time of `converted` when it leaves at ramp `depth`, over that of `cut`."""
+def relative_speed(converted: Path, cut: Path, depth: int, args: argparse.Namespace) -> float:
+    """The speed of `converted` when it leaves at ramp `depth`, over that of `cut`."""
     tokens = random_tokens([128], 128)
     # Every probability is above 0, and none is above 2.
     thresholds = np.where(np.arange(args.layers) < depth - 1, 2, 0).astype(np.float32)
@@ -88,7 +88,7 @@ def run_time_ratio(converted: Path, cut: Path, depth: int, args: argparse.Namesp
     answer = outputs["exit_logits" if "exit_logits" in outputs else f"logits_{depth}"]
     checked_error(answer, ideal()[0])
     ours, least = best_seconds([leaving, ideal], args.rounds)
-    return ours / least
+    return least / ours
 
 
 def main() -> None:
@@ -124,10 +124,10 @@ def main() -> None:
             optimize(
                 args.onnxopt, source, converted, "--passes=default,early-exit", WHOLE_LAYERS, *flags
             )
-            ratios = [run_time_ratio(converted, cuts[depth], depth, args) for depth in depths]
+            ratios = [relative_speed(converted, cuts[depth], depth, args) for depth in depths]
             loads = [partial(load, converted), partial(load, source)]
             after, before = best_seconds(loads, LOADING_ROUNDS)
-            print_row(form, *(f"{ratio:.2f}" for ratio in [*ratios, after / before]))
+            print_row(form, *(f"{ratio:.2f}x" for ratio in [*ratios, before / after]))
 
 
 if __name__ == "__main__":

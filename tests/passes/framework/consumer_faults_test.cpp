@@ -1,10 +1,7 @@
 #include "passes/framework/consumer_faults.h"
 
-#include <fmt/format.h>
-
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
-#include <fstream>
 #include <string>
 #include <vector>
 
@@ -12,20 +9,6 @@
 
 namespace onnxopt {
 namespace {
-
-TEST_CASE("the docs list exactly the table of consumer faults") {
-  std::ifstream page("docs/consumer-faults.md");
-  std::vector<std::string> listed;
-  for (std::string line; std::getline(page, line);) {
-    if (line.starts_with("| `")) listed.push_back(line);
-  }
-  REQUIRE(listed.size() == consumerFaults().size());
-  for (size_t i = 0; i < listed.size(); ++i) {
-    const ConsumerFault& fault = consumerFaults()[i];
-    CHECK(listed[i] == fmt::format("| `{}` | {} | {} | {} | {} |", fault.name, fault.consumer,
-                                   fault.pattern, fault.effect, fault.remedy));
-  }
-}
 
 TEST_CASE("a kernel is missing only for the operators and types that an entry names") {
   CHECK(hasKernel(op::Expand, DType::Float16, 17));

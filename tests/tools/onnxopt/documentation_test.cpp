@@ -1,3 +1,6 @@
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
@@ -15,6 +18,46 @@ std::string example(const std::string& title, const std::string& path = "docs/ci
   REQUIRE(heading != std::string::npos);
   const size_t start = page.find('\n', page.find("```", heading)) + 1;
   return page.substr(start, page.find("```", start) - start);
+}
+
+/// Whether a heading of `page` has this anchor, as GitHub derives it.
+bool hasAnchor(const std::string& page, std::string_view anchor) {
+  for (const std::string_view line : absl::StrSplit(page, '\n')) {
+    if (!line.starts_with('#')) continue;
+    std::string derived;
+    for (const char letter : line.substr(line.find(' ') + 1)) {
+      if (absl::ascii_isalnum(letter) || letter == '_') derived += absl::ascii_tolower(letter);
+      if (letter == ' ' || letter == '-') derived += '-';
+    }
+    if (derived == anchor) return true;
+  }
+  return false;
+}
+
+TEST_CASE("Every link in the manual leads to a file and a heading", "[docs]") {
+  std::vector<std::filesystem::path> pages = {"README.md", "CHANGELOG.md"};
+  for (const auto& entry : std::filesystem::recursive_directory_iterator("docs")) {
+    if (entry.path().extension() == ".md") pages.push_back(entry.path());
+  }
+  for (const std::filesystem::path& page : pages) {
+    const std::vector<std::string> pieces = absl::StrSplit(readFile(page), "](");
+    for (size_t i = 1; i < pieces.size(); ++i) {
+      const std::string link = pieces[i].substr(0, pieces[i].find(')'));
+      if (link.starts_with("https://")) continue;
+      INFO(page << ": " << link);
+      const std::pair<std::string, std::string> parts = absl::StrSplit(link, '#');
+      const std::filesystem::path target =
+          parts.first.empty() ? page : page.parent_path() / parts.first;
+      CHECK((std::filesystem::exists(target) &&
+             (parts.second.empty() || hasAnchor(readFile(target), parts.second))));
+    }
+  }
+}
+
+TEST_CASE("The commands of the first guide work", "[cli][docs]") {
+  const std::string script = example("Optimize a model", "docs/getting-started.md");
+  CHECK_THAT(Shell().ok("ln -s $REPO/testdata .\n" + script),
+             ContainsSubstring("Verified") && ContainsSubstring("Median"));
 }
 
 TEST_CASE("The documented Makefile follows data files", "[cli][docs]") {
@@ -72,14 +115,14 @@ TEST_CASE("The documented workflow passes actionlint", "[cli][docs]") {
 
 TEST_CASE("The documented configuration file is accepted", "[cli][docs]") {
   const Shell shell;
-  shell.write("onnxopt.toml", example("A configuration file"));
+  shell.write("onnxopt.toml", example("A configuration file", "docs/reference/configuration.md"));
   CHECK_THAT(shell.ok("onnxopt $REPO/testdata/models/bert.onnx --dry-run --config onnxopt.toml"),
              ContainsSubstring("Verified"));
 }
 
 TEST_CASE("The documented rule fires, from a configuration in another folder", "[cli][docs]") {
   const Shell shell;
-  shell.write("conf/rules.onnxtxt", example("An example", "docs/rules-of-your-own.md"));
+  shell.write("conf/rules.onnxtxt", example("An example", "docs/reference/custom-rules.md"));
   shell.write("conf/c.toml", R"(
     rules = "rules.onnxtxt"
     free-dim = {"x:0" = "batch"}
@@ -94,7 +137,7 @@ TEST_CASE("The documented rule fires, from a configuration in another folder", "
              ContainsSubstring("Matches of rule 'quick_gelu': 0"));
 }
 
-TEST_CASE("Every flag is in the man page and in the manual", "[cli][docs]") {
+TEST_CASE("Every flag is in the man page", "[cli][docs]") {
   const std::string gaps = Shell().ok(R"(
     onnxopt --man-page | sed 's/\\-/-/g' >man
     for command in '' batch verify inspect diff; do onnxopt $command --help; done |
@@ -102,7 +145,6 @@ TEST_CASE("Every flag is in the man page and in the manual", "[cli][docs]") {
     grep -qx -e --shard flags
     while read -r flag; do
       grep -qw -e "$flag" man || echo "$flag is not in the man page"
-      grep -qw -e "$flag" "$REPO/docs/usage.md" || echo "$flag is not in usage.md"
     done <flags)");
   CHECK_THAT(gaps, Catch::Matchers::Equals(""));
 }

@@ -33,10 +33,10 @@ TABLES = [
     Table("Peak memory, in MiB", lambda r: r.peak_mib, CONTENDERS),
     Table("Nodes left", lambda r: r.nodes, [COPY, *OPTIMIZERS], "original"),
     Table(
-        "Latency of the result, relative to the original's",
-        lambda r: r.latency_ratio,
+        "Speed-up of the result",
+        lambda r: 1 / r.latency_ratio if r.latency_ratio else None,
         [COPY, *OPTIMIZERS],
-        spell="{:.2f}".format,
+        spell="{:.2f}x".format,
         marks_best=False,
     ),
 ]

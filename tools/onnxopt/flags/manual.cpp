@@ -20,16 +20,6 @@ namespace {
 constexpr const char* kExitStatuses =
     "0 done, 1 bad model or I/O error, 2 bad usage, 3 not verified, 4 --check found changes";
 
-std::string synopsisOf(const Command& command) {
-  return fmt::format("onnxopt {}{}{} [options]", command.name, command.name.empty() ? "" : " ",
-                     fmt::join(command.operands, " "));
-}
-
-std::string spellingOf(const Flag& flag) {
-  return (flag.letter.empty() ? "--" : "-" + flag.letter + ", --") + flag.name +
-         (flag.value.empty() ? "" : " " + flag.value);
-}
-
 /// A term, with its explanation wrapped in a column beside it.
 std::string definition(const std::string& term, const std::string& explanation) {
   constexpr size_t kColumn = 28;
@@ -118,6 +108,16 @@ complete -o default -F _onnxopt onnxopt
 )bash";
 
 }  // namespace
+
+std::string synopsisOf(const Command& command) {
+  return fmt::format("onnxopt {}{}{} [options]", command.name, command.name.empty() ? "" : " ",
+                     fmt::join(command.operands, " "));
+}
+
+std::string spellingOf(const Flag& flag) {
+  return (flag.letter.empty() ? "--" : "-" + flag.letter + ", --") + flag.name +
+         (flag.value.empty() ? "" : " " + flag.value);
+}
 
 std::string helpText(const Command& command) {
   std::string text =

@@ -8,6 +8,11 @@
 
 namespace onnxopt::cli {
 
+/// "onnxopt diff A.onnx B.onnx [options]"
+std::string synopsisOf(const Command& command);
+/// "-j, --jobs N"
+std::string spellingOf(const Flag& flag);
+
 std::string helpText(const Command& command);
 std::string passList();
 /// In roff.

@@ -36,7 +36,8 @@ FlagGroup passFlags() {
            .repeat = Repeat::AsList},
           {.name = "keep-nodes",
            .value = "NAME,...",
-           .help = "Protect these nodes from every pass. An output's name will do for its node.",
+           .help = "Protect these nodes from every pass, even if nothing reads them. An output's "
+                   "name will do for its node.",
            .apply = [](Request& r, Text v) { r.options.edits.keepNodes.push_back(v); },
            .repeat = Repeat::AsList},
           {.name = "fold-limit",
@@ -45,7 +46,7 @@ FlagGroup passFlags() {
            .apply = [](Request& r, Text v) { r.options.passes.foldLimit = parseSize(v); }},
           {.name = "opset",
            .value = "N",
-           .help = "Convert to this opset first, which may allow more fusions.",
+           .help = "Convert to this opset first: up for more fusions, or down as far as 11.",
            .apply = [](Request& r, Text v) { r.options.opset = parseInteger(v, 1, kNewestOpset); }},
           {.name = "value-info",
            .value = kValueInfos,
@@ -70,7 +71,7 @@ FlagGroup passFlags() {
            .repeat = Repeat::Allowed},
           {.name = "avoid-ops",
            .value = "OP,...",
-           .help = "Never add these operators, and spell out those that are there.",
+           .help = "Never add these operators, and decompose those that are there.",
            .apply = [](Request& r, Text v) { r.options.passes.avoidOps.push_back(v); },
            .repeat = Repeat::AsList},
       }};
@@ -137,7 +138,7 @@ FlagGroup dataFlags() {
            .apply = [](Request& r, Text) { r.options.requireData = true; }},
           {.name = "target",
            .value = kTargets,
-           .help = "Also store the weights as this runtime's kernels pack them.",
+           .help = "Also store the weights as this runtime's kernels pack them (any).",
            .apply =
                [](Request& r, Text v) {
                  r.options.target = static_cast<Target>(parseChoice(v, kTargets));
