@@ -57,9 +57,25 @@ bool lacksNewerDefinition(Op op, DType /*dtype*/, int64_t opset) {
 }
 
 bool lacksOlderDefinition(Op op, DType dtype, int64_t opset) {
-  if (op == Op::GridSample) return dtype == DType::Double && opset < 20;
-  return dtype == DType::BFloat16 &&
-         ((op == Op::IsNaN && opset < 20) || (op == Op::Pad && opset < 21));
+  using enum DType;
+  if (op == Op::GridSample) return dtype == Double && opset < 20;
+  if (isOneOf(op, {Op::Max, Op::MaxPool, Op::Min})) return dtype == Double && opset < 8;
+  if (op == Op::DepthToSpace) return isOneOf(dtype, {Int8, UInt8}) && opset < 11;
+  if (op == Op::Clip) return isOneOf(dtype, {Int16, UInt16}) && opset < 13;
+  return dtype == BFloat16 && ((op == Op::IsNaN && opset < 20) || (op == Op::Pad && opset < 21));
+}
+
+/// Without a kernel the runtime inlines an operator's function body. It has one only from the opset
+/// for which it was written, until an operator in it gets a new version.
+bool lacksFunctionBody(Op op, DType dtype, int64_t opset) {
+  using enum DType;
+  if (isOneOf(op, {Op::LeakyRelu, Op::PRelu}))
+    return (dtype == Double || isInteger(dtype)) && (opset < 16 || opset > 18);
+  if (opset == 18) return false;
+  if (op == Op::Relu) return dtype == Int64;
+  if (op == Op::ReduceLogSumExp) return isOneOf(dtype, {BFloat16, UInt32, UInt64});
+  return dtype == Double && isOneOf(op, {Op::Elu, Op::HardSigmoid, Op::HardSwish, Op::Mish, Op::Selu,
+                                         Op::Softplus, Op::Softsign, Op::ThresholdedRelu});
 }
 
 constexpr std::string_view kOrt = "ONNX Runtime 1.26, 1.32";
@@ -95,9 +111,11 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      "QuantizeLinear, DequantizeLinear and the Optional operators",
      "No kernel.", kNotConverted, lacksNewerDefinition},
     {"older-opsets", kOrt,
-     "Before opset 20, GridSample on double and IsNaN on bfloat16; before opset 21, Pad on "
-     "bfloat16",
+     "Before opset 8, Max, Min and MaxPool on double; before 11, DepthToSpace on 8-bit integers; before 13, Clip on 16-bit integers; before 20, GridSample on double and IsNaN on bfloat16; before 21, Pad on bfloat16",
      "No kernel.", kNotConverted, lacksOlderDefinition},
+    {"function-bodies", "ONNX Runtime 1.32",
+     "Outside opsets 16 to 18, LeakyRelu and PRelu on double or integers; outside opset 18, most other activations on double, Relu on int64, and ReduceLogSumExp on bfloat16 or unsigned integers",
+     "No kernel, and no function body to run in its place.", kNotConverted, lacksFunctionBody},
 
     // Patterns that a rule would make, and so declines to.
     {"cast-before-bool", "ONNX Runtime 1.24", "A lossy Cast, then a Cast to bool",
@@ -293,6 +311,13 @@ std::span<const ConsumerFault> consumerFaults() { return kFaults; }
 
 bool hasKernel(Op op, DType dtype, int64_t opset) {
   return !anyFault<ConsumerFault::LacksKernel>(op, dtype, opset);
+}
+
+bool losesKernel(Op op, DType dtype, int64_t from, int64_t to) {
+  return std::ranges::any_of(kFaults, [&](const ConsumerFault& fault) {
+    const auto* lacks = std::get_if<ConsumerFault::LacksKernel>(&fault.test);
+    return lacks != nullptr && !(*lacks)(op, dtype, from) && (*lacks)(op, dtype, to);
+  });
 }
 
 bool isMovable(DType dtype) { return isFloat(dtype) || isInteger(dtype) || dtype == DType::Bool; }

@@ -14,12 +14,11 @@
 namespace onnxopt::lower {
 namespace {
 
-bool losesKernel(const Node& node, int64_t from, int64_t to) {
+bool stopsLoading(const Node& node, int64_t from, int64_t to) {
   DType dtype = node.input(0) != nullptr ? node.input(0)->dtype() : DType::Undefined;
   // ONNX Runtime computes in float where it has no kernel for float16.
   if (dtype == DType::Undefined || dtype == DType::Float16) dtype = DType::Float;
-  const Op op = node.opName().op;
-  return hasKernel(op, dtype, from) && !hasKernel(op, dtype, to);
+  return losesKernel(node.opName().op, dtype, from, to);
 }
 
 Values replacementForOpset(Node& node, Decomposer& builder) {
@@ -41,9 +40,9 @@ std::string obstacleTo(int64_t opset, const Node& node, int64_t from) {
   // Its first definition is withdrawn, and onnx's checker refuses it.
   if (node.is(op::GroupNormalization) && opset < 21) return "it is deprecated before opset 21";
   std::string obstacle = opset::spellingIn(node, from, opset).obstacle;
-  if (!obstacle.empty() || !losesKernel(node, from, opset)) return obstacle;
+  if (!obstacle.empty() || !stopsLoading(node, from, opset)) return obstacle;
   int64_t nearest = opset;
-  while (losesKernel(node, from, nearest)) nearest += from < opset ? -1 : 1;
+  while (stopsLoading(node, from, nearest)) nearest += from < opset ? -1 : 1;
   return fmt::format(
       "ONNX Runtime has no kernel for it there, and would not load the model; the "
       "nearest opset with one is {}",
