@@ -66,8 +66,13 @@ class PictureRepairer {
         sources_(model) {}
 
   void run(std::span<const PictureAxis> axes) {
-    for (const auto& [input, axis, name] : axes)
-      (*input->declared->type.shape)[axis] = model_.dims().symbol(name);
+    // No stride or window leaves a remainder of this, so a larger picture rounds as the old one did.
+    constexpr double kGrowth = 5040 * 1024;
+    for (const auto& [input, axis, name] : axes) {
+      Dim& declared = (*input->declared->type.shape)[axis];
+      largerSizes_.push_back(declared.estimate(1) + kGrowth);
+      declared = model_.dims().symbol(name);
+    }
     assignInputTypes(model_);
     for (const auto& [input, axis, name] : axes) {
       model_.dims().assumeNonZero(dimensionOf(input, axis));
@@ -100,6 +105,7 @@ class PictureRepairer {
     }
     builder_.setInsertionPoint(model_.graph(), &node);
     refuseTiedOperands(node);
+    refuseDivergingSizes(node);
     const std::optional<Dims> shape = repair(node);
     if (node.isUnused()) return;
     inferAnew(node);
@@ -161,6 +167,33 @@ class PictureRepairer {
     }
     if (mixes && node.findAttribute("split") != nullptr)
       refuseNode(node, "has parts of fixed sizes");
+  }
+
+  /// Refuses operands whose sizes must agree, and did so only at the old size: `width + 4` and `2 *
+  /// width`, or `width + 4` and a `width` that was 1 and broadcast.
+  void refuseDivergingSizes(const Node& node) const {
+    absl::flat_hash_map<int64_t, Dim> sizesByResultAxis;
+    for (const Use& use : node.operands()) {
+      const Value* operand = use.value();
+      if (operand == nullptr || !sizes_.isResized(*operand)) continue;
+      if (!broadcasts(use) && !node.is(op::Concat)) continue;
+      const AxisMap axes = resizableAxes(node, use.index()).value_or(AxisMap());
+      for (size_t axis = 0; axis < axes.size(); ++axis) {
+        const Dim size = dimensionOf(operand, axis);
+        if (axes[axis] == kNoAxis || !sizes_.isResized(*operand, axis) || !size.isNamed()) continue;
+        const Dim other = sizesByResultAxis.try_emplace(axes[axis], size).first->second;
+        if (agreeOnLargerPicture(size, other)) continue;
+        refuseNode(node, fmt::format("combines the sizes {} and {}, which fit only at the old size",
+                                     printable(other.toString()), printable(size.toString())));
+      }
+    }
+  }
+
+  bool agreeOnLargerPicture(Dim a, Dim b) const {
+    return std::ranges::any_of(largerSizes_, [&](double size) {
+      const auto [smaller, larger] = std::minmax({a.estimate(size), b.estimate(size)});
+      return smaller == larger || smaller == 1;
+    });
   }
 
   /// Returns the new shape of the result, if inference might not find it.
@@ -336,6 +369,8 @@ class PictureRepairer {
   std::vector<std::string>& notes_;
   Builder builder_;
   PictureSizes sizes_;
+  /// For each freed axis, another size that the model should take.
+  std::vector<double> largerSizes_;
   /// The sizes of the values before the node at hand.
   InputDimensions sources_;
   /// What is computed from the picture, or from its shape.

@@ -105,6 +105,12 @@ TEST_CASE("What is tied to the old size of a picture is named", "[surgery]") {
        "flat = Flatten(fine)  y = Gemm(flat, dense)", "'dense'"},
       {", int64[1] from = {{0}}, int64[1] to = {{3}}", "y = Slice(x, from, to, to)  z = Neg(fine)",
        "Slice node"},
+      {", int64[8] pads = {{0, 0, 1, 1, 0, 0, 1, 1}}", "wide = Pad(fine, pads)  y = Add(wide, x)",
+       "fit only at the old size"},
+      {", int64[8] pads = {{0, 0, 1, 1, 0, 0, 1, 1}}",
+       "wide = Pad(fine, pads)  y = Concat<axis = 1>(wide, x)", "fit only at the old size"},
+      {"", "dot = MaxPool<kernel_shape = [1, 1], strides = [2, 2]>(fine)  y = Add(dot, fine)",
+       "fit only at the old size"},
   };
   for (const auto& [lists, body, words] : cases)
     CHECK_THAT(pictureRefusal(lists, body), ContainsSubstring(words));
