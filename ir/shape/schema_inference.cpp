@@ -9,6 +9,7 @@
 #include "ir/model.h"
 #include "ir/ops/operands.h"
 #include "ir/ops/redefinitions.h"
+#include "ir/shape/sequence_shapes.h"
 
 namespace onnxopt {
 namespace {
@@ -275,6 +276,8 @@ bool inferBySchema(const Node& node, OutputTypes& outputs) {
     if (!trustShapes) outputs[i].shape.reset();
   }
   if (trustShapes && context.hasSymbols()) dropFalseDimensions(node, *schema, outputs);
+  if (trustShapes && outputs.size() == 1 && outputs[0].isTensor() && !outputs[0].shape)
+    outputs[0].shape = shapeFromContainer(node);
   return true;
 }
 

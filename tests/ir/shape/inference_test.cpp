@@ -39,6 +39,29 @@ TEST_CASE("the slope of PRelu may be larger than its data", "[inference]") {
   CHECK(derive("float[1] x, float[2,3] s", "y = PRelu(x, s)") == "float[2, 3]");
 }
 
+TEST_CASE("what leaves a sequence has the shape of what went in", "[inference]") {
+  const auto taken = [](const std::string& body) {
+    return derive("float[B,3] x, float[B,4] wide, float[B] flat, int64 i", body);
+  };
+  CHECK(taken("s = SplitToSequence<axis = 1>(x, i)  y = SequenceAt(s, i)") == "float[B, ?]");
+  CHECK(taken("s = SplitToSequence<keepdims = 0>(x)  y = SequenceAt(s, i)") == "float[3]");
+  CHECK(taken("s = SequenceConstruct(x, wide)  y = SequenceAt(s, i)") == "float[B, ?]");
+  CHECK(taken("s = SequenceConstruct(x)  t = SequenceInsert(s, flat)  y = SequenceAt(t, i)") ==
+        "float[...]");
+  CHECK(taken("s = SequenceConstruct(x, x)  y = ConcatFromSequence<axis = 1, new_axis = 1>(s)") ==
+        "float[B, ?, 3]");
+  CHECK(taken("s = Optional(x)  y = OptionalGetElement(s)") == "float[B, 3]");
+}
+
+TEST_CASE("the declared rank of a sequence's element is corrected", "[inference]") {
+  const auto model = parseModelText(R"(<ir_version: 8, opset_import: ["" : 17]>
+    g (float[N,3,8] x, int64 i) => (float[?,?] y) {
+      s = SplitToSequence<axis = 1>(x, i)  y = SequenceAt(s, i) })");
+  inferTypes(*model);
+  refineDeclaredOutputs(*model);
+  CHECK(toString(model->graph().outputInfo(0).declared.type) == "float[N, ?, 8]");
+}
+
 TEST_CASE("a pool over an empty axis has no agreed size", "[inference]") {
   CHECK(derive("float[0,2,0] x",
                "y = MaxPool<kernel_shape = [3], pads = [1, 1], strides = [2]>(x)") ==
