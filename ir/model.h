@@ -41,6 +41,7 @@ struct ExternalFile {
 
 /// How much saving tells of the types of inner values, from least to most.
 enum class ShapeDetail : uint8_t {
+  /// Only the names that keep the sizes of inputs apart.
   Nothing,
   /// Element types, ranks and constant dimensions.
   Constants,

@@ -179,7 +179,7 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      "`--value-info safe` leaves them out."},
     {"buffers-by-name", "ONNX Runtime 1.32", "Axes of inputs that share a name and differ in size",
      "A buffer is reused for a value of another size, and the run fails.",
-     "`--value-info safe` names the sizes apart where those inputs are read."},
+     "The results of the nodes that read those inputs are saved with names that keep the sizes apart. Where the runtime would replace such a node, as in float16, `work-around-faults` puts a Reshape before it."},
     {"sum-as-divisor", "tract 0.23", "Reshape with -1 beside a size such as `past + seq`",
      "The model is refused.", "Such a target stays computed."},
     {"weight-only-kernel", "ONNX Runtime 1.32",

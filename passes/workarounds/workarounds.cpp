@@ -7,6 +7,7 @@
 #include "passes/framework/dequantized_weights.h"
 #include "passes/framework/options.h"
 #include "passes/workarounds/quantizer_types.h"
+#include "passes/workarounds/shared_dim_names.h"
 #include "passes/workarounds/skip_layer_norm.h"
 
 namespace onnxopt::workarounds {
@@ -52,6 +53,7 @@ void saveDivisorsInMainGraph(const Graph& subgraph) {
 size_t workAroundFaults(PassContext& context) {
   localizeDequantizedConstants(context.model);
   size_t changes = separateQuantizersByType(context.model);
+  changes += separateInputsThatShareNames(context.model.graph());
   forEachGraph(context.model.graph(), [&](Graph& graph) {
     if (graph.owner() != nullptr) saveDivisorsInMainGraph(graph);
     // Whoever saves the names of dimensions wants the runtime to use them.

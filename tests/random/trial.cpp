@@ -138,6 +138,13 @@ bool hasChanges(const PassReport& report) {
                              [](const PassRecord& pass) { return pass.changes > 0; });
 }
 
+/// Whether `node` is a Concat or a Reshape that does nothing, as work-around-faults adds them.
+bool keepsApart(const Node& node) {
+  if (!node.is(Op::Reshape)) return isBarrier(node);
+  const std::optional<Ints> target = intsOf(node.input(1));
+  return target && !target->empty() && *target == Ints(target->size(), 0);
+}
+
 /// Whether one of the two rules fired that are off by default for that reason.
 bool mayTurnNaNIntoInfinity(const PassReport& report) {
   return std::ranges::any_of(report.passes, [](const PassRecord& pass) {
@@ -171,7 +178,7 @@ void checkReducedPrecision(const std::string& original, const std::vector<Run>& 
         throw Error(fmt::format("--precision changed the type of {}", name));
     }
   }
-  if (!anyNode(model->graph(), isBarrier) &&
+  if (!anyNode(model->graph(), keepsApart) &&
       hasChanges(runPasses(*parseModel(bytes), {.threads = 1})))
     throw Error("a second run finds more to do after --precision");
 }
@@ -267,9 +274,7 @@ std::optional<TrialResult> runTrial(const std::string& model, uint64_t seed, boo
       throw Error("as deployed: " + fault);
     }
     // Rules may see through a group that a barrier has split.
-    const bool isSettled = !anyNode(result->graph(), [](const Node& node) {
-      return isBarrier(node) || (node.is(Op::Reshape) && intsOf(node.input(1)) == Ints{0, 0, 0});
-    });
+    const bool isSettled = !anyNode(result->graph(), keepsApart);
     options.outputSlices.clear();
     if (!hides && !pins && options.skip.empty() && isSettled && !marksPadding(options) &&
         hasChanges(runPasses(*parseModel(bytes), options)))

@@ -112,10 +112,14 @@ void AnnotationEncoder::encode(Tag tag, std::string_view name, const Type& type,
 void AnnotationEncoder::encodeDerived(Tag tag, std::string_view name, const Value& result,
                                       std::string_view extras) {
   const ShapeDetail usual = std::exchange(detail_, derivedDetail_);
-  // The runtime passes stand-ins on by itself.
-  needsStandIns_ = namesakeReaders_.contains(result.producer());
+  needsStandIns_ = needsStandIns(result);
   encode(tag, name, result.type, {}, extras);
   detail_ = usual;
+}
+
+bool AnnotationEncoder::needsStandIns(const Value& result) const {
+  // The runtime passes stand-ins on by itself.
+  return namesakeReaders_.contains(result.producer());
 }
 
 void AnnotationEncoder::encodeType(const Type& type, const Message& original) {

@@ -31,6 +31,8 @@ class AnnotationEncoder {
   /// The same for the type that we derived for a node's result, in as much detail as
   /// Model::savedShapes allows.
   void encodeDerived(Tag tag, std::string_view name, const Value& result, std::string_view extras);
+  /// Whether `result` must be saved with names for its sizes, even if no other value is.
+  bool needsStandIns(const Value& result) const;
 
  private:
   void encodeType(const Type& type, const Message& original);

@@ -149,13 +149,14 @@ class ModelEncoder {
   }
 
   void encodeResultTypes(Tag tag, const Graph& graph, const ValueNames& names, bool withOutputs) {
-    if (model_.savedShapes == ShapeDetail::Nothing) return;
+    const bool savesAll = model_.savedShapes != ShapeDetail::Nothing;
     for (const Node& node : graph.nodes()) {
       // Other tools cannot infer a custom operator either, so they get all that its author
       // declared.
       const bool isCustom = node.opName().op == Op::Opaque;
       for (const Value* result : node.outputs()) {
         if (result == nullptr || (result->isGraphOutput() && !withOutputs)) continue;
+        if (!savesAll && !annotations_.needsStandIns(*result)) continue;
         if (!result->type.isKnown() && extrasOf(*result).empty()) continue;
         if (isCustom && result->declared != nullptr && result->declared->type.isKnown()) {
           encodeDeclared(tag, names.of(result), *result->declared, *result);

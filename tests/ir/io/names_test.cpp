@@ -1,5 +1,7 @@
 // Names that something outside the IR depends on.
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include "passes/pipeline/registry.h"
 #include "tests/support/io_fixtures.h"
 
@@ -88,15 +90,17 @@ TEST_CASE("the option --value-info chooses the shapes that are saved", "[io]") {
 TEST_CASE("sizes that only share a name are saved apart", "[io]") {
   const auto model = modelOf(protoOf(R"(g (float[N,M] x, float[N,M] z) => (float[?,?] y) {
     a = Sin(x)  b = Cos(z)  c = Add(a, b)  y = Tanh(c) })"));
-  runPasses(*model, {});
+  const ValueInfo choice = GENERATE(ValueInfo::Safe, ValueInfo::None);
+  runPasses(*model, {.valueInfo = choice});
   const onnx::GraphProto graph = protoFromBytes(serializeModel(*model)).graph();
+  REQUIRE(graph.value_info_size() == (choice == ValueInfo::Safe ? 3 : 2));
   const auto rowsOf = [&](int value) {
     return graph.value_info(value).type().tensor_type().shape().dim(0).dim_param();
   };
   CHECK(rowsOf(0).starts_with("unk__"));
   CHECK(rowsOf(1).starts_with("unk__"));
   CHECK(rowsOf(0) != rowsOf(1));
-  CHECK(rowsOf(2).empty());
+  if (choice == ValueInfo::Safe) CHECK(rowsOf(2).empty());
 }
 
 TEST_CASE("nothing is written once a file that was read has changed", "[io]") {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tests/support/reference_session.h"
 #include "tests/support/text_models.h"
 
 namespace onnxopt {
@@ -39,6 +40,33 @@ TEST_CASE("a residual is kept from its normalization where the runtime knows its
   CHECK(operatorsWith("Tanh(x)", ValueInfo::All) == "Tanh Add LayerNormalization");
   CHECK(operatorsWith("Slice(table, zero, length, one)", ValueInfo::Safe) ==
         "Slice Add LayerNormalization");
+}
+
+TEST_CASE("float16 inputs that share a dimension name may differ in size") {
+  const auto model = testing::modelWithGraph(
+      "(float16[N] x, float16[N] v) => (float16[?] y) {"
+      " root = Sqrt(v) quotient = Div(x, root) y = Neg(quotient) }");
+  runPasses(*model, {.valueInfo = GENERATE(ValueInfo::All, ValueInfo::Safe, ValueInfo::None)});
+  CHECK(testing::operatorsOf(*model) == "Reshape Sqrt Div Neg");
+  const auto halves = [](const std::vector<double>& numbers) {
+    return Tensor::fromDoubles(DType::Float16, {std::ssize(numbers)}, numbers);
+  };
+  const auto run = [&](const std::vector<double>& x, const std::vector<double>& v) {
+    return ReferenceSession(*model).run({{"x", halves(x)}, {"v", halves(v)}}).at("y")->toDoubles();
+  };
+  CHECK(run({2, 4, 6}, {4}) == std::vector<double>{-1, -2, -3});
+  CHECK(run({8}, {1, 4, 16}) == std::vector<double>{-8, -4, -2});
+}
+
+TEST_CASE("inputs that share a dimension name get no Reshape where the runtime keeps their readers") {
+  const auto [graph, operators] = GENERATE(table<std::string, std::string>({
+      {"(float[N] x, float[N] v) => (y) { y = Div(x, v) }", "Div"},
+      {"(float16[N] x, float16[M] v) => (y) { y = Div(x, v) }", "Div"},
+      {"(float16[N] x, float16[N] v) => (y) { y = Concat<axis = 0>(x, v) }", "Concat"},
+  }));
+  const auto model = testing::modelWithGraph(graph);
+  runPasses(*model, {});
+  CHECK(testing::operatorsOf(*model) == operators);
 }
 
 TEST_CASE("a pair is kept apart where a missing scalar may make the node between them idle") {
