@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,6 +14,7 @@
 
 #include "ir/io/external_files.h"
 #include "ir/support/error.h"
+#include "ir/support/process.h"
 #include "ir/tensor/data_file.h"
 
 namespace onnxopt::io {
@@ -248,15 +248,11 @@ void StagedFile::commitAll(std::deque<StagedFile>& files) {
     }
     return nullptr;
   };
-  // No system call renames several files. A process in a session of its own outlives whatever
-  // kills this one or its group, and inherits the folder's lock.
-  if (const pid_t child = ::fork(); child == 0) {
-    ::setsid();
-    renameRest();
-    ::_exit(0);
-  } else if (child > 0) {
-    ::waitpid(child, nullptr, 0);
-  }
+  // No system call renames several files. The child finishes even if this process is killed, and
+  // inherits the folder's lock.
+  const pid_t child =
+      forkProcess(Lifetime::Detached, [&] { return renameRest() == nullptr ? 0 : 1; });
+  if (child > 0) awaitProcess(child);
   if (const StagedFile* failed = renameRest()) failed->fail();
   for (StagedFile& file : files) {
     file.hasHiddenName_ = false;

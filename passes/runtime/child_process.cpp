@@ -3,15 +3,12 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
-#include <cstring>
 #include <system_error>
 #include <utility>
 
@@ -24,11 +21,7 @@ namespace {
   throw Error("cannot start a process for ONNX Runtime: " + std::generic_category().message(errno));
 }
 
-[[noreturn]] void beChild(pid_t parent, Channel channel,
-                          const std::function<void(Channel&)>& serve) noexcept {
-  // Work that nobody waits for should not go on.
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (::getppid() != parent) ::_exit(1);
+void silenceChild() {
   // A crash is an answer here, which the host program's handlers should not hear of.
   for (const int fatal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) std::signal(fatal, SIG_DFL);
   const rlimit noCore{};
@@ -36,8 +29,6 @@ namespace {
   const int nowhere = ::open("/dev/null", O_WRONLY | O_CLOEXEC);
   ::dup2(nowhere, STDOUT_FILENO);
   ::dup2(nowhere, STDERR_FILENO);
-  serve(channel);
-  ::_exit(0);
 }
 
 /// How many bytes a read or a write moved.
@@ -142,10 +133,13 @@ void ChildProcess::Pipe::closeWriter() {
 
 ChildProcess::ChildProcess(const std::function<void(Channel&)>& serve)
     : channel_(replies_.reader(), requests_.writer()) {
-  const pid_t parent = ::getpid();
-  pid_ = ::fork();
+  pid_ = forkProcess(Lifetime::EndsWithParent, [&] {
+    silenceChild();
+    Channel toParent(requests_.reader(), replies_.writer());
+    serve(toParent);
+    return 0;
+  });
   if (pid_ < 0) failToStart();
-  if (pid_ == 0) beChild(parent, Channel(requests_.reader(), replies_.writer()), serve);
   replies_.closeWriter();
 }
 
@@ -157,17 +151,6 @@ ChildProcess::~ChildProcess() {
 
 std::string ChildProcess::causeOfDeath() {
   return describeStatus(awaitProcess(std::exchange(pid_, 0)));
-}
-
-int awaitProcess(pid_t pid) {
-  int status = 0;
-  while (::waitpid(pid, &status, 0) < 0 && errno == EINTR) continue;
-  return status;
-}
-
-std::string describeStatus(int status) {
-  if (WIFSIGNALED(status)) return ::strsignal(WTERMSIG(status));
-  return fmt::format("exit status {}", WEXITSTATUS(status));
 }
 
 }  // namespace onnxopt

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <array>
 #include <chrono>
 #include <cmath>
@@ -13,6 +11,7 @@
 #include <type_traits>
 
 #include "ir/io/samples/samples.h"
+#include "ir/support/process.h"
 
 namespace onnxopt {
 
@@ -55,11 +54,6 @@ class Channel {
   std::chrono::steady_clock::time_point start_;
   double seconds_ = HUGE_VAL;
 };
-
-/// Waits for the child `pid` to end, and returns the status that waitpid gives.
-int awaitProcess(pid_t pid);
-/// How a process with that status ended: "Segmentation fault", or "exit status 1".
-std::string describeStatus(int status);
 
 /// A fork of this process that prints nothing, dumps no core, and ends with this object.
 class ChildProcess {

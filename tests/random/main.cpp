@@ -3,7 +3,6 @@
 
 #include <fmt/format.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,6 +10,7 @@
 
 #include "ir/io/load.h"
 #include "ir/io/text/text.h"
+#include "ir/support/process.h"
 #include "passes/pipeline/registry.h"
 #include "tests/random/generator.h"
 #include "tests/random/spelling.h"
@@ -53,10 +53,9 @@ class Campaign {
   void supervise() {
     while (progress_.seed < end_) {
       std::fflush(stdout);
-      if (::fork() == 0) work();
-      int status = 0;
-      ::wait(&status);
-      if (status == 0) break;
+      const pid_t worker = forkProcess(Lifetime::EndsWithParent, [&] { return work(); });
+      if (worker < 0) throw std::runtime_error("cannot start a process");
+      if (awaitProcess(worker) == 0) break;
       if (progress_.phase == Progress::Phase::Filtering) {
         ++progress_.attempt;
         continue;
@@ -85,7 +84,7 @@ class Campaign {
     return respell(model, random);
   }
 
-  [[noreturn]] void work() {
+  int work() {
     while (progress_.seed < end_) {
       ::alarm(kSecondsToFilter);
       progress_.phase = Progress::Phase::Filtering;
@@ -105,7 +104,7 @@ class Campaign {
       if (!outcome->fault.empty()) reportFault(model);
       progress_.nextSeed();
     }
-    ::_exit(0);
+    return 0;
   }
 
   void reportFault(const std::string& model) {

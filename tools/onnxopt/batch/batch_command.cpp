@@ -74,11 +74,11 @@ std::vector<JobResult> runJobs(const Request& request, const ModelRequests& requ
   };
   runInProcesses(models.size(), jobs, task, [&](size_t i, const ProcessResult& process) {
     JobResult& result = results[i];
-    if (process.accident.empty()) {
+    if (process.abnormalEnd.empty()) {
       result = parseJobResult(process.output);
     } else {
       result.error = printable((request.operands[0] / models[i]).string()) + ": its process " +
-                     process.accident;
+                     process.abnormalEnd;
     }
     result.model = models[i];
     bar.clear();

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,6 +11,8 @@
 #include <cstring>
 #include <map>
 #include <system_error>
+
+#include "ir/support/process.h"
 
 namespace onnxopt::cli {
 namespace {
@@ -27,13 +28,12 @@ int checked(int result, const char* what) {
   return result;
 }
 
-[[noreturn]] void beChild(pid_t parent, const Child& child,
-                          const std::function<std::string(size_t)>& task) noexcept {
-  // Work that nobody waits for should not go on.
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) _exit(1);
-  const std::string output = task(child.task);
-  _exit(write(child.mailbox, output.data(), output.size()) == std::ssize(output) ? 0 : 1);
+pid_t start(const Child& child, const std::function<std::string(size_t)>& task) {
+  const pid_t pid = forkProcess(Lifetime::EndsWithParent, [&] {
+    const std::string output = task(child.task);
+    return write(child.mailbox, output.data(), output.size()) == std::ssize(output) ? 0 : 1;
+  });
+  return checked(pid, "cannot start a job");
 }
 
 ProcessResult collect(const Child& child, int status) {
@@ -45,10 +45,10 @@ ProcessResult collect(const Child& child, int status) {
           "cannot read a job's result");
   close(child.mailbox);
   if (WIFSIGNALED(status)) {
-    result.accident =
+    result.abnormalEnd =
         fmt::format("was ended by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
   } else if (WEXITSTATUS(status) != 0) {
-    result.accident = fmt::format("ended with status {}", WEXITSTATUS(status));
+    result.abnormalEnd = fmt::format("ended with status {}", WEXITSTATUS(status));
   }
   return result;
 }
@@ -59,14 +59,11 @@ void runInProcesses(size_t count, size_t limit, const std::function<std::string(
                     const std::function<void(size_t, const ProcessResult&)>& finished) {
   // If our own parent left this ignored, children would vanish without a status.
   std::signal(SIGCHLD, SIG_DFL);
-  const pid_t self = getpid();
   std::map<pid_t, Child> running;
   for (size_t next = 0; next < count || !running.empty();) {
     if (next < count && running.size() < limit) {
       const Child child{next++, checked(memfd_create("result", MFD_CLOEXEC), "cannot start a job")};
-      const pid_t pid = checked(fork(), "cannot start a job");
-      if (pid == 0) beChild(self, child, task);
-      running.emplace(pid, child);
+      running.emplace(start(child, task), child);
       continue;
     }
     int status = 0;

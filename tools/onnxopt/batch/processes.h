@@ -10,7 +10,7 @@ struct ProcessResult {
   /// What the task returned.
   std::string output;
   /// Empty unless the process died first, and then a phrase: "was ended by signal 9 (Killed)".
-  std::string accident;
+  std::string abnormalEnd;
 };
 
 /// Runs `task(0)` to `task(count - 1)`, each in a forked process and `limit` at a time, so that no
