@@ -37,12 +37,12 @@ Node& Builder::createLike(const Node& original, const Values& inputs, Attributes
 }
 
 Node& Builder::rebuild(const Node& original, Values inputs, const AxisRenaming& renaming) {
-  Respelling spelling = respelled(original, renaming).value();
-  for (auto& [index, tensor] : spelling.operands) {
+  RemappedArguments remapped = remappedArguments(original, renaming).value();
+  for (auto& [index, tensor] : remapped.operands) {
     inputs.resize(std::max(inputs.size(), index + 1));
     inputs[index] = constant(std::move(tensor));
   }
-  return createLike(original, inputs, std::move(spelling.attributes));
+  return createLike(original, inputs, std::move(remapped.attributes));
 }
 
 Node& Builder::finish(Node& node) {

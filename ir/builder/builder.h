@@ -7,7 +7,7 @@
 
 namespace onnxopt {
 
-/// Creates nodes at one place, spelled for the model's opset, and infers their types at once.
+/// Creates nodes at one place, in the form of the model's opset, and infers their types at once.
 class Builder {
  public:
   /// Builds in front of `before`, or at the end of `graph`.
@@ -35,7 +35,7 @@ class Builder {
   /// with `overrides` set. `original` has no subgraphs.
   Node& createLike(const Node& original, const Values& inputs, Attributes overrides = {});
 
-  /// createLike, for operands whose axes are renamed. See respelled, which must accept the two.
+  /// createLike, for operands whose axes are renamed. See remappedArguments, which must accept the two.
   Node& rebuild(const Node& original, Values inputs, const AxisRenaming& renaming);
 
   Value* cast(Value* x, DType to);

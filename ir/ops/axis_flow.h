@@ -44,7 +44,7 @@ using Demand = absl::InlinedVector<OperandAxis, 3>;
 std::optional<Demand> demandOn(const Node& node, size_t resultAxis);
 
 /// Whether the second operand holds sizes of the result, so that a cut has to change it too.
-inline bool spellsSizes(Op op) { return op == Op::Reshape || op == Op::Expand; }
+inline bool hasShapeOperand(Op op) { return op == Op::Reshape || op == Op::Expand; }
 
 /// An index that a reshape may have merged with others: it is the index along `axis`, divided by
 /// `step`, modulo its extent. In [batch * sequence, hidden], the batch is {0, sequence}.

@@ -10,7 +10,7 @@ bool isWholeAxis(const Value& value, const AxisPart& part, Dim extent) {
   return part.step == 1 && dimensionOf(&value, static_cast<int64_t>(part.axis)) == extent;
 }
 
-bool spellsHeadCount(const Node& node, size_t axis) {
+bool hasHeadCountAttribute(const Node& node, size_t axis) {
   const auto countsHeads = [](const Attribute& each) { return each.name.ends_with("num_heads"); };
   return axis == 1 && node.output()->rank() == 4 &&
          std::ranges::any_of(node.attributes(), countsHeads);
@@ -29,7 +29,7 @@ std::optional<PartDemand> demandOnPart(const Node& node, const AxisPart& part, D
   const bool isNewAxis = node.is(op::Expand) && part.axis + *first->rank() < *result->rank();
   if (isNewAxis) return PartDemand();
   const std::optional<Demand> demand = demandOn(node, part.axis);
-  if (!demand || spellsHeadCount(node, part.axis)) return std::nullopt;
+  if (!demand || hasHeadCountAttribute(node, part.axis)) return std::nullopt;
   PartDemand parts;
   for (const OperandAxis& each : *demand) {
     parts.push_back({each.operand, {each.axis, part.step}, each.mayBroadcast});

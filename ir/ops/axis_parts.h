@@ -17,7 +17,7 @@ inline bool isSamePart(const AxisPart& a, const AxisPart& b) {
 bool isWholeAxis(const Value& value, const AxisPart& part, Dim extent);
 
 /// Whether an attribute of `node` repeats the size of its result's `axis`, and so forbids a cut.
-bool spellsHeadCount(const Node& node, size_t axis);
+bool hasHeadCountAttribute(const Node& node, size_t axis);
 
 struct OperandPart {
   size_t operand;
@@ -28,7 +28,7 @@ struct OperandPart {
 using PartDemand = absl::InlinedVector<OperandPart, 3>;
 
 /// The operands to cut, for a cut of the results along `part`, which counts to `extent`. Absent
-/// unless the node is independent along it. See also spellsSizes.
+/// unless the node is independent along it. See also hasShapeOperand.
 std::optional<PartDemand> demandOnPart(const Node& node, const AxisPart& part, Dim extent);
 
 }  // namespace onnxopt

@@ -9,7 +9,7 @@
 namespace onnxopt {
 namespace {
 
-using MaybeSpelling = std::optional<Respelling>;
+using MaybeRemapped = std::optional<RemappedArguments>;
 
 std::optional<Ints> renamed(std::optional<Ints> axes, const AxisRenaming& renaming) {
   if (!axes) return std::nullopt;
@@ -18,31 +18,31 @@ std::optional<Ints> renamed(std::optional<Ints> axes, const AxisRenaming& renami
 }
 
 /// A list that is an attribute before `inputSinceOpset`, and operand `index` from then on.
-MaybeSpelling spellList(const Node& node, std::string_view attribute, size_t index,
+MaybeRemapped asListArgument(const Node& node, std::string_view attribute, size_t index,
                         int64_t inputSinceOpset, const std::optional<Ints>& values) {
   if (!values) return std::nullopt;
   if (node.model().opset() < inputSinceOpset)
-    return Respelling{.attributes = {{std::string(attribute), *values}}};
-  return Respelling{.operands = {{index, Tensor::list(*values)}}};
+    return RemappedArguments{.attributes = {{std::string(attribute), *values}}};
+  return RemappedArguments{.operands = {{index, Tensor::list(*values)}}};
 }
 
-MaybeSpelling respellAxis(const Node& node, const AxisRenaming& renaming) {
+MaybeRemapped remapAxis(const Node& node, const AxisRenaming& renaming) {
   const auto old = axisOf(node);
   const int64_t axis = old ? renaming.newAxes[*old] : kNoAxis;
   if (axis == kNoAxis) return std::nullopt;
-  if (!takesAxisAsOperand(node.op())) return Respelling{.attributes = {{"axis", axis}}};
-  return Respelling{.operands = {{1, Tensor::scalar(DType::Int64, static_cast<double>(axis))}}};
+  if (!takesAxisAsOperand(node.op())) return RemappedArguments{.attributes = {{"axis", axis}}};
+  return RemappedArguments{.operands = {{1, Tensor::scalar(DType::Int64, static_cast<double>(axis))}}};
 }
 
 /// The axes from the node's own onwards must still be the last ones, in their order.
-MaybeSpelling respellTrailingAxes(const Node& node, const AxisRenaming& renaming) {
+MaybeRemapped remapTrailingAxes(const Node& node, const AxisRenaming& renaming) {
   const auto first = axisOf(node);
   if (!first) return std::nullopt;
   const int64_t shift = static_cast<int64_t>(renaming.rank) - std::ssize(renaming.newAxes);
   for (auto axis = static_cast<int64_t>(*first); axis < std::ssize(renaming.newAxes); ++axis) {
     if (renaming.newAxes[axis] != axis + shift) return std::nullopt;
   }
-  return respellAxis(node, renaming);
+  return remapAxis(node, renaming);
 }
 
 /// A list with an entry for each axis, in which a new axis gets `neutral`.
@@ -61,12 +61,12 @@ std::optional<Ints> perAxis(std::span<const Dim> old, int64_t neutral,
   return list;
 }
 
-MaybeSpelling respellPad(const Node& pad, const AxisRenaming& renaming) {
+MaybeRemapped remapPad(const Node& pad, const AxisRenaming& renaming) {
   const size_t rank = renaming.newAxes.size();
   if (pad.input(3) != nullptr) {
     const std::optional<Ints> axes = intsOf(pad.input(3));
     if (!axes) return std::nullopt;
-    return spellList(pad, "axes", 3, 18, renamed(normalizeAxes(*axes, rank), renaming));
+    return asListArgument(pad, "axes", 3, 18, renamed(normalizeAxes(*axes, rank), renaming));
   }
   const std::optional<Dims> old = padsOf(pad);
   if (!old) return std::nullopt;
@@ -74,20 +74,20 @@ MaybeSpelling respellPad(const Node& pad, const AxisRenaming& renaming) {
   const std::optional<Ints> ends = perAxis(std::span(*old).last(rank), 0, renaming);
   if (!pads || !ends) return std::nullopt;
   pads->insert(pads->end(), ends->begin(), ends->end());
-  return spellList(pad, "pads", 1, 11, pads);
+  return asListArgument(pad, "pads", 1, 11, pads);
 }
 
-MaybeSpelling respellTile(const Node& tile, const AxisRenaming& renaming) {
+MaybeRemapped remapTile(const Node& tile, const AxisRenaming& renaming) {
   const std::optional<Dims> repeats = contentsOf(tile.input(1));
-  return repeats ? spellList(tile, "repeats", 1, 1, perAxis(*repeats, 1, renaming)) : std::nullopt;
+  return repeats ? asListArgument(tile, "repeats", 1, 1, perAxis(*repeats, 1, renaming)) : std::nullopt;
 }
 
-MaybeSpelling respellSlice(const Node& slice, const AxisRenaming& renaming) {
+MaybeRemapped remapSlice(const Node& slice, const AxisRenaming& renaming) {
   const auto ranges = rangesOf(slice);
   if (!ranges) return std::nullopt;
   Ints axes;
   for (const SliceRange& range : *ranges) axes.push_back(static_cast<int64_t>(range.axis));
-  MaybeSpelling spelling = spellList(slice, "axes", 3, 10, renamed(axes, renaming));
+  MaybeRemapped spelling = asListArgument(slice, "axes", 3, 10, renamed(axes, renaming));
   // All the index operands must have one type.
   if (spelling && !spelling->operands.empty()) {
     TensorPtr& list = spelling->operands.front().second;
@@ -96,14 +96,14 @@ MaybeSpelling respellSlice(const Node& slice, const AxisRenaming& renaming) {
   return spelling;
 }
 
-MaybeSpelling respellReduction(const Node& node, const AxisRenaming& renaming) {
+MaybeRemapped remapReduction(const Node& node, const AxisRenaming& renaming) {
   const std::optional<Ints> axes = renamed(axesOf(node), renaming);
   if (axes && axes->empty())
-    return renaming.newAxes.empty() ? std::nullopt : MaybeSpelling(Respelling());
-  return spellList(node, "axes", 1, firstOpsetWithAxesOperand(node.op()), axes);
+    return renaming.newAxes.empty() ? std::nullopt : MaybeRemapped(RemappedArguments());
+  return asListArgument(node, "axes", 1, firstOpsetWithAxesOperand(node.op()), axes);
 }
 
-MaybeSpelling respellTranspose(const Node& transpose, const AxisRenaming& renaming) {
+MaybeRemapped remapTranspose(const Node& transpose, const AxisRenaming& renaming) {
   const std::optional<Ints> old = permutationOf(transpose);
   if (!old) return std::nullopt;
   Ints permutation;
@@ -111,11 +111,11 @@ MaybeSpelling respellTranspose(const Node& transpose, const AxisRenaming& renami
     if (renaming.newAxes[axis] != kNoAxis) permutation.push_back(renaming.newAxes[axis]);
   }
   if (permutation.empty() || permutation.size() != renaming.rank) return std::nullopt;
-  return Respelling{.attributes = {{"perm", std::move(permutation)}}};
+  return RemappedArguments{.attributes = {{"perm", std::move(permutation)}}};
 }
 
 /// Scales and sizes have an entry for each axis, so these can only change places.
-MaybeSpelling respellResize(const Node& resize, const AxisRenaming& renaming) {
+MaybeRemapped remapResize(const Node& resize, const AxisRenaming& renaming) {
   const bool permutes = resize.input(0)->rank() == renaming.rank &&
                         renaming.newAxes.size() == renaming.rank &&
                         std::ranges::count(renaming.newAxes, kNoAxis) == 0;
@@ -125,7 +125,7 @@ MaybeSpelling respellResize(const Node& resize, const AxisRenaming& renaming) {
   }
   Ints oldAxes(renaming.rank);
   for (int64_t axis = 0; axis < std::ssize(oldAxes); ++axis) oldAxes[renaming.newAxes[axis]] = axis;
-  Respelling spelling;
+  RemappedArguments spelling;
   for (size_t i = resize.model().opset() >= 11 ? 2 : 1; i < resize.inputCount(); ++i) {
     const Value* list = resize.input(i);
     if (list == nullptr || dimensionOf(list, 0) == 0) continue;
@@ -137,10 +137,10 @@ MaybeSpelling respellResize(const Node& resize, const AxisRenaming& renaming) {
   return spelling;
 }
 
-MaybeSpelling respellQuantization(const Node& node, const AxisRenaming& renaming) {
+MaybeRemapped remapQuantization(const Node& node, const AxisRenaming& renaming) {
   const Dims* scales = node.input(1)->shape();
   if (scales == nullptr || node.intAttribute("block_size", 0) != 0) return std::nullopt;
-  return product(*scales) == 1 ? Respelling() : respellAxis(node, renaming);
+  return product(*scales) == 1 ? RemappedArguments() : remapAxis(node, renaming);
 }
 
 }  // namespace
@@ -152,47 +152,40 @@ AxisRenaming AxisRenaming::transposing(std::span<const int64_t> permutation) {
   return renaming;
 }
 
-AxisRenaming AxisRenaming::dropping(size_t axis, size_t rank) {
-  AxisRenaming renaming{{}, rank - 1};
-  for (size_t old = 0; old + 1 < rank; ++old) renaming.newAxes.push_back(static_cast<int64_t>(old));
-  renaming.newAxes.insert(renaming.newAxes.begin() + axis, kNoAxis);
-  return renaming;
-}
-
-std::optional<Respelling> respelled(const Node& node, const AxisRenaming& renaming) {
-  if (node.is(op::Resize)) return respellResize(node, renaming);
+std::optional<RemappedArguments> remappedArguments(const Node& node, const AxisRenaming& renaming) {
+  if (node.is(op::Resize)) return remapResize(node, renaming);
   const Flow flow = flowOf(node.op());
   if (flow == Flow::Unknown || node.model().opset() < 7) return std::nullopt;
   // These contrib operators take a bias along the last axis only.
   if (isContrib(node.op()) && flow == Flow::Elementwise && node.inputCount() > 1)
     return std::nullopt;
-  if (flow == Flow::Elementwise) return Respelling();
+  if (flow == Flow::Elementwise) return RemappedArguments();
   if (node.input(0)->rank() != renaming.newAxes.size()) return std::nullopt;
   switch (flow) {
     case Flow::FirstElementwise:
-      return !spellsSizes(node.op()) && isDeterministic(node) ? MaybeSpelling(Respelling())
+      return !hasShapeOperand(node.op()) && isDeterministic(node) ? MaybeRemapped(RemappedArguments())
                                                               : std::nullopt;
     case Flow::AlongAxis:
     case Flow::Concat:
     case Flow::Gather:
-      return respellAxis(node, renaming);
+      return remapAxis(node, renaming);
     case Flow::Softmax:
-      return node.model().opset() < 13 ? respellTrailingAxes(node, renaming)
-                                       : respellAxis(node, renaming);
+      return node.model().opset() < 13 ? remapTrailingAxes(node, renaming)
+                                       : remapAxis(node, renaming);
     case Flow::FromAxis:
-      return respellTrailingAxes(node, renaming);
+      return remapTrailingAxes(node, renaming);
     case Flow::Pad:
-      return respellPad(node, renaming);
+      return remapPad(node, renaming);
     case Flow::Quantization:
-      return respellQuantization(node, renaming);
+      return remapQuantization(node, renaming);
     case Flow::Reduction:
-      return respellReduction(node, renaming);
+      return remapReduction(node, renaming);
     case Flow::Slice:
-      return respellSlice(node, renaming);
+      return remapSlice(node, renaming);
     case Flow::Tile:
-      return respellTile(node, renaming);
+      return remapTile(node, renaming);
     case Flow::Transpose:
-      return respellTranspose(node, renaming);
+      return remapTranspose(node, renaming);
     default:
       return std::nullopt;
   }

@@ -6,7 +6,7 @@
 
 #include "ir/ops/axis_flow.h"
 
-// Spelling a node for operands that were transposed, or that gained or lost axes.
+// Adapting a node to operands that were transposed, or that gained or lost axes.
 
 namespace onnxopt {
 
@@ -14,17 +14,15 @@ struct AxisRenaming {
   /// For each axis of the node's first operand, where it is in the new one, or kNoAxis if it is
   /// gone. Axes that none leads to are new, and the node is to be independent along them.
   AxisMap newAxes;
-  /// Of the new first operand.
+  /// The rank of the new first operand.
   size_t rank = 0;
 
-  /// For an operand that is transposed by `permutation`.
+  /// The renaming for an operand that is transposed by `permutation`.
   static AxisRenaming transposing(std::span<const int64_t> permutation);
-  /// For an operand of `rank` that loses `axis`.
-  static AxisRenaming dropping(size_t axis, size_t rank);
 };
 
 /// The attributes and constant operands that a node needs in place of its own.
-struct Respelling {
+struct RemappedArguments {
   Attributes attributes = {};
   std::vector<std::pair<size_t, TensorPtr>> operands = {};
 };
@@ -35,6 +33,6 @@ struct Respelling {
 ///
 /// Absent if an axis that the node works on is gone, or if the operator fixes its axes by position,
 /// as a product or a convolution does.
-std::optional<Respelling> respelled(const Node& node, const AxisRenaming& renaming);
+std::optional<RemappedArguments> remappedArguments(const Node& node, const AxisRenaming& renaming);
 
 }  // namespace onnxopt

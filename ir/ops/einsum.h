@@ -11,7 +11,7 @@ namespace onnxopt {
 /// ellipsis stands for are -1, -2 and so on from the right, as they broadcast.
 struct EinsumEquation {
   std::vector<Ints> operands;
-  /// Spelled out also where the equation leaves it implicit.
+  /// The labels of the result, also where the equation leaves it implicit.
   Ints result;
 };
 

@@ -29,7 +29,7 @@ namespace op {
 using enum Op;
 }
 
-/// An operator as the file spells it. Interned by the model, so equal names share an address.
+/// An operator as the file names it. Interned by the model, so equal names share an address.
 struct OpName {
   std::string domain;
   std::string type;

@@ -6,7 +6,7 @@
 
 #include "ir/node.h"
 
-// Reading a node's operands, in whichever spelling its opset uses. Every function takes null and
+// Reading a node's operands, in whichever form its opset uses. Every function takes null and
 // malformed input, and then gives nothing.
 
 namespace onnxopt {
@@ -63,11 +63,11 @@ inline int64_t firstOpsetWithAxesOperand(Op op) {
   return isReduction(op) && op != Op::ReduceSum ? 18 : 13;
 }
 
-/// The permutation of a Transpose, its default spelled out.
+/// The permutation of a Transpose, with its default filled in.
 std::optional<Ints> permutationOf(const Node& transpose);
 
 /// The axes that a reduction reduces or a Squeeze removes, counted in its input, or that an
-/// Unsqueeze inserts, counted in its output. Sorted, not negative, and with defaults spelled out.
+/// Unsqueeze inserts, counted in its output. Sorted, not negative, and with defaults filled in.
 std::optional<Ints> axesOf(const Node& node);
 
 /// One axis of a Slice. `start` and `end` are as the node gives them, and may be unknown.

@@ -7,7 +7,7 @@
 
 namespace onnxopt {
 
-/// Whether such a change makes `node`, as it is spelled, mean something else in one of the two
+/// Whether such a change makes `node`, as it is written, mean something else in one of the two
 /// opsets than in the other, or valid in only one. Gained element types do not count. Where it
 /// depends on a type that is not known, the answer is yes.
 bool isRedefinedBetween(const Node& node, int64_t opset, int64_t otherOpset);

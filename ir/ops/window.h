@@ -11,7 +11,7 @@ namespace onnxopt {
 
 inline constexpr size_t kFirstSpatialAxis = 2;
 
-/// How a convolution or a pool slides, with the defaults spelled out. Lists have an entry for each
+/// How a convolution or a pool slides, with the defaults filled in. Lists have an entry for each
 /// spatial axis.
 struct Window {
   /// An entry is unknown if it comes from a weight whose shape is.

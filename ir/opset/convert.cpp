@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "ir/clone.h"
-#include "ir/opset/spelling.h"
+#include "ir/opset/node_form.h"
 #include "ir/shape/inference.h"
 #include "ir/support/error.h"
 
@@ -49,15 +49,15 @@ Node& changeOperator(Node& node, Op op) {
 }
 
 void convertNode(Node& node, int64_t from, int64_t to) {
-  opset::Spelling spelling = opset::spellingIn(node, from, to);
-  if (!spelling.obstacle.empty()) refuseConversion(node, from, to, spelling.obstacle);
-  if (spelling.op == Op::Opaque) return;
+  opset::NodeForm form = opset::formIn(node, from, to);
+  if (!form.obstacle.empty()) refuseConversion(node, from, to, form.obstacle);
+  if (form.op == Op::Opaque) return;
   Values inputs;
-  for (const opset::Operand& operand : spelling.operands) inputs.push_back(valueOf(operand, node));
+  for (const opset::Operand& operand : form.operands) inputs.push_back(valueOf(operand, node));
   Node& converted =
-      nameOf(spelling.op) == node.opName().type ? node : changeOperator(node, spelling.op);
+      nameOf(form.op) == node.opName().type ? node : changeOperator(node, form.op);
   converted.setInputs(inputs);
-  if (!converted.hasSubgraphs()) converted.setAttributes(std::move(spelling.attributes));
+  if (!converted.hasSubgraphs()) converted.setAttributes(std::move(form.attributes));
 }
 
 void requireReachable(int64_t from, int64_t to) {

@@ -19,33 +19,33 @@ const onnx::OpSchema* standardSchema(std::string_view type, int64_t opset) {
 }
 
 /// Empty for a type that we do not know.
-std::string tensorSpelling(DType dtype) {
+std::string tensorTypeString(DType dtype) {
   return bitWidth(dtype) > 0 || dtype == DType::String ? fmt::format("tensor({})", nameOf(dtype))
                                                        : "";
 }
 
-std::string spellingOf(const onnx::TypeProto& type) {
+std::string typeStringOf(const onnx::TypeProto& type) {
   const auto wrapped = [](std::string_view opening, const onnx::TypeProto& element) {
-    const std::string inner = spellingOf(element);
+    const std::string inner = typeStringOf(element);
     return inner.empty() ? "" : fmt::format("{}{})", opening, inner);
   };
   if (type.has_sequence_type()) return wrapped("seq(", type.sequence_type().elem_type());
   if (type.has_optional_type()) return wrapped("optional(", type.optional_type().elem_type());
   // No standard operator takes a map.
   return type.has_map_type() ? "map"
-                             : tensorSpelling(static_cast<DType>(type.tensor_type().elem_type()));
+                             : tensorTypeString(static_cast<DType>(type.tensor_type().elem_type()));
 }
 
-/// As schemas spell it, "seq(tensor(float))", or empty if it is not known.
-std::string spellingOf(const Type& type) {
-  if (type.composite == nullptr) return tensorSpelling(type.dtype);
+/// A type as schemas write it, "seq(tensor(float))", or empty if it is not known.
+std::string typeStringOf(const Type& type) {
+  if (type.composite == nullptr) return tensorTypeString(type.dtype);
   onnx::TypeProto proto;
-  return proto.ParseFromString(*type.composite) ? spellingOf(proto) : "";
+  return proto.ParseFromString(*type.composite) ? typeStringOf(proto) : "";
 }
 
-bool allows(const Formal& formal, const std::string& spelling) {
+bool allows(const Formal& formal, const std::string& typeString) {
   return std::ranges::any_of(formal.GetTypes(),
-                             [&](onnx::DataType type) { return *type == spelling; });
+                             [&](onnx::DataType type) { return *type == typeString; });
 }
 
 /// Binds the schema's type variables to the types of a node's operands and results.
@@ -58,7 +58,7 @@ class TypeChecker {
   std::string check(std::span<const Type* const> types, const std::vector<Formal>& formals) {
     for (size_t i = 0; i < types.size() && !formals.empty(); ++i) {
       const Formal& formal = formals[std::min(i, formals.size() - 1)];
-      const std::string type = types[i] != nullptr ? spellingOf(*types[i]) : "";
+      const std::string type = types[i] != nullptr ? typeStringOf(*types[i]) : "";
       if (type.empty()) continue;
       if (knowsAllowedTypes_ && !allows(formal, type)) return "does not take " + type;
       if (!formal.GetIsHomogeneous()) continue;
@@ -121,7 +121,7 @@ bool identityTakes(const Value& value, const Model& model) {
   if (model.opset() == 0) return false;
   if (value.type.composite == nullptr) return true;
   return allows(standardSchema("Identity", model.opset())->inputs().front(),
-                spellingOf(value.type));
+                typeStringOf(value.type));
 }
 
 }  // namespace onnxopt

@@ -120,7 +120,7 @@ void forgetShapes(onnx::TypeProto& type) {
 /// Shows one node to libonnx.
 class NodeContext final : public onnx::InferenceContext {
  public:
-  /// How a symbolic dimension travels.
+  /// How a symbolic dimension is shown to libonnx.
   enum class Symbols : uint8_t {
     /// As a dim_param that is its index here.
     Named,
@@ -128,8 +128,8 @@ class NodeContext final : public onnx::InferenceContext {
     Sized,
   };
 
-  NodeContext(const Node& node, Symbols spelling)
-      : node_(node), spelling_(spelling), inputs_(node.inputCount()), outputs_(node.outputCount()) {
+  NodeContext(const Node& node, Symbols encoding)
+      : node_(node), encoding_(encoding), inputs_(node.inputCount()), outputs_(node.outputCount()) {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (node.input(i) != nullptr) describeType(node.input(i)->type, inputs_[i]);
     }
@@ -211,7 +211,7 @@ class NodeContext final : public onnx::InferenceContext {
       }
       const auto index = std::ranges::find(symbols_, dim) - symbols_.begin();
       if (index == std::ssize(symbols_)) symbols_.push_back(dim);
-      if (spelling_ == Symbols::Named) {
+      if (encoding_ == Symbols::Named) {
         shape.add_dim()->set_dim_param(std::to_string(index));
       } else {
         shape.add_dim()->set_dim_value(kDivisibleSize);
@@ -228,7 +228,7 @@ class NodeContext final : public onnx::InferenceContext {
   }
 
   const Node& node_;
-  Symbols spelling_;
+  Symbols encoding_;
   std::vector<onnx::TypeProto> inputs_;
   std::vector<onnx::TypeProto> outputs_;
   Dims symbols_;

@@ -8,7 +8,7 @@
 #include "ir/ops/operands.h"
 #include "passes/attention/grouped_heads.h"
 #include "passes/attention/sizes.h"
-#include "passes/attention/spelled_out.h"
+#include "passes/attention/decomposed_attention.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/input_dimensions.h"
 #include "passes/framework/reshaping.h"
@@ -77,7 +77,7 @@ Node* cacheUpdateOf(const Source& source, const Graph& graph) {
 
 /// Attention that fits the operator.
 struct Fusion {
-  SpelledOut spelled;
+  DecomposedAttention decomposed;
   Source query;
   Source keys;
   Source values;
@@ -87,32 +87,32 @@ struct Fusion {
 
   DType dtype() const { return query.value->dtype(); }
   size_t rank() const { return *query.value->rank(); }
-  bool mayLackBatch() const { return !dimensionOf(spelled.result, 0).isPositive(); }
+  bool mayLackBatch() const { return !dimensionOf(decomposed.result, 0).isPositive(); }
   bool mayLackQueries() const { return !query.length().isPositive(); }
   bool mayLackKeys() const { return !keys.length().isPositive() && !values.length().isPositive(); }
   bool mayBeEmpty() const { return mayLackBatch() || mayLackQueries() || mayLackKeys(); }
-  float scale() const { return static_cast<float>(spelled.scale * query.factor * keys.factor); }
+  float scale() const { return static_cast<float>(decomposed.scale * query.factor * keys.factor); }
 };
 
 bool hasWholeBatch(const Fusion& fusion, const Source& source) {
-  return dimensionOf(source.value, 0) == dimensionOf(fusion.spelled.result, 0);
+  return dimensionOf(source.value, 0) == dimensionOf(fusion.decomposed.result, 0);
 }
 
 /// A dynamic batch may be a 1 that meets more rows in the mask. It hardly ever is, so expanding it
 /// costs only a copy.
 bool canHaveWholeBatch(const Fusion& fusion) {
-  const Dims batch{dimensionOf(fusion.spelled.result, 0)};
+  const Dims batch{dimensionOf(fusion.decomposed.result, 0)};
   return std::ranges::all_of(
       std::array{fusion.query, fusion.keys, fusion.values}, [&](const Source& source) {
         return hasWholeBatch(fusion, source) ||
                (!dimensionOf(source.value, 0).isConstant() &&
-                InputDimensions(fusion.spelled.softmax->model()).covers(batch));
+                InputDimensions(fusion.decomposed.softmax->model()).covers(batch));
       });
 }
 
 void expandToWholeBatch(Builder& builder, Fusion& fusion) {
   Dims target(fusion.rank(), 1);
-  target[0] = dimensionOf(fusion.spelled.result, 0);
+  target[0] = dimensionOf(fusion.decomposed.result, 0);
   Value* sizes = nullptr;
   for (Source* source : {&fusion.query, &fusion.keys, &fusion.values}) {
     if (hasWholeBatch(fusion, *source)) continue;
@@ -124,7 +124,7 @@ void expandToWholeBatch(Builder& builder, Fusion& fusion) {
 /// The operator broadcasts only its mask, and only over the batch and the heads.
 bool hasOperatorsShapes(const Fusion& fusion) {
   const Dims& query = *fusion.query.value->shape();
-  const Dims& scores = *fusion.spelled.softmax->input(0)->shape();
+  const Dims& scores = *fusion.decomposed.softmax->input(0)->shape();
   const Dim heads = fusion.keys.heads();
   // A mask can stretch the scores of a single key to any number of values.
   const Dim keyCount = fusion.keys.length();
@@ -137,7 +137,7 @@ bool hasOperatorsShapes(const Fusion& fusion) {
 }
 
 void findCache(Fusion& fusion) {
-  const Graph& graph = fusion.spelled.softmax->graph();
+  const Graph& graph = fusion.decomposed.softmax->graph();
   Node* keys = cacheUpdateOf(fusion.keys, graph);
   Node* values = cacheUpdateOf(fusion.values, graph);
   if (keys == nullptr || values == nullptr) return;
@@ -151,12 +151,12 @@ void findCache(Fusion& fusion) {
 }
 
 std::optional<Fusion> fusionAround(const Node& softmax) {
-  std::optional<SpelledOut> spelled = attentionAround(softmax);
-  if (!spelled) return std::nullopt;
-  Fusion fusion{*spelled, sourceOf(spelled->query, Role::Queries),
-                sourceOf(spelled->keys, Role::Keys), sourceOf(spelled->values, Role::Values)};
+  std::optional<DecomposedAttention> decomposed = attentionAround(softmax);
+  if (!decomposed) return std::nullopt;
+  Fusion fusion{*decomposed, sourceOf(decomposed->query, Role::Queries),
+                sourceOf(decomposed->keys, Role::Keys), sourceOf(decomposed->values, Role::Values)};
   const auto hasRank = [&](const Source& source) {
-    return source.value->rank() == spelled->query->rank();
+    return source.value->rank() == decomposed->query->rank();
   };
   if (!hasRank(fusion.query) || !hasRank(fusion.keys) || !hasRank(fusion.values) ||
       !hasKernel(op::Attention, fusion.dtype(), firstOpset(op::Attention)) ||
@@ -190,15 +190,15 @@ Value* buildBias(Builder& builder, std::span<const Mask> masks) {
 /// The mask with which the operator gives what Softmax gave, or null if there is none. See
 /// docs/reference/runtime-faults.md.
 Value* buildMask(Builder& builder, const Fusion& fusion) {
-  if (fusion.spelled.masks.empty()) return nullptr;
-  Value* bias = buildBias(builder, fusion.spelled.masks);
+  if (fusion.decomposed.masks.empty()) return nullptr;
+  Value* bias = buildBias(builder, fusion.decomposed.masks);
   const double least = rangeOf(bias).low;
   if (least <= -largestFiniteOf(fusion.dtype())) {
     // The operator may take the lowest number for -inf, so use the one next to it.
     const double belowOne = 1 - std::ldexp(1, fusion.dtype() == DType::Float16 ? -11 : -24);
     bias = builder.create(op::Mul, {bias, builder.scalar(fusion.dtype(), belowOne)});
   }
-  if (std::isinf(least) && fusion.spelled.guard == nullptr) {
+  if (std::isinf(least) && fusion.decomposed.guard == nullptr) {
     // A row of -inf gave NaN, where the operator would give zeros. This adds NaN to it, and 0 to
     // other rows.
     const int64_t rank = std::ssize(*bias->shape());
@@ -222,7 +222,7 @@ Attributes attributesOf(const Fusion& fusion) {
     attributes.push_back({"q_num_heads", int64_t{1}});
     attributes.push_back({"kv_num_heads", int64_t{1}});
   }
-  const DType precision = fusion.spelled.softmax->input(0)->dtype();
+  const DType precision = fusion.decomposed.softmax->input(0)->dtype();
   if (precision != fusion.dtype())
     attributes.push_back({"softmax_precision", static_cast<int64_t>(precision)});
   return attributes;
@@ -261,9 +261,9 @@ Values buildAttention(Builder& builder, const Fusion& fusion, Value* mask) {
     inputs = {inputs[0], keys->input(1), values->input(1), mask, keys->input(0), values->input(0)};
   Node& fused =
       builder.createNode(op::Attention, inputs, attributesOf(fusion), keys != nullptr ? 3 : 1);
-  fused.name = fusion.spelled.softmax->name;
+  fused.name = fusion.decomposed.softmax->name;
   Values results(fused.outputs().begin(), fused.outputs().end());
-  if (fusion.spelled.guard != nullptr)
+  if (fusion.decomposed.guard != nullptr)
     results[0] =
         buildGuarded(builder, fusion, results[0], keys != nullptr ? results[2] : inputs[2]);
   return results;
@@ -296,7 +296,7 @@ Value* buildAttentionUnlessEmpty(Builder& builder, const Fusion& fusion, Value* 
 bool hasOperatorsFor(const Builder& builder, const Fusion& fusion) {
   using enum Op;
   return hasAll(builder, {Expand, ReduceMax}) &&
-         (fusion.spelled.guard == nullptr ||
+         (fusion.decomposed.guard == nullptr ||
           hasAll(builder, {ConstantOfShape, Gather, IsNaN, MatMul, Where})) &&
          (!fusion.mayBeEmpty() || hasAll(builder, {Cast, ConstantOfShape, If, Min}));
 }
@@ -309,7 +309,7 @@ bool fuseAttention(Node& softmax, Rewriter& rewriter) {
   if (!rewriter.has(op::Attention)) return false;
   std::optional<Fusion> fusion = fusionAround(softmax);
   if (!fusion || !hasOperatorsFor(rewriter, *fusion)) return false;
-  Value* result = fusion->spelled.result;
+  Value* result = fusion->decomposed.result;
   rewriter.setInsertionPoint(softmax.graph(), result->producer());
   expandToWholeBatch(rewriter, *fusion);
   Value* mask = buildMask(rewriter, *fusion);

@@ -67,12 +67,12 @@ bool stacksGroupsOf(const Value* stacked, const Value* apart) {
 /// The operand that holds the heads of a node which treats each head alone, or null.
 const Use* headOperandOf(const Node* node) {
   if (node == nullptr || node->outputCount() != 1 || isReshaping(node->op()) ||
-      spellsSizes(node->op()) || flowOf(node->op()) == Flow::Quantization) {
+      hasShapeOperand(node->op()) || flowOf(node->op()) == Flow::Quantization) {
     return nullptr;
   }
   const auto demand = demandOn(*node, kHeadAxis);
   if (!demand || demand->size() != 1 || demand->front().axis != kHeadAxis ||
-      spellsHeadCount(*node, kHeadAxis)) {
+      hasHeadCountAttribute(*node, kHeadAxis)) {
     return nullptr;
   }
   const Use& use = node->operands()[demand->front().operand];

@@ -94,7 +94,7 @@ Value* buildFirstOfPairs(Builder& builder, Value* table, Pairing pairing) {
   const Node* node = table->producer();
   if (node != nullptr && joinsTwoCopies(*node)) return node->input(0);
   // The operands of these depend on the width. Other nodes can do without the second half.
-  if (node == nullptr || spellsSizes(node->op()) || node->is(op::Squeeze))
+  if (node == nullptr || hasShapeOperand(node->op()) || node->is(op::Squeeze))
     return builder.slice(table, {0}, {half}, {last});
   Values inputs = node->inputs();
   for (const OperandAxis& each : columnOperandsOf(*node))

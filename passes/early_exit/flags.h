@@ -51,7 +51,7 @@ class Flags {
   explicit Flags(const DataFlow& flow);
 
   Flag of(Value* value) const;
-  /// For And and Or, also in their numeric spellings: the truth with which either input alone
+  /// For And and Or, also in their numeric forms: the truth with which either input alone
   /// decides the result.
   std::optional<bool> decidingTruthOf(const Node& node) const;
 

@@ -74,7 +74,7 @@ class LiveRowFinder {
     }
     const Node& node = flow_.node(step);
     const std::optional<PartDemand> operands = demandOnPart(node, *demand.rows, rowsOf(guard));
-    if (!operands || !canRespell(node, *demand.rows, rowsOf(guard))) return std::nullopt;
+    if (!operands || !canRebuildShape(node, *demand.rows, rowsOf(guard))) return std::nullopt;
     const auto canGatherOperand = [&](const OperandPart& each) {
       const Value& operand = *node.input(each.operand);
       return each.mayBroadcast ? isMovable(operand.dtype())
@@ -96,8 +96,8 @@ class LiveRowFinder {
            placeholders_.followFromInputs(Dims{part.step, exactDiv(size, part.step * rows)});
   }
 
-  bool canRespell(const Node& node, const AxisPart& part, Dim rows) const {
-    if (!spellsSizes(node.op())) return true;
+  bool canRebuildShape(const Node& node, const AxisPart& part, Dim rows) const {
+    if (!hasShapeOperand(node.op())) return true;
     Dims perRow = *node.output()->shape();
     perRow[part.axis] = exactDiv(perRow[part.axis], rows);
     return placeholders_.followFromInputs(perRow);

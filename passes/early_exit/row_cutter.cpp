@@ -29,7 +29,7 @@ void RowCutter::add(Node& node, const RowCut* cut) {
   for (Value* result : node.outputs()) {
     if (result != nullptr) result->declared.reset();
   }
-  if (spellsSizes(node.op())) resizeTarget(node, *cut);
+  if (hasShapeOperand(node.op())) resizeTarget(node, *cut);
   for (const OperandPart& operand : cut->operands) {
     node.setInput(operand.operand, liveRowsOf(node, operand, *cut));
   }
@@ -86,7 +86,7 @@ Value* RowCutter::indicesAlong(Value* rows, Value* count, Dim size, Dim step) {
   return nest(picked, builder_.create(op::Shape, {within}), within);
 }
 
-// Shapes that the model computed still count the whole batch, so the sizes are spelled anew.
+// Shapes that the model computed still count the whole batch, so the sizes are rebuilt.
 void RowCutter::resizeTarget(Node& node, const RowCut& cut) {
   const Value& x = *node.input(0);
   const Resizing resizing{

@@ -272,7 +272,7 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
     // Patterns that a consumer runs faster, as long as it recognizes them.
     {"spelled-out-fusion", kOrt, "A decomposed Gelu or normalization that lacks its last steps",
      "It no longer becomes one kernel.", "`fold-input-scale` leaves those steps.",
-     faults::completesSpelledOutFusion},
+     faults::completesDecomposedFusion},
     {"normalized-axis", kOrt, "A decomposed normalization along another axis than the last",
      "It does not become one kernel.", "`hoist-transpose` does not cross it.",
      faults::averagesRowsToNormalize},

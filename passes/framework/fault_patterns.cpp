@@ -158,7 +158,7 @@ bool updatesStatistics(const Node& node) {
   return node.opName().op == op::BatchNormalization && node.outputCount() > 1;
 }
 
-bool completesSpelledOutFusion(const Node& node) {
+bool completesDecomposedFusion(const Node& node) {
   if (node.is(op::Add)) return hasOperand(node, op::Mul, scalesNormalized);
   return node.is(op::Mul) && (scalesNormalized(node) || halvesGelu(node));
 }

@@ -19,6 +19,6 @@ bool completesLayerNormFormula(const Node& node);
 bool raisesRankOfRotaryTable(const Node& reshape);
 bool averagesRowsToNormalize(const Node& node);
 bool updatesStatistics(const Node& node);
-bool completesSpelledOutFusion(const Node& node);
+bool completesDecomposedFusion(const Node& node);
 
 }  // namespace onnxopt::faults

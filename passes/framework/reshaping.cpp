@@ -77,7 +77,7 @@ std::span<const Use> dataOperandsOf(const Node& node) {
 }
 
 bool canRebuild(const Node& node, const AxisRenaming& renaming) {
-  if (!respelled(node, renaming)) return false;
+  if (!remappedArguments(node, renaming)) return false;
   const std::span<const Use> data = dataOperandsOf(node);
   if (std::ranges::count(data, nullptr, &Use::value) > 0) return false;
   // The scale of a normalization broadcasts, and may do so along axes that move.

@@ -27,7 +27,7 @@ Value* sourceOfReshape(Value* value);
 /// The operands that have the axes of the result, without bounds, indices, scales and the like.
 std::span<const Use> dataOperandsOf(const Node& node);
 
-/// Whether Builder::rebuild can spell `node` for data operands whose axes are renamed, while its
+/// Whether Builder::rebuild can adapt `node` to data operands whose axes are renamed, while its
 /// other operands stay as they are.
 bool canRebuild(const Node& node, const AxisRenaming& renaming);
 

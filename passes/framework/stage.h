@@ -6,7 +6,7 @@ namespace onnxopt {
 
 /// The phases of a run, in order. What a late stage builds meets only rules that cannot undo it.
 enum class Stage : uint8_t {
-  /// Edits that the user spells out, on the graph as it was exported.
+  /// Edits that the user asks for, on the graph as it was exported.
   Surgery,
   /// Local rewrites towards the fewest and plainest nodes.
   Canonicalize,

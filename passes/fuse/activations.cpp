@@ -294,7 +294,7 @@ bool fuseLeakyRelu(Node& root, Rewriter& rewriter) {
   return true;
 }
 
-// Relu(x) + c * Relu(-x) -> PRelu(x, -c), which Keras spells so.
+// Relu(x) + c * Relu(-x) -> PRelu(x, -c), as Keras exports it.
 //
 // One of the two terms is 0, as long as c is finite, and both pass NaN on.
 bool fusePRelu(Node& add, Rewriter& rewriter) {

@@ -4,7 +4,7 @@
 
 namespace onnxopt::fuse {
 
-/// Rules that recognize activation functions that are spelled out.
+/// Rules that recognize decomposed activation functions.
 void addActivationRules(RuleSet& rules);
 
 }  // namespace onnxopt::fuse

@@ -213,7 +213,7 @@ bool replaceEinsum(Node& einsum, Rewriter& rewriter) {
 
 }  // namespace
 
-Value* spellOutEinsum(const Node& einsum, Builder& builder) {
+Value* decomposeEinsum(const Node& einsum, Builder& builder) {
   constexpr std::array kNeeded{Op::MatMul, Op::Mul, Op::ReduceSum, Op::Transpose, Op::Unsqueeze};
   const auto equation = equationWithoutDiagonals(einsum);
   if (!equation || !std::ranges::all_of(kNeeded, [&](Op op) { return builder.has(op); })) {

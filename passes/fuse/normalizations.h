@@ -4,7 +4,7 @@
 
 namespace onnxopt::fuse {
 
-/// Rules that recognize normalizations and norms that are spelled out.
+/// Rules that recognize decomposed normalizations and norms.
 void addNormalizationRules(RuleSet& rules);
 
 }  // namespace onnxopt::fuse

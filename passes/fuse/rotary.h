@@ -4,7 +4,7 @@
 
 namespace onnxopt::fuse {
 
-/// Rules for rotary position embeddings that are spelled out.
+/// Rules for decomposed rotary position embeddings.
 void addRotaryRules(RuleSet& rules);
 
 }  // namespace onnxopt::fuse

@@ -17,7 +17,7 @@ namespace {
 
 constexpr int64_t kMostElementsListed = 8;
 
-/// Floats get all their digits, since a rule of the user's must spell them exactly.
+/// Floats get all their digits, since a rule of the user's must give them exactly.
 std::string elementsOf(const Tensor& tensor) {
   if (tensor.elementCount() > kMostElementsListed) return "";
   if (const auto ints = tensor.toInts()) return fmt::format("{{{}}}", fmt::join(*ints, ", "));

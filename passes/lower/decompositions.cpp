@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kMostUnrolledNodes = 4096;
 
 Values decomposeEinsum(const Node& node, Decomposer& builder) {
-  return {fuse::spellOutEinsum(node, builder)};
+  return {fuse::decomposeEinsum(node, builder)};
 }
 
 Values decomposeLoop(const Node& node, Decomposer& builder) {

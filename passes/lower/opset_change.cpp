@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "ir/opset/convert.h"
-#include "ir/opset/spelling.h"
+#include "ir/opset/node_form.h"
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
 #include "passes/framework/consumer_faults.h"
@@ -39,7 +39,7 @@ void requireNoObstacle(const Graph& graph, int64_t from, int64_t to) {
 std::string obstacleTo(int64_t opset, const Node& node, int64_t from) {
   // Its first definition is withdrawn, and onnx's checker refuses it.
   if (node.is(op::GroupNormalization) && opset < 21) return "it is deprecated before opset 21";
-  std::string obstacle = opset::spellingIn(node, from, opset).obstacle;
+  std::string obstacle = opset::formIn(node, from, opset).obstacle;
   if (!obstacle.empty() || !stopsLoading(node, from, opset)) return obstacle;
   int64_t nearest = opset;
   while (stopsLoading(node, from, nearest)) nearest += from < opset ? -1 : 1;

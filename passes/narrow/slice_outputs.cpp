@@ -74,7 +74,7 @@ Value* sliceLikeNumPy(Builder& builder, Value* x, int64_t axis, Cut::Bounds boun
   return builder.slice(x, {start}, {end}, {axis}, step != 1 ? Ints{step} : Ints());
 }
 
-/// `entries` with `...` spelled out. Throws UsageError unless they fit `type`.
+/// `entries` with `...` expanded. Throws UsageError unless they fit `type`.
 std::vector<IndexEntry> fitted(std::vector<IndexEntry> entries, const Type& type) {
   if (!type.isTensor()) throw UsageError("only a tensor can be sliced");
   const auto ellipsis = std::ranges::find_if(

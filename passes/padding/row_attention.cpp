@@ -124,7 +124,7 @@ std::optional<size_t> RowAttentionFinder::compute(Value& value, const RowAxes& a
     operands = throughAttentionOperator(node, axes);
   } else if (keys && axes.hasPositionsOn(*keys)) {
     operands = throughSoftmax(node, axes, *keys);
-  } else if (!spellsSizes(node.op()) || hasSimpleSizes(value, axes, shape())) {
+  } else if (!hasShapeOperand(node.op()) || hasSimpleSizes(value, axes, shape())) {
     operands = operandAxes(node, axes, shape());
   }
   if (!operands) return fail(describe(node) + " is not known to treat each token alone");

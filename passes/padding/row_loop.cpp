@@ -108,7 +108,7 @@ class RowLoopBuilder {
       operands[i] = hidesNothing ? nullptr : built_[source];
     }
     while (operands.back() == nullptr) operands.pop_back();
-    if (spellsSizes(node.op()))
+    if (hasShapeOperand(node.op()))
       return rebuildResized(inner_, node, operands[0], forRow(tensor),
                             std::bind_front(&RowLoopBuilder::listOf, this));
     // Without its list of axes, a Squeeze would drop a row of one token too.

@@ -7,7 +7,7 @@
 #include "ir/io/samples/samples.h"
 #include "passes/runtime/ort_library.h"
 
-// Our tensors as the runtime's values, and back. A sequence or a map is spelled as its parts:
+// Our tensors as the runtime's values, and back. A sequence or a map is given as its parts:
 // "name[0]", "name[0].keys", "name.values" and so on.
 
 namespace onnxopt::ort {

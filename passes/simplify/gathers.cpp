@@ -30,7 +30,7 @@ bool countsUpTo(const Value* indices, Dim count) {
 // Gather(x: [b, n], Range(0, n), axis = 1) -> x
 // Gather(x: [b, 1, n], 0, axis = 1) -> Squeeze(x)
 //
-// Taking every index in order moves no element. Picking from a shape is how simplify-shapes spells
+// Taking every index in order moves no element. Picking from a shape is how simplify-shapes writes
 // a dimension, so that stays.
 bool dropFullGather(Node& gather, Rewriter& rewriter) {
   Value* x = gather.input(0);

@@ -148,7 +148,7 @@ std::vector<Part> partsFrom(const Part& first) {
 // Slice(x, 0:4), Slice(x, 4:8) -> Split(x, [4, 4])
 //
 // The parts must cover the axis, so that the Split copies nothing extra. Shapes are left to
-// simplify-shapes, which has its own way to spell a part of one.
+// simplify-shapes, which has its own way to take a part of one.
 bool splitSiblings(Node& node, Rewriter& rewriter) {
   Value* whole = node.input(0);
   if (whole->hasOneUse() || whole->useCount() > kMostSiblings || whole->contents != nullptr ||

@@ -11,7 +11,7 @@
 
 #include "ir/tensor/dtype.h"
 
-// The edits that a user spells out. See docs/reference/editing.md.
+// The edits that a user asks for. See docs/reference/editing.md.
 
 namespace onnxopt {
 class IntendedChange;

@@ -22,7 +22,7 @@ struct PictureAxis {
 /// inferred.
 bool isPictureAxis(const Value& input, size_t axis);
 
-/// Declares `axes` dynamic, and repairs the sizes that nodes spell out. Types must have been
+/// Declares `axes` dynamic, and repairs the sizes that are hard-coded. Types must have been
 /// inferred, and are stale afterwards. Adds to `notes`. Throws Error, which names the node, and the
 /// constant if one is tied to the old size.
 void freePictureAxes(Model& model, std::span<const PictureAxis> axes,

@@ -169,17 +169,17 @@ void retypePorts(Model& model, const std::map<std::string, DType>& inputTypes,
 
 void renamePorts(Graph& graph, const std::map<std::string, std::string>& newNames,
                  std::vector<std::string>& notes) {
-  ByName<std::vector<std::string*>> spellings;
-  for (Value* input : graph.inputs()) spellings[input->name].push_back(&input->name);
+  ByName<std::vector<std::string*>> occurrences;
+  for (Value* input : graph.inputs()) occurrences[input->name].push_back(&input->name);
   for (size_t i = 0; i < graph.outputCount(); ++i)
-    spellings[graph.outputInfo(i).name].push_back(&graph.outputInfo(i).name);
+    occurrences[graph.outputInfo(i).name].push_back(&graph.outputInfo(i).name);
 
   ByName<std::string> origins;
-  for (const auto& [name, places] : spellings) {
+  for (const auto& [name, places] : occurrences) {
     if (!newNames.contains(name)) origins[name] = name;
   }
   for (const auto& [name, newName] : newNames) {
-    for (std::string* place : lookUp(spellings, name, "--rename", "input or output"))
+    for (std::string* place : lookUp(occurrences, name, "--rename", "input or output"))
       *place = newName;
     if (const auto [other, isNew] = origins.try_emplace(newName, name); !isNew) {
       throw UsageError(fmt::format("--rename: {} and {} would both be called {}", quote(name),

@@ -142,7 +142,7 @@ class RowRepairer {
   void repairTarget(Node& node) {
     const std::optional<Ints> fixed = staticShapeOf(node.output());
     if (fixed && std::ranges::count(*fixed, 0) > 0) refuseNode(node, "gives an empty tensor");
-    if (!fixed && !spellsSizes(node.op())) {
+    if (!fixed && !hasShapeOperand(node.op())) {
       // Without axes, a Squeeze would also remove that of a single row.
       if (node.is(op::Squeeze)) replaceResult(node, builder_.squeeze(node.input(0), *axesOf(node)));
       return;

@@ -15,7 +15,7 @@
 namespace onnxopt::user_rules {
 namespace {
 
-/// Nodes are matched and copied as they are spelled, so `node`, which stands in the model for one
+/// Nodes are matched and copied as they are written, so `node`, which stands in the model for one
 /// of `function`, must mean the same in the opsets of both.
 void requireSameMeaning(const Node& node, const Function& function) {
   const OpName& name = node.opName();

@@ -34,11 +34,11 @@ Value* Grower::grow(Value* x) {
   return pool_.emplace_back((this->*step)(x));
 }
 
-int64_t Grower::spelled(int64_t axis, size_t rank) {
+int64_t Grower::withRandomSign(int64_t axis, size_t rank) {
   return b_.opset() >= 11 && random_.oneIn(3) ? axis - static_cast<int64_t>(rank) : axis;
 }
 
-int64_t Grower::axisOf(const Value* x) { return spelled(random_.below(*x->rank()), *x->rank()); }
+int64_t Grower::axisOf(const Value* x) { return withRandomSign(random_.below(*x->rank()), *x->rank()); }
 
 Value* Grower::dimension(Value* x, int64_t axis) {
   if (random_.oneIn(2)) return b_.dimensions(x, axis, axis + 1);
@@ -116,11 +116,11 @@ Value* Grower::transpose(Value* x) {
                           : b_.transpose(x, random_.permutation(*x->rank()));
 }
 
-/// Keeps, merges and splits dimensions, and spells each as a constant, 0, -1 or a computation.
+/// Keeps, merges and splits dimensions, and writes each as a constant, 0, -1 or a computation.
 Value* Grower::reshape(Value* x) {
   Values parts;
   bool usedMinusOne = false;
-  const auto spell = [&](int64_t axis, int64_t count) {
+  const auto sizeEntry = [&](int64_t axis, int64_t count) {
     const std::optional<int64_t> size =
         product(std::span(*x->shape()).subspan(axis, count)).constant();
     if (!usedMinusOne && random_.oneIn(4)) {
@@ -140,9 +140,9 @@ Value* Grower::reshape(Value* x) {
       parts.push_back(b_.list({2}));
       parts.push_back(b_.list({size / 2}));
     } else if (axis + 1 < rank && random_.oneIn(3)) {
-      parts.push_back(spell(axis++, 2));
+      parts.push_back(sizeEntry(axis++, 2));
     } else {
-      parts.push_back(spell(axis, 1));
+      parts.push_back(sizeEntry(axis, 1));
     }
   }
   if (random_.oneIn(6)) std::swap(parts.front(), parts.back());
@@ -156,10 +156,10 @@ Value* Grower::changeUnitAxes(Value* x) {
   const auto unit = std::ranges::find(*x->shape(), Dim(1));
   if (unit != x->shape()->end() && random_.oneIn(2)) {
     return random_.oneIn(4) ? b_.create(Squeeze, {x})
-                            : b_.squeeze(x, {spelled(unit - x->shape()->begin(), rank)});
+                            : b_.squeeze(x, {withRandomSign(unit - x->shape()->begin(), rank)});
   }
   if (random_.oneIn(3)) return b_.create(Flatten, {x}, {{"axis", random_.between(0, rank)}});
-  return b_.unsqueeze(x, {spelled(random_.between(0, rank), rank + 1)});
+  return b_.unsqueeze(x, {withRandomSign(random_.between(0, rank), rank + 1)});
 }
 
 Value* Grower::slice(Value* x) {

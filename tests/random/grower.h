@@ -54,7 +54,7 @@ class Grower {
   Value* partnerFor(Value* x, DType dtype);
   Value* dimension(Value* x, int64_t axis);
   int64_t axisOf(const Value* x);
-  int64_t spelled(int64_t axis, size_t rank);
+  int64_t withRandomSign(int64_t axis, size_t rank);
 
   Builder& b_;
   Random& random_;

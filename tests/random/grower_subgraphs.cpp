@@ -78,7 +78,7 @@ Value* Grower::scan(Value* x) {
   return pickOutput(b_.createNode(Op::Scan, {initial, x},
                                   {{"body", &body},
                                    {"num_scan_inputs", int64_t{1}},
-                                   {"scan_input_axes", Ints{spelled(axis, *x->rank())}},
+                                   {"scan_input_axes", Ints{withRandomSign(axis, *x->rank())}},
                                    {"scan_input_directions", Ints{random_.between(0, 1)}},
                                    {"scan_output_axes", Ints{random_.among({0, -1})}},
                                    {"scan_output_directions", Ints{random_.between(0, 1)}}},

@@ -13,7 +13,7 @@
 #include "ir/support/process.h"
 #include "passes/pipeline/registry.h"
 #include "tests/random/generator.h"
-#include "tests/random/spelling.h"
+#include "tests/random/producer_styles.h"
 #include "tests/random/trial.h"
 
 namespace onnxopt::testing {
@@ -81,7 +81,7 @@ class Campaign {
   std::string candidate() const {
     Random random((progress_.seed << 16U) + progress_.attempt);
     const std::string model = serializeBare(*generator_.generate(random));
-    return respell(model, random);
+    return inRandomStyle(model, random);
   }
 
   int work() {

@@ -19,7 +19,7 @@ constexpr WireType wireTypeOf(Tag tag) { return static_cast<WireType>(tag & 7U);
 constexpr Tag varintTag(uint32_t number) { return makeTag(number, WireType::Varint); }
 constexpr Tag bytesTag(uint32_t number) { return makeTag(number, WireType::Bytes); }
 
-/// The other spelling of a repeated number: all elements in one field.
+/// The other encoding of a repeated number: all elements in one field.
 constexpr Tag packed(Tag tag) { return bytesTag(numberOf(tag)); }
 
 namespace model_tag {

@@ -39,7 +39,7 @@ std::string literal(std::string_view text) {
   return '"' + absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}}) + '"';
 }
 
-std::string spell(std::string_view name) {
+std::string identifier(std::string_view name) {
   return isPlainName(name) ? std::string(name) : literal(name);
 }
 
@@ -153,12 +153,12 @@ class Printer {
     std::string text = "<" + opsets(f.opset_import()) + optionalField("domain", f.domain(), true);
     text += optionalField("overload", f.overload(), f.has_overload());
     text += optionalField("doc_string", f.doc_string(), f.has_doc_string());
-    text += ">\n" + spell(f.name());
+    text += ">\n" + identifier(f.name());
     std::vector<std::string> parameters;
-    for (const std::string& name : f.attribute()) parameters.push_back(spell(name));
+    for (const std::string& name : f.attribute()) parameters.push_back(identifier(name));
     for (AttributeProto& each : *f.mutable_attribute_proto()) parameters.push_back(attribute(each));
     if (!parameters.empty()) text += " <" + join(parameters, std::identity()) + ">";
-    text += fmt::format(" ({}) => ({})", join(f.input(), spell), join(f.output(), spell));
+    text += fmt::format(" ({}) => ({})", join(f.input(), identifier), join(f.output(), identifier));
     return text + body({}, f);
   }
 
@@ -169,11 +169,11 @@ class Printer {
     if (!indent_.empty() && !isPlainName(g.name())) g.set_name("graph");
     const auto declare = [&](onnx::ValueInfoProto& each) { return valueInfo(each); };
     std::string text =
-        fmt::format("{} ({}) => ({})", spell(g.name()), join(*g.mutable_input(), declare),
+        fmt::format("{} ({}) => ({})", identifier(g.name()), join(*g.mutable_input(), declare),
                     join(*g.mutable_output(), declare));
     std::vector<std::string> initializers;
     for (onnx::TensorProto& each : *g.mutable_initializer()) {
-      initializers.push_back(tensor(each, " " + spell(each.name()) + " ="));
+      initializers.push_back(tensor(each, " " + identifier(each.name()) + " ="));
     }
     return text + body(std::move(initializers), g);
   }
@@ -197,8 +197,8 @@ class Printer {
 
   std::string node(onnx::NodeProto& n) {
     omitNotes(n, "node");
-    std::string text = n.name().empty() ? "" : "[" + spell(n.name()) + "] ";
-    text += join(n.output(), spell) + " = ";
+    std::string text = n.name().empty() ? "" : "[" + identifier(n.name()) + "] ";
+    text += join(n.output(), identifier) + " = ";
     if (!n.domain().empty()) text += n.domain() + ".";
     text += n.op_type();
     if (!n.overload().empty()) text += ":" + n.overload();
@@ -206,7 +206,7 @@ class Printer {
       const auto print = [&](AttributeProto& each) { return attribute(each); };
       text += " <" + join(*n.mutable_attribute(), print) + "> ";
     }
-    return text + "(" + join(n.input(), spell) + ")";
+    return text + "(" + join(n.input(), identifier) + ")";
   }
 
   std::string attribute(AttributeProto& a) {
@@ -218,7 +218,7 @@ class Printer {
   }
 
   std::string attributeValue(AttributeProto& a) {
-    if (a.has_ref_attr_name()) return "@" + spell(a.ref_attr_name());
+    if (a.has_ref_attr_name()) return "@" + identifier(a.ref_attr_name());
     switch (a.type()) {
       case AttributeProto::INT:
         return std::to_string(a.i());
@@ -272,7 +272,7 @@ class Printer {
 
   std::string valueInfo(onnx::ValueInfoProto& info) {
     omitNotes(info, "value");
-    return (info.has_type() ? type(info.type()) + " " : "") + spell(info.name());
+    return (info.has_type() ? type(info.type()) + " " : "") + identifier(info.name());
   }
 
   template <typename TensorType>

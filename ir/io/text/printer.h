@@ -13,7 +13,7 @@ struct PrintedText {
   /// The first thing that the syntax has no words for, or empty.
   std::string omission;
   /// The serialized ModelProto that the text is meant to equal. It lacks only names that nothing
-  /// depends on and that the syntax cannot spell.
+  /// depends on and that the syntax cannot express.
   std::string meaning;
 };
 

@@ -157,7 +157,7 @@ TEST_CASE("Cutting the result along an independent axis is cutting the operands"
       Values inputs = node.inputs();
       for (const OperandAxis& part : *demand)
         inputs[part.operand] = cut(inputs[part.operand], part.axis, builder);
-      if (spellsSizes(node.op())) {
+      if (hasShapeOperand(node.op())) {
         Ints target = *staticShapeOf(node.output());
         target[axis] = 2;
         inputs[1] = builder.list(target);
@@ -186,7 +186,7 @@ TEST_CASE("A node that is rebuilt for transposed operands gives the transposed r
     Ints permutation = identityOf(rank);
     std::swap(permutation[0], permutation[1]);
     const AxisRenaming renaming = AxisRenaming::transposing(permutation);
-    if (!respelled(node, renaming)) continue;
+    if (!remappedArguments(node, renaming)) continue;
     Builder builder(model->graph());
     Values inputs = node.inputs();
     for (size_t i = 0; i < inputs.size(); ++i) {

@@ -40,7 +40,7 @@ TEST_CASE("an Einsum that is spelled out gives the same results") {
   const auto model = einsumModel(equation, inputs, operands);
   const Node& einsum = *model->graph().firstNode();
   Builder builder(model->graph());
-  Value* result = spellOutEinsum(einsum, builder);
+  Value* result = decomposeEinsum(einsum, builder);
   REQUIRE(result != nullptr);
   einsum.output()->replaceAllUsesWith(result);
   eraseDeadCode(*model);
@@ -51,7 +51,7 @@ TEST_CASE("an Einsum that is spelled out gives the same results") {
 TEST_CASE("a diagonal is not spelled out") {
   const auto model = einsumModel("ii->i", "float[3,3] a", "a");
   Builder builder(model->graph());
-  CHECK(spellOutEinsum(*model->graph().firstNode(), builder) == nullptr);
+  CHECK(decomposeEinsum(*model->graph().firstNode(), builder) == nullptr);
   CHECK(model->graph().nodeCount() == 1);
 }
 

@@ -18,7 +18,7 @@ struct Operand {
 };
 
 /// How one node is written in another opset.
-struct Spelling {
+struct NodeForm {
   Op op = Op::Opaque;
   std::vector<Operand> operands = {};
   Attributes attributes = {};
@@ -27,6 +27,6 @@ struct Spelling {
 };
 
 /// Changes nothing in the graph. It trusts Value::type, and reads no weight.
-Spelling spellingIn(const Node& node, int64_t from, int64_t to);
+NodeForm formIn(const Node& node, int64_t from, int64_t to);
 
 }  // namespace onnxopt::opset

@@ -1,4 +1,4 @@
-#include "tests/random/spelling.h"
+#include "tests/random/producer_styles.h"
 
 #include <fmt/format.h>
 #include <onnx/onnx_pb.h>
@@ -107,7 +107,7 @@ void annotate(onnx::ModelProto& model) try {
 
 }  // namespace
 
-std::string respell(const std::string& model, Random& random) {
+std::string inRandomStyle(const std::string& model, Random& random) {
   onnx::ModelProto proto;
   if (!proto.ParseFromString(model)) return model;
   onnx::GraphProto& graph = *proto.mutable_graph();

@@ -1,4 +1,4 @@
-#include "passes/attention/spelled_out.h"
+#include "passes/attention/decomposed_attention.h"
 
 #include <cmath>
 #include <utility>
@@ -15,7 +15,7 @@ constexpr size_t kMostMasks = 3;
 constexpr int kMostFactors = 3;
 
 /// Follows `scores` back through factors to their product.
-bool matchProduct(const Value* scores, SpelledOut& attention) {
+bool matchProduct(const Value* scores, DecomposedAttention& attention) {
   double scale = 1;
   for (int i = 0; i <= kMostFactors && soleProducer(scores) != nullptr; ++i) {
     if (const auto product = headProductOf(scores)) {
@@ -73,7 +73,7 @@ std::optional<Masking> maskingBy(const Node& node, size_t side) {
   return Masking{{node.input(1 - side)}, node.input(side)};
 }
 
-bool matchScores(const Value* scores, size_t masksLeft, SpelledOut& attention) {
+bool matchScores(const Value* scores, size_t masksLeft, DecomposedAttention& attention) {
   if (matchProduct(scores, attention)) return true;
   const Node* node = soleProducer(scores);
   if (node == nullptr || masksLeft == 0 || !scores->rank()) return false;
@@ -89,7 +89,7 @@ bool matchScores(const Value* scores, size_t masksLeft, SpelledOut& attention) {
 }
 
 /// Follows the probabilities through a guard and a Cast to their product with the values.
-bool matchResult(Value* probabilities, SpelledOut& attention) {
+bool matchResult(Value* probabilities, DecomposedAttention& attention) {
   const auto passGuard = [&] {
     if (attention.guard != nullptr) return;
     attention.guard = guardOf(probabilities);
@@ -123,13 +123,13 @@ std::optional<ScalarOperation> scalingOf(const Value* value) {
   return scaling && std::isnormal(scaling->number) && scaling->number > 0 ? scaling : std::nullopt;
 }
 
-std::optional<SpelledOut> attentionAround(const Node& softmax) {
+std::optional<DecomposedAttention> attentionAround(const Node& softmax) {
   const Value* scores = softmax.input(0);
   const size_t rank = scores->rank().value_or(0);
   if ((rank != 3 && rank != 4) || axisOf(softmax) != rank - 1) return std::nullopt;
   // Half precision is often widened for the Softmax alone.
   const Node* widening = soleProducer(scores, op::Cast);
-  SpelledOut attention{.softmax = &softmax};
+  DecomposedAttention attention{.softmax = &softmax};
   if (!matchScores(widening != nullptr ? widening->input(0) : scores, kMostMasks, attention) ||
       !matchResult(softmax.output(), attention) ||
       !isLossless(attention.query->dtype(), scores->dtype())) {

@@ -25,7 +25,7 @@ struct Mask {
 
 /// Softmax(scale * query @ keys + masks) @ values, on [batch, heads, rows, columns] or without the
 /// heads. Nothing else reads the scores or the probabilities.
-struct SpelledOut {
+struct DecomposedAttention {
   Value* query = nullptr;
   /// As the product reads them, with a column for each key.
   Value* keys = nullptr;
@@ -39,7 +39,7 @@ struct SpelledOut {
   Value* result = nullptr;
 };
 
-std::optional<SpelledOut> attentionAround(const Node& softmax);
+std::optional<DecomposedAttention> attentionAround(const Node& softmax);
 
 /// If `value` is another value times a number, or divided by one: that value, and the factor.
 std::optional<ScalarOperation> scalingOf(const Value* value);
