@@ -325,7 +325,7 @@ bool isMovable(DType dtype) { return isFloat(dtype) || isInteger(dtype) || dtype
 bool risksFault(std::string_view name, const Node& node) {
   const auto* fault = std::ranges::find(kFaults, name, &ConsumerFault::name);
   if (fault == kFaults.end()) throw std::logic_error("no consumer fault " + std::string(name));
-  return std::get<ConsumerFault::Threatens>(fault->test)(node);
+  return std::get<ConsumerFault::NodePredicate>(fault->test)(node);
 }
 
 bool mustStayApart(const Value& value, const Use& use) {
@@ -333,7 +333,7 @@ bool mustStayApart(const Value& value, const Use& use) {
   const Value* source = &value;
   // A runtime optimizes each graph by itself.
   for (int step = 0; step < kMostSteps && source->graph() == &use.user().graph(); ++step) {
-    if (anyFault<ConsumerFault::Joins>(*source, use)) return true;
+    if (anyFault<ConsumerFault::EdgePredicate>(*source, use)) return true;
     source = faults::passedThroughTo(*source);
     if (source == nullptr) break;
   }

@@ -15,9 +15,9 @@ struct ConsumerFault {
   /// Whether there is no kernel for an operator on a type. See hasKernel.
   using LacksKernel = bool (*)(Op, DType, int64_t opset);
   /// Whether the rewrite that the entry names would lead to the fault at a node. See risksFault.
-  using Threatens = bool (*)(const Node&);
+  using NodePredicate = bool (*)(const Node&);
   /// Whether the fault shows once a use reads a value directly. See mustStayApart.
-  using Joins = bool (*)(const Value&, const Use&);
+  using EdgePredicate = bool (*)(const Value&, const Use&);
 
   std::string_view name;
   /// With the versions in which it was seen.
@@ -27,7 +27,7 @@ struct ConsumerFault {
   /// What onnxopt does about it.
   std::string_view remedy;
   /// Empty where the remedy holds for every model.
-  std::variant<std::monostate, LacksKernel, Threatens, Joins> test = {};
+  std::variant<std::monostate, LacksKernel, NodePredicate, EdgePredicate> test = {};
 };
 
 std::span<const ConsumerFault> consumerFaults();
@@ -43,7 +43,7 @@ bool losesKernel(Op op, DType dtype, int64_t from, int64_t to);
 /// Whether Reshape, Squeeze, Unsqueeze, Transpose, Gather, Slice, Split and Concat all have one.
 bool isMovable(DType dtype);
 
-/// Whether the entry `name`, which must have a Threatens test, applies to `node`.
+/// Whether the entry `name`, which must have a NodePredicate, applies to `node`.
 bool risksFault(std::string_view name, const Node& node);
 
 /// Whether some consumer goes wrong if `use` reads `value`, itself or through nodes that it

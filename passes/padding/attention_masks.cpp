@@ -70,7 +70,7 @@ void unmaskPaddedQueries(Builder& builder, TokenIndex& index, const TokenLayouts
     if (!node.is(op::Softmax) || !isAttention(node, layouts)) continue;
     const std::optional<Masking> masking = maskingBefore(node, layouts);
     const Value* masked = masking ? masking->node->output() : nullptr;
-    if (!layouts.hasOwnAxes(masked) || layouts.rowsOf(masked)) continue;
+    if (!layouts.hasOwnAxes(masked) || layouts.tokenAxesOf(masked)) continue;
     const Value& mask = *masking->node->input(masking->mask);
     const TokenLayout& layout = *layouts.layoutOf(masked);
     Value*& result = lifted[{&mask, masking->node->op(), masking->scores, *masked->rank(),

@@ -8,7 +8,7 @@ namespace onnxopt::padding {
 /// as if it were not empty. Then no computed Reshape target can be a 0 that copies a dimension.
 ///
 /// The mask and the token types have a batch and a sequence of their own, whatever their names.
-/// Each sum with those then has a size of its own, and no longer provably one row per token.
+/// Each sum with those then has a size of its own, and no longer provably one entry per token.
 /// An input's dimension that is broadcast against one of `ids` can only be equal to it or 1, unless
 /// a single id stands for many tokens, which the marker rules out.
 class InputAssumptions {

@@ -65,19 +65,19 @@ class Packer {
     Node& node = *plan.node;
     builder_.setInsertionPoint(graph_, &node);
     if (plan.attention) {
-      packed_[node.output()] = attend(*plan.attention, plan.rows);
+      packed_[node.output()] = attend(*plan.attention, plan.tokenAxes);
       return;
     }
     Values operands = node.inputs();
     for (size_t i = 0; i < operands.size(); ++i) {
-      if (plan.operands[i] == OperandUse::Rows) {
+      if (plan.operands[i] == OperandUse::Packed) {
         // The ids have no layout, and match the embedding's.
-        operands[i] = packed(operands[i], layouts_.rowsOf(operands[i]).value_or(plan.rows));
+        operands[i] = packed(operands[i], layouts_.tokenAxesOf(operands[i]).value_or(plan.tokenAxes));
       } else if (plan.operands[i] == OperandUse::Spread) {
-        operands[i] = spread(operands[i], *node.output(), plan.rows);
+        operands[i] = spread(operands[i], *node.output(), plan.tokenAxes);
       }
     }
-    const Node& twin = buildTwin(node, operands, plan.rows);
+    const Node& twin = buildTwin(node, operands, plan.tokenAxes);
     for (size_t i = 0; i < node.outputCount(); ++i) {
       const Value* result = node.output(i);
       if (result == nullptr) continue;
@@ -87,8 +87,8 @@ class Packer {
   }
 
   /// Row by row or on the padded batch, as TokenIndex::attendsAtOnce decides at run time.
-  Value* attend(const RowAttention& attention, TokenRows rows) {
-    const auto pack = [&](Value* value) { return packed(value, *layouts_.rowsOf(value)); };
+  Value* attend(const RowAttention& attention, TokenAxes tokenAxes) {
+    const auto pack = [&](Value* value) { return packed(value, *layouts_.tokenAxesOf(value)); };
     Builder byRow(graph_.model().newGraph());
     Builder atOnce(graph_.model().newGraph());
     byRow.graph().name = "attention_by_row";
@@ -101,14 +101,14 @@ class Packer {
       if (cloner.lookup(value) != value) continue;
       if (tensor.source == RowTensor::Source::Tokens) {
         cloner.map(value,
-                   index_.unpack(atOnce, pack(value), *layouts_.rowsOf(value), *value->shape()));
+                   index_.unpack(atOnce, pack(value), *layouts_.tokenAxesOf(value), *value->shape()));
       } else if (tensor.source == RowTensor::Source::Computed) {
         cloner.cloneNode(*value->producer(), atOnce.graph());
       }
     }
     Value* result = attention.tensors.back().value;
     atOnce.graph().addOutput(
-        index_.pack(atOnce, cloner.lookup(result), rows, featuresOf(*result, rows)), {});
+        index_.pack(atOnce, cloner.lookup(result), tokenAxes, featuresOf(*result, tokenAxes)), {});
     // A NaN in the stand-in would spread to every row of the padded batch.
     return builder_.create(op::If, {index_.attendsAtOnce(/*mayHavePadding=*/!guardsAgainstNaN_)},
                            {{"then_branch", &atOnce.graph()}, {"else_branch", &byRow.graph()}});
@@ -118,10 +118,10 @@ class Packer {
     builder_.setInsertionPoint(graph_);
     Value* padded = graph_.output(output.index);
     Value* zeroed = nullptr;
-    if (const std::optional<TokenRows> rows = layouts_.rowsOf(padded)) {
-      Value* real = index_.besidePacked(index_.flags().real, *rows, *padded->rank());
-      Value* kept = keepWhere(real, packed(padded, *rows), padded->dtype());
-      zeroed = index_.unpack(builder_, kept, *rows, *padded->shape());
+    if (const std::optional<TokenAxes> tokenAxes = layouts_.tokenAxesOf(padded)) {
+      Value* real = index_.besidePacked(index_.flags().real, *tokenAxes, *padded->rank());
+      Value* kept = keepWhere(real, packed(padded, *tokenAxes), padded->dtype());
+      zeroed = index_.unpack(builder_, kept, *tokenAxes, *padded->shape());
     } else {
       Value* real = index_.besidePadded(index_.flags().real, output.layout, *padded->rank());
       zeroed = keepWhere(real, padded, padded->dtype());
@@ -137,7 +137,7 @@ class Packer {
       if (result == nullptr) continue;
       answerShapeReads(*result);
       if (result->isUnused()) continue;
-      Value* padded = index_.unpack(builder_, packed_.at(result), plan.rows, *result->shape());
+      Value* padded = index_.unpack(builder_, packed_.at(result), plan.tokenAxes, *result->shape());
       padded->name = result->name;
       result->replaceAllUsesWith(padded);
     }
@@ -160,29 +160,29 @@ class Packer {
   }
 
   /// As packing keeps the rank, only the operators that name sizes or leading axes change.
-  Node& buildTwin(const Node& node, const Values& operands, TokenRows rows) {
+  Node& buildTwin(const Node& node, const Values& operands, TokenAxes tokenAxes) {
     if (isReshaping(node.op()) || node.is(op::Expand)) {
-      const Ints shape = TokenIndex::packedShape(rows, featuresOf(*node.output(), rows));
+      const Ints shape = TokenIndex::packedShape(tokenAxes, featuresOf(*node.output(), tokenAxes));
       Dims to(shape.begin(), shape.end());
-      to[rows.leadingAxes - 1] = node.is(op::Expand) ? 1 : Dim();
+      to[tokenAxes.leadingAxes - 1] = node.is(op::Expand) ? 1 : Dim();
       const auto listOf = [&](std::span<const Dim> dims) { return index_.list(dims); };
       return *rebuildResized(builder_, node, operands[0], {{}, to}, listOf)->producer();
     }
     if (node.is(op::Transpose)) {
       Ints permutation = *permutationOf(node);
-      std::iota(permutation.begin(), permutation.begin() + rows.leadingAxes, 0);
+      std::iota(permutation.begin(), permutation.begin() + tokenAxes.leadingAxes, 0);
       return builder_.createLike(node, operands, {{"perm", permutation}});
     }
     return builder_.createLike(node, operands);
   }
 
-  Value* packed(Value* value, TokenRows rows) {
+  Value* packed(Value* value, TokenAxes tokenAxes) {
     Value*& result = packed_[value];
     if (result != nullptr) return result;
-    result = index_.pack(builder_, value, rows, featuresOf(*value, rows));
+    result = index_.pack(builder_, value, tokenAxes, featuresOf(*value, tokenAxes));
     if (guardsAgainstNaN_ && isFloat(value->dtype())) {
       Value* isNumber = builder_.create(op::Not, {builder_.create(op::IsNaN, {result})});
-      Value* isToken = index_.besidePacked(index_.flags().computed, rows, *value->rank());
+      Value* isToken = index_.besidePacked(index_.flags().computed, tokenAxes, *value->rank());
       Value* keep = builder_.create(op::Or, {isNumber, isToken});
       result = keepWhere(keep, result, value->dtype());
     }
@@ -190,13 +190,13 @@ class Packer {
   }
 
   /// Packs `value` as it would be broadcast against `like`.
-  Value* spread(Value* value, const Value& like, TokenRows rows) {
+  Value* spread(Value* value, const Value& like, TokenAxes tokenAxes) {
     Dims target = *like.shape();
-    std::fill(target.begin() + rows.leadingAxes, target.end(), 1);
-    Value*& result = spread_[{value, target, rows.leadingAxes, rows.isSequenceMajor}];
+    std::fill(target.begin() + tokenAxes.leadingAxes, target.end(), 1);
+    Value*& result = spread_[{value, target, tokenAxes.leadingAxes, tokenAxes.isSequenceMajor}];
     if (result != nullptr) return result;
     Ints features;
-    for (int64_t axis = static_cast<int64_t>(rows.leadingAxes) - std::ssize(target); axis < 0;
+    for (int64_t axis = static_cast<int64_t>(tokenAxes.leadingAxes) - std::ssize(target); axis < 0;
          ++axis) {
       features.push_back(dimensionOf(value, axis).constant().value_or(1));
     }
@@ -204,8 +204,8 @@ class Packer {
     // InputAssumptions may have mistaken a 1.
     const auto [table, numbers] = asLookup(value, features);
     Value* padded = builder_.create(
-        op::Expand, {numbers, index_.list(std::span(target).first(rows.leadingAxes))});
-    result = builder_.create(op::Gather, {table, index_.pack(builder_, padded, rows, {})});
+        op::Expand, {numbers, index_.list(std::span(target).first(tokenAxes.leadingAxes))});
+    result = builder_.create(op::Gather, {table, index_.pack(builder_, padded, tokenAxes, {})});
     return result;
   }
 

@@ -9,11 +9,11 @@
 namespace onnxopt::padding {
 namespace {
 
-bool isLeading(int64_t axis, TokenRows rows) {
-  return axis != kNoAxis && axis < static_cast<int64_t>(rows.leadingAxes);
+bool isLeading(int64_t axis, TokenAxes tokenAxes) {
+  return axis != kNoAxis && axis < static_cast<int64_t>(tokenAxes.leadingAxes);
 }
 
-bool differsBetweenTokens(const Dims& shape, const AxisMap& axes, TokenRows result) {
+bool differsBetweenTokens(const Dims& shape, const AxisMap& axes, TokenAxes result) {
   for (size_t i = 0; i < shape.size(); ++i) {
     if (isLeading(axes[i], result) && shape[i] != 1) return true;
   }
@@ -21,8 +21,8 @@ bool differsBetweenTokens(const Dims& shape, const AxisMap& axes, TokenRows resu
 }
 
 /// Whether each row of `operand` goes into the same token's row of the result, and only there.
-bool matchesRowForRow(const Node& node, const Value& operand, TokenRows own, const AxisMap& axes,
-                      TokenRows result) {
+bool matchesTokenForToken(const Node& node, const Value& operand, TokenAxes own, const AxisMap& axes,
+                      TokenAxes result) {
   if (own.leadingAxes != result.leadingAxes) return false;
   if (node.is(op::Transpose)) {
     return std::ranges::all_of(std::span(axes).first(own.leadingAxes),
@@ -34,7 +34,7 @@ bool matchesRowForRow(const Node& node, const Value& operand, TokenRows own, con
   return own == result;
 }
 
-bool canSpread(const Use& use, TokenRows result) {
+bool canSpread(const Use& use, TokenAxes result) {
   const Node& node = use.user();
   const bool alignsFromTheRight =
       isBroadcasting(node.op()) || node.is(op::Concat) || (node.is(op::Gemm) && use.index() == 2);
@@ -43,32 +43,32 @@ bool canSpread(const Use& use, TokenRows result) {
   return alignsFromTheRight && areFixed(shape.last(trailing));
 }
 
-std::optional<OperandUse> useOf(const Use& use, TokenRows result, const TokenLayouts& layouts) {
+std::optional<OperandUse> useOf(const Use& use, TokenAxes result, const TokenLayouts& layouts) {
   const Node& node = use.user();
   const Value* operand = use.value();
   if (operand == nullptr) return OperandUse::Whole;
-  const std::optional<TokenRows> own = layouts.rowsOf(operand);
-  if (isReshaping(node.op())) return use.index() == 0 && own ? OperandUse::Rows : OperandUse::Whole;
+  const std::optional<TokenAxes> own = layouts.tokenAxesOf(operand);
+  if (isReshaping(node.op())) return use.index() == 0 && own ? OperandUse::Packed : OperandUse::Whole;
   const std::optional<AxisMap> axes = independentAxes(node, use.index());
   if (!axes) return std::nullopt;
   if (!differsBetweenTokens(*operand->shape(), *axes, result)) return OperandUse::Whole;
-  if (own && matchesRowForRow(node, *operand, *own, *axes, result)) return OperandUse::Rows;
+  if (own && matchesTokenForToken(node, *operand, *own, *axes, result)) return OperandUse::Packed;
   return canSpread(use, result) ? std::optional(OperandUse::Spread) : std::nullopt;
 }
 
 std::optional<PackedNode> asPackedNode(Node& node, const TokenLayouts& layouts) {
-  const std::optional<TokenRows> rows = layouts.rowsOf(node.output());
+  const std::optional<TokenAxes> tokenAxes = layouts.tokenAxesOf(node.output());
   const auto agrees = [&](const Value* result) {
-    return result == nullptr || layouts.rowsOf(result) == rows;
+    return result == nullptr || layouts.tokenAxesOf(result) == tokenAxes;
   };
-  if (!rows || !std::ranges::all_of(node.outputs(), agrees)) return std::nullopt;
-  PackedNode packed{&node, *rows, {}};
+  if (!tokenAxes || !std::ranges::all_of(node.outputs(), agrees)) return std::nullopt;
+  PackedNode packed{&node, *tokenAxes, {}};
   for (const Use& operand : node.operands()) {
-    const std::optional<OperandUse> use = useOf(operand, *rows, layouts);
+    const std::optional<OperandUse> use = useOf(operand, *tokenAxes, layouts);
     if (!use) return std::nullopt;
     packed.operands.push_back(*use);
   }
-  if (std::ranges::count(packed.operands, OperandUse::Rows) == 0) return std::nullopt;
+  if (std::ranges::count(packed.operands, OperandUse::Packed) == 0) return std::nullopt;
   return packed;
 }
 
@@ -76,7 +76,7 @@ std::optional<PackedNode> asPackedNode(Node& node, const TokenLayouts& layouts) 
 Values packedOperandsOf(const PackedNode& packed) {
   Values values;
   for (size_t i = 0; i < packed.operands.size(); ++i) {
-    if (packed.operands[i] == OperandUse::Rows) values.push_back(packed.node->input(i));
+    if (packed.operands[i] == OperandUse::Packed) values.push_back(packed.node->input(i));
   }
   if (!packed.attention) return values;
   for (const RowTensor& tensor : packed.attention->tensors) {
@@ -110,17 +110,17 @@ PackingPlan planGraph(Node& embedding, const TokenLayouts& layouts,
   if (indicators != nullptr) finder.emplace(layouts, *indicators);
   std::vector<PackedNode> plan;
   for (Node& node : layouts.graph().nodes()) {
-    const std::optional<TokenRows> rows = layouts.rowsOf(node.output());
-    if (!rows) continue;
+    const std::optional<TokenAxes> tokenAxes = layouts.tokenAxesOf(node.output());
+    if (!tokenAxes) continue;
     if (&node == &embedding) {
-      plan.push_back({&node, *rows, {OperandUse::Whole, OperandUse::Rows}});
+      plan.push_back({&node, *tokenAxes, {OperandUse::Whole, OperandUse::Packed}});
       continue;
     }
     std::optional<PackedNode> packed = asPackedNode(node, layouts);
     // In a batch of one, all queries have the same keys, so that they could be packed alone.
     const bool mayEndAttention = finder && (!packed || isAttention(node, layouts));
     if (auto attention = mayEndAttention ? finder->endingIn(*node.output()) : std::nullopt) {
-      packed = {&node, *rows, {}, std::move(attention)};
+      packed = {&node, *tokenAxes, {}, std::move(attention)};
     }
     if (packed) plan.push_back(std::move(*packed));
   }
@@ -134,7 +134,7 @@ PackingPlan planGraph(Node& embedding, const TokenLayouts& layouts,
 std::vector<PackingPlan> planPacking(Node& embedding, const TokenLayouts& layouts,
                                      const PaddingIndicators* indicators,
                                      std::string& attentionObstacle) {
-  if (!layouts.rowsOf(embedding.output())) return {};
+  if (!layouts.tokenAxesOf(embedding.output())) return {};
   std::vector<PackingPlan> plans = {planGraph(embedding, layouts, indicators, attentionObstacle)};
   for (const std::unique_ptr<TokenLayouts>& branch : layouts.branches()) {
     PackingPlan plan = planGraph(embedding, *branch, indicators, attentionObstacle);

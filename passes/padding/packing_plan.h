@@ -12,9 +12,9 @@ namespace onnxopt::padding {
 enum class OperandUse : uint8_t {
   /// As it is: a weight, or anything else that is the same for all tokens.
   Whole,
-  /// Packed: it has a row for each token.
-  Rows,
-  /// Broadcast to a row for each token, then packed: a mask, or the embeddings of positions.
+  /// In packed form, as it has features for each token.
+  Packed,
+  /// Broadcast to all tokens, then packed: a mask, or the embeddings of positions.
   Spread,
 };
 
@@ -22,9 +22,9 @@ enum class OperandUse : uint8_t {
 struct PackedNode {
   Node* node;
   /// The layout of its results.
-  TokenRows rows;
+  TokenAxes tokenAxes;
   absl::InlinedVector<OperandUse, 4> operands;
-  /// In place of the operands, for attention.
+  /// The attention that ends in this node, if one does. `operands` is then empty.
   std::optional<RowAttention> attention = {};
 
   bool multiplies() const { return attention || isProduct(node->op()); }

@@ -67,7 +67,7 @@ bool isAttention(const Node& node, const TokenLayouts& layouts) {
   const TokenLayout* layout = layouts.layoutOf(node.input(0));
   if (layout == nullptr || node.is(op::Attention)) return layout != nullptr;
   const std::optional<size_t> keys = softmaxAxisOf(node);
-  return keys && !layouts.rowsOf(node.input(0)) && *keys != layout->position.axis &&
+  return keys && !layouts.tokenAxesOf(node.input(0)) && *keys != layout->position.axis &&
          (!layout->batch || *keys != layout->batch->axis);
 }
 
@@ -92,7 +92,7 @@ std::optional<size_t> RowAttentionFinder::visit(Value& value, const RowAxes& axe
   if (known != tensors_.end()) return known - tensors_.begin();
   const TokenLayout* layout = layouts_.layoutOf(&value);
   if (layout == nullptr || axes.mayBroadcast) return visitSideInput(value, axes);
-  if (!layouts_.rowsOf(&value)) return compute(value, axes);
+  if (!layouts_.tokenAxesOf(&value)) return compute(value, axes);
   if (!axes.matches(axesOfTokens(*layout))) return fail(std::string(kUnmasked));
   return add({&value, axes, Source::Tokens});
 }

@@ -36,7 +36,7 @@ struct RowTensor {
 /// Every node in it is independent along the batch and the positions, except that it may normalize
 /// and sum over keys whose weight is shown to be 0 at padding.
 struct RowAttention {
-  /// Each after its operands. The last is the result, which has a row for each token.
+  /// Each after its operands. The last is the result, which has features for each token.
   std::vector<RowTensor> tensors;
 };
 
@@ -51,7 +51,7 @@ std::vector<std::array<size_t, 2>> contractedAxesOf(const Node& product);
 /// Whether `node` is an Attention, or a Softmax of each query's scores.
 bool isAttention(const Node& node, const TokenLayouts& layouts);
 
-/// Walks back from values that have a row for each token, to find attention behind them.
+/// Walks back from values that have features for each token, to find attention behind them.
 class RowAttentionFinder {
  public:
   RowAttentionFinder(const TokenLayouts& layouts, const PaddingIndicators& indicators)

@@ -64,19 +64,19 @@ class RowLoopBuilder {
       }
     }
     const Value& result = *attention.tensors.back().value;
-    const TokenRows rows = *layouts_.rowsOf(&result);
-    const Ints features = featuresOf(result, rows);
+    const TokenAxes tokenAxes = *layouts_.tokenAxesOf(&result);
+    const Ints features = featuresOf(result, tokenAxes);
     const Ints table = TokenIndex::packedShape({1}, features);
     Value* ofRow = inner_.reshape(built_.back(), table);
     Value* standIn = index_.standInOf(Tensor::scalar(result.dtype(), 1), features);
     Value* joined = canUseSequence(result.dtype()) ? joinBySequence(ofRow, standIn)
                                                    : joinByStacking(ofRow, standIn, table);
-    return outer_.reshape(joined, TokenIndex::packedShape(rows, features));
+    return outer_.reshape(joined, TokenIndex::packedShape(tokenAxes, features));
   }
 
  private:
   Value* tokensOfRow(const RowTensor& tensor, Value* packed) {
-    const size_t axis = layouts_.rowsOf(tensor.value)->leadingAxes - 1;
+    const size_t axis = layouts_.tokenAxesOf(tensor.value)->leadingAxes - 1;
     Value* tokens = gatherAlong(inner_, packed, tokens_, axis);
     if (tensor.axes.hasPositionsOn(axis)) return tokens;
     return reshapeResized(inner_, tokens, forRow(tensor),

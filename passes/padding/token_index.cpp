@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kLongestShortRow = 8;
 constexpr int64_t kMostFewRows = 7;
 
-/// The shape [-1, features...], which has a row for each token.
+/// The shape [-1, features...], which has features for each token.
 Ints asTable(Ints features) {
   features.insert(features.begin(), -1);
   return features;
@@ -98,21 +98,21 @@ Value* TokenIndex::standInOf(TensorPtr fill, const Ints& features) {
                          {builder_.constant(std::move(fill)), builder_.concat(sizes, 0)});
 }
 
-Value* TokenIndex::pack(Builder& place, Value* padded, TokenRows rows, const Ints& features) {
-  Value* indices = positions(rows.isSequenceMajor);
-  if (rows.leadingAxes != 2) indices = builder_.reshape(indices, packedShape(rows, {}));
+Value* TokenIndex::pack(Builder& place, Value* padded, TokenAxes tokenAxes, const Ints& features) {
+  Value* indices = positions(tokenAxes.isSequenceMajor);
+  if (tokenAxes.leadingAxes != 2) indices = builder_.reshape(indices, packedShape(tokenAxes, {}));
   return place.create(op::Gather, {place.reshape(padded, asTable(features)), indices});
 }
 
-Value* TokenIndex::unpack(Builder& place, Value* packed, TokenRows rows, const Dims& shape) {
-  const Ints features = *constantsOf(std::span(shape).subspan(rows.leadingAxes));
-  Value* table = rows.leadingAxes == 1 ? packed : place.reshape(packed, asTable(features));
-  Value* indices = inverse(rows.isSequenceMajor, std::span(shape).first(rows.leadingAxes));
+Value* TokenIndex::unpack(Builder& place, Value* packed, TokenAxes tokenAxes, const Dims& shape) {
+  const Ints features = *constantsOf(std::span(shape).subspan(tokenAxes.leadingAxes));
+  Value* table = tokenAxes.leadingAxes == 1 ? packed : place.reshape(packed, asTable(features));
+  Value* indices = inverse(tokenAxes.isSequenceMajor, std::span(shape).first(tokenAxes.leadingAxes));
   return place.create(op::Gather, {table, indices});
 }
 
-Value* TokenIndex::besidePacked(Value* grid, TokenRows rows, size_t rank) {
-  return pack(builder_, grid, {rows.leadingAxes, false}, Ints(rank - rows.leadingAxes, 1));
+Value* TokenIndex::besidePacked(Value* grid, TokenAxes tokenAxes, size_t rank) {
+  return pack(builder_, grid, {tokenAxes.leadingAxes, false}, Ints(rank - tokenAxes.leadingAxes, 1));
 }
 
 Value* TokenIndex::besidePadded(Value* grid, const TokenLayout& layout, size_t rank) {
@@ -133,9 +133,9 @@ Value* TokenIndex::list(std::span<const Dim> dims) {
   return builder_.concat(parts, 0);
 }
 
-Ints TokenIndex::packedShape(TokenRows rows, const Ints& features) {
+Ints TokenIndex::packedShape(TokenAxes tokenAxes, const Ints& features) {
   Ints shape = asTable(features);
-  shape.insert(shape.begin(), rows.leadingAxes - 1, 1);
+  shape.insert(shape.begin(), tokenAxes.leadingAxes - 1, 1);
   return shape;
 }
 
@@ -201,8 +201,8 @@ bool arePacked(const Value* ids) {
   return positions != nullptr && producer(positions->input(1), op::NonZero) != nullptr;
 }
 
-Ints featuresOf(const Value& value, TokenRows rows) {
-  return *constantsOf(std::span(*value.shape()).subspan(rows.leadingAxes));
+Ints featuresOf(const Value& value, TokenAxes tokenAxes) {
+  return *constantsOf(std::span(*value.shape()).subspan(tokenAxes.leadingAxes));
 }
 
 }  // namespace onnxopt::padding

@@ -42,12 +42,12 @@ class TokenIndex {
 
   /// `features` are the dimensions of `padded` after its leading ones.
   /// `place` builds in the graph of the index or within it.
-  Value* pack(Builder& place, Value* padded, TokenRows rows, const Ints& features);
+  Value* pack(Builder& place, Value* padded, TokenAxes tokenAxes, const Ints& features);
   /// `shape` is that of the result.
-  Value* unpack(Builder& place, Value* packed, TokenRows rows, const Dims& shape);
+  Value* unpack(Builder& place, Value* packed, TokenAxes tokenAxes, const Dims& shape);
 
   /// `grid`, which is [batch, sequence], ready to broadcast against a packed tensor of `rank`.
-  Value* besidePacked(Value* grid, TokenRows rows, size_t rank);
+  Value* besidePacked(Value* grid, TokenAxes tokenAxes, size_t rank);
   /// `grid`, ready to broadcast against a padded tensor with whole axes for batch and sequence.
   Value* besidePadded(Value* grid, const TokenLayout& layout, size_t rank);
 
@@ -66,7 +66,7 @@ class TokenIndex {
   Value* countTo(Value* size);
 
   /// A Reshape target that gives a packed tensor.
-  static Ints packedShape(TokenRows rows, const Ints& features);
+  static Ints packedShape(TokenAxes tokenAxes, const Ints& features);
 
  private:
   Value* buildStandIn();
@@ -87,9 +87,9 @@ class TokenIndex {
   Value* standIn_;
   std::optional<RowSpans> rowSpans_;
   Value* attendsAtOnce_ = nullptr;
-  /// [1, tokens]: where each packed row is among the padded ones, by isSequenceMajor.
+  /// [1, tokens]: where each packed token is among the padded ones, by isSequenceMajor.
   std::array<Value*, 2> positions_ = {};
-  /// [batch, sequence]: the packed row of each position.
+  /// [batch, sequence]: where each position is among the packed tokens.
   Value* inverse_;
   absl::flat_hash_map<std::pair<bool, Dims>, Value*> shapedInverses_;
 };
@@ -98,6 +98,6 @@ class TokenIndex {
 bool arePacked(const Value* ids);
 
 /// The dimensions of `value` after the leading ones, which must be constant.
-Ints featuresOf(const Value& value, TokenRows rows);
+Ints featuresOf(const Value& value, TokenAxes tokenAxes);
 
 }  // namespace onnxopt::padding

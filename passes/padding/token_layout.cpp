@@ -118,7 +118,7 @@ const TokenLayout* TokenLayouts::layoutOf(const Value* value) const {
   return outer_ != nullptr && pickedRows_ == nullptr ? outer_->layoutOf(value) : nullptr;
 }
 
-std::optional<TokenRows> TokenLayouts::rowsOf(const Value* value) const {
+std::optional<TokenAxes> TokenLayouts::tokenAxesOf(const Value* value) const {
   const TokenLayout* layout = layoutOf(value);
   if (layout == nullptr) return std::nullopt;
   const std::span<const Dim> shape = *value->shape();
@@ -127,7 +127,7 @@ std::optional<TokenRows> TokenLayouts::rowsOf(const Value* value) const {
   if (!layout->batch && leading == 1 && shape.size() > 2 && shape[1] == 1) ++leading;
   const bool fits = product(shape.first(leading)) == batch_ * sequence_ &&
                     areFixed(shape.subspan(leading)) && isNumeric(value->dtype());
-  return fits ? std::optional(TokenRows{leading, layout->isSequenceMajor()}) : std::nullopt;
+  return fits ? std::optional(TokenAxes{leading, layout->isSequenceMajor()}) : std::nullopt;
 }
 
 bool TokenLayouts::hasOwnAxes(const Value* value) const {
@@ -140,7 +140,7 @@ std::vector<TokenOutput> TokenLayouts::tokenOutputs() const {
   std::vector<TokenOutput> outputs;
   for (size_t i = 0; i < graph_.outputCount(); ++i) {
     const Value* value = graph_.output(i);
-    if (rowsOf(value) || (hasOwnAxes(value) && isNumeric(value->dtype()))) {
+    if (tokenAxesOf(value) || (hasOwnAxes(value) && isNumeric(value->dtype()))) {
       outputs.push_back({i, graph_.outputInfo(i).name, *layoutOf(value)});
     }
   }

@@ -23,11 +23,11 @@ struct TokenLayout {
 
 /// A layout in which the leading axes count the tokens and nothing else, and the rest are constant:
 /// [batch, sequence, hidden], [batch * sequence, hidden], [sequence, batch, heads, size].
-struct TokenRows {
+struct TokenAxes {
   size_t leadingAxes = 0;
   bool isSequenceMajor = false;
 
-  bool operator==(const TokenRows&) const = default;
+  bool operator==(const TokenAxes&) const = default;
 };
 
 /// A graph output that has a part for each token, and will be zero at padding.
@@ -71,7 +71,7 @@ class TokenLayouts {
 
   /// Null for a value that is not known to have a part for each token.
   const TokenLayout* layoutOf(const Value* value) const;
-  std::optional<TokenRows> rowsOf(const Value* value) const;
+  std::optional<TokenAxes> tokenAxesOf(const Value* value) const;
   /// Whether it has a layout whose axes count the batch or the positions, and nothing besides.
   bool hasOwnAxes(const Value* value) const;
   std::vector<TokenOutput> tokenOutputs() const;

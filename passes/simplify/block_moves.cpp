@@ -11,7 +11,7 @@
 #include "passes/framework/match.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
-#include "passes/simplify/region.h"
+#include "passes/simplify/cone.h"
 
 namespace onnxopt::simplify {
 namespace {
@@ -104,7 +104,7 @@ bool isTraceable(const Node& node) {
   return view && view->block.estimate(kTypicalDimension) >= kSmallestBlock;
 }
 
-/// Leading and trailing axes that no node of a region looks at.
+/// Leading and trailing axes that no node of a cone looks at.
 struct Frame {
   Dims leading;
   Dims trailing;
@@ -138,18 +138,18 @@ Frame frameOf(std::span<const Dim> shape, std::span<const View> views) {
   return {Dims(shape.begin(), shape.begin() + leading), Dims(shape.end() - trailing, shape.end())};
 }
 
-/// Runs a region on the numbers of the blocks in one slab, to see where each of them goes.
+/// Runs a cone on the numbers of the blocks in one slab, to see where each of them goes.
 class Tracer {
  public:
   explicit Tracer(const Frame& frame) : frame_(frame) {}
 
-  /// For each block of the root's result, the block of the region's one input that it copies.
-  std::optional<Ints> trace(const Region& region) {
-    const Value* source = region.inputs()[0].value;
+  /// For each block of the root's result, the block of the cone's one input that it copies.
+  std::optional<Ints> trace(const Cone& cone) {
+    const Value* source = cone.inputs()[0].value;
     Ints numbers(*frame_.blocksOf(source));
     std::iota(numbers.begin(), numbers.end(), 0);
     blocks_[source] = Tensor::list(numbers);
-    for (auto node = region.nodes().rbegin(); node != region.nodes().rend(); ++node) {
+    for (auto node = cone.nodes().rbegin(); node != cone.nodes().rend(); ++node) {
       for (const Value* output : (*node)->outputs()) {
         const auto count = frame_.blocksOf(output);
         TensorPtr result = count ? evaluate(**node, *output) : nullptr;
@@ -157,7 +157,7 @@ class Tracer {
         blocks_[output] = std::move(result);
       }
     }
-    return blocks_[region.nodes()[0]->output()]->toInts();
+    return blocks_[cone.nodes()[0]->output()]->toInts();
   }
 
  private:
@@ -233,20 +233,20 @@ class Tracer {
 
 /// A Gather between two reshapes, either of which may be none.
 struct GatherPlan {
-  Region region;
+  Cone cone;
   Frame frame;
   Reshaping before;
   Ints indexDims;
   Reshaping after;
 
   int gain() const {
-    return static_cast<int>(region.nodes().size()) - 1 - before.nodeCount() - after.nodeCount();
+    return static_cast<int>(cone.nodes().size()) - 1 - before.nodeCount() - after.nodeCount();
   }
 };
 
-std::optional<GatherPlan> planGather(const Rewriter& rewriter, const Region& region, Frame frame) {
-  const Value* source = region.inputs()[0].value;
-  const Value* result = region.nodes()[0]->output();
+std::optional<GatherPlan> planGather(const Rewriter& rewriter, const Cone& cone, Frame frame) {
+  const Value* source = cone.inputs()[0].value;
+  const Value* result = cone.nodes()[0]->output();
   const auto sourceBlocks = frame.blocksOf(source);
   const auto resultBlocks = frame.blocksOf(result);
   if (!sourceBlocks || !resultBlocks || *resultBlocks * sizeof(int32_t) > rewriter.foldLimit() ||
@@ -265,22 +265,22 @@ std::optional<GatherPlan> planGather(const Rewriter& rewriter, const Region& reg
   const auto before = planReshape(rewriter, *source->shape(), frame.around(Dims{*sourceBlocks}));
   const auto after = planReshape(rewriter, frame.around(middle), *result->shape());
   if (!before || !after) return std::nullopt;
-  return GatherPlan{region, std::move(frame), *before, *constantsOf(middle), *after};
+  return GatherPlan{cone, std::move(frame), *before, *constantsOf(middle), *after};
 }
 
 std::optional<GatherPlan> bestPlan(Node& root, const Rewriter& rewriter) {
   std::optional<GatherPlan> best;
   std::vector<View> views;
-  Region region(root);
+  Cone cone(root);
   do {
-    const Node& added = *region.nodes().back();
+    const Node& added = *cone.nodes().back();
     if (!isReshaping(added.op())) views.push_back(*viewOf(added));
-    if (views.empty() || region.nodes().size() < 2 || region.inputs().size() != 1) continue;
-    for (const Value* end : {region.inputs()[0].value, root.output()}) {
-      auto plan = planGather(rewriter, region, frameOf(*end->shape(), views));
+    if (views.empty() || cone.nodes().size() < 2 || cone.inputs().size() != 1) continue;
+    for (const Value* end : {cone.inputs()[0].value, root.output()}) {
+      auto plan = planGather(rewriter, cone, frameOf(*end->shape(), views));
       if (plan && plan->gain() > (best ? best->gain() : 0)) best = std::move(plan);
     }
-  } while (region.grow(isTraceable));
+  } while (cone.grow(isTraceable));
   return best;
 }
 
@@ -297,9 +297,9 @@ bool gatherBlocks(Node& root, Rewriter& rewriter) {
   }
   const std::optional<GatherPlan> plan = bestPlan(root, rewriter);
   if (plan && plan->frame.leading.size() == 1 && risksFault("channel-gather", root)) return false;
-  const auto indices = plan ? Tracer(plan->frame).trace(plan->region) : std::nullopt;
+  const auto indices = plan ? Tracer(plan->frame).trace(plan->cone) : std::nullopt;
   if (!indices) return false;
-  Value* source = plan->before.apply(rewriter, plan->region.inputs()[0].value);
+  Value* source = plan->before.apply(rewriter, plan->cone.inputs()[0].value);
   Value* table = rewriter.constant(Tensor::fromInts(DType::Int32, plan->indexDims, *indices));
   Value* blocks =
       rewriter.create(op::Gather, {source, table}, {{"axis", std::ssize(plan->frame.leading)}});

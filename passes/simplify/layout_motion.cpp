@@ -10,12 +10,12 @@
 #include "passes/framework/match.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
-#include "passes/simplify/region.h"
+#include "passes/simplify/cone.h"
 
 namespace onnxopt::simplify {
 namespace {
 
-/// A reshape that is to be made on the inputs of a region instead of on its result.
+/// A reshape that is to be made on the inputs of a cone instead of on its result.
 class ReshapeMotion {
  public:
   ReshapeMotion(Rewriter& rewriter, const Dims& from, const Dims& to)
@@ -30,10 +30,10 @@ class ReshapeMotion {
 
   /// Moves `root` up through the fewest nodes with which that leaves fewer nodes in all.
   bool hoist(Node& root) {
-    Region region(root);
-    while (region.grow([this](const Node& node) { return crosses(node); })) {
-      if (!pays(region)) continue;
-      rewriter_.replaceNode(root, {rebuild(region)});
+    Cone cone(root);
+    while (cone.grow([this](const Node& node) { return crosses(node); })) {
+      if (!pays(cone)) continue;
+      rewriter_.replaceNode(root, {rebuild(cone)});
       return true;
     }
     return false;
@@ -52,9 +52,9 @@ class ReshapeMotion {
                                [&](const Use& use) { return isFull(use.value()); });
   }
 
-  bool pays(const Region& region) const {
+  bool pays(const Cone& cone) const {
     int added = 0;
-    for (const Region::Input& input : region.inputs()) {
+    for (const Cone::Input& input : cone.inputs()) {
       if (!isFull(input.value)) {
         if (!broadcastsAlike(input.value)) return false;
         continue;
@@ -62,21 +62,21 @@ class ReshapeMotion {
       const Value* source = sourceOfReshape(input.value);
       const auto reshaping = planReshape(rewriter_, *source->shape(), to_);
       if (!reshaping || !isMovable(source->dtype())) return false;
-      added += reshaping->nodeCount() - (source != input.value && region.owns(input) ? 1 : 0);
+      added += reshaping->nodeCount() - (source != input.value && cone.owns(input) ? 1 : 0);
     }
     return added <= 0;
   }
 
-  Value* rebuild(const Region& region) {
+  Value* rebuild(const Cone& cone) {
     absl::flat_hash_map<const Value*, Value*> converted;
-    for (const Region::Input& input : region.inputs()) {
+    for (const Cone::Input& input : cone.inputs()) {
       Value* source = sourceOfReshape(input.value);
       converted[input.value] =
           isFull(input.value)
               ? planReshape(rewriter_, *source->shape(), to_)->apply(rewriter_, source)
               : input.value;
     }
-    const std::span<Node* const> crossed = region.nodes().subspan(1);
+    const std::span<Node* const> crossed = cone.nodes().subspan(1);
     for (auto node = crossed.rbegin(); node != crossed.rend(); ++node) {
       Values inputs = (*node)->inputs();
       for (const Use& use : dataOperandsOf(**node)) inputs[use.index()] = converted[use.value()];

@@ -1,4 +1,4 @@
-#include "passes/simplify/region.h"
+#include "passes/simplify/cone.h"
 
 #include <algorithm>
 
@@ -6,20 +6,20 @@
 
 namespace onnxopt::simplify {
 
-bool Region::owns(const Input& input) const {
+bool Cone::owns(const Input& input) const {
   const Node* producer = input.value->producer();
   return producer != nullptr && input.reads == input.value->useCount() &&
          &producer->graph() == &nodes_.front()->graph();
 }
 
-bool Region::ownsAllOutputsOf(const Node& node) const {
+bool Cone::ownsAllOutputsOf(const Node& node) const {
   return std::ranges::all_of(node.outputs(), [&](const Value* output) {
     const auto input = std::ranges::find(inputs_, output, &Input::value);
     return input != inputs_.end() ? owns(*input) : output != nullptr && output->isUnused();
   });
 }
 
-bool Region::grow(absl::FunctionRef<bool(const Node&)> accepts) {
+bool Cone::grow(absl::FunctionRef<bool(const Node&)> accepts) {
   if (nodes_.size() == kMostNodes) return false;
   const auto next = std::ranges::find_if(inputs_, [&](const Input& input) {
     if (!owns(input)) return false;
@@ -32,7 +32,7 @@ bool Region::grow(absl::FunctionRef<bool(const Node&)> accepts) {
   return true;
 }
 
-void Region::add(Node& node) {
+void Cone::add(Node& node) {
   nodes_.push_back(&node);
   const auto inside = std::ranges::remove(
       inputs_, &node, [](const Input& input) { return input.value->producer(); });

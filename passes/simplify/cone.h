@@ -8,24 +8,24 @@
 
 namespace onnxopt::simplify {
 
-/// A root and some of the nodes above it, whose results nothing else reads.
-class Region {
+/// A fanout-free cone: a root and some of the nodes above it, whose results nothing else reads.
+class Cone {
  public:
-  /// A value from outside that the region reads as data.
+  /// A value from outside that the cone reads as data.
   struct Input {
     Value* value;
     size_t reads;
   };
 
-  explicit Region(Node& root) { add(root); }
+  explicit Cone(Node& root) { add(root); }
 
   /// The root first, and each node after its readers.
   std::span<Node* const> nodes() const { return nodes_; }
   std::span<const Input> inputs() const { return inputs_; }
-  /// Whether `input` is computed for the region alone, in the root's graph.
+  /// Whether `input` is computed for the cone alone, in the root's graph.
   bool owns(const Input& input) const;
 
-  /// Takes in the nearest producer that `accepts`. False if there is none or the region is full.
+  /// Takes in the nearest producer that `accepts`. False if there is none or the cone is full.
   bool grow(absl::FunctionRef<bool(const Node&)> accepts);
 
  private:
