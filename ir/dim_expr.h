@@ -69,7 +69,7 @@ struct DimTable::Storage {
   absl::node_hash_set<DimExpr> expressions;
   absl::flat_hash_map<std::string, Dim> symbolsByName;
   absl::flat_hash_map<std::tuple<Atom::Kind, Dim, Dim>, Atom*> atomsByOperands;
-  /// By input, axis and declared name.
+  /// The symbol of each dynamic axis, by input, axis and declared name.
   absl::flat_hash_map<std::tuple<uint32_t, size_t, std::string>, Dim> axisSymbols;
   /// By declared name, the last number that an axis' own name got.
   absl::flat_hash_map<std::string, size_t> lastNumbers;

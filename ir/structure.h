@@ -19,7 +19,7 @@ bool anyNode(const Graph& graph, Predicate predicate) {
   return found;
 }
 
-/// The same for the subgraphs of `node`.
+/// Whether any node in the subgraphs of `node` satisfies `predicate`.
 template <typename Predicate>
 bool holdsNode(const Node& node, Predicate predicate) {
   return node.hasSubgraphs() && std::ranges::any_of(node.subgraphs(), [&](const Graph* subgraph) {

@@ -57,7 +57,7 @@ class ExternalFiles {
 
   std::filesystem::path modelPath_;
   std::vector<Entry> entries_;
-  /// By each spelling of the location.
+  /// The index in `entries_` for each way in which the model writes a location.
   absl::flat_hash_map<std::string, size_t> indices_;
   bool hasRevokedFile_ = false;
 };

@@ -16,7 +16,7 @@ std::unique_ptr<Model> loadModel(const std::filesystem::path& path);
 /// The same from a serialized ModelProto. Its external data is unavailable.
 std::unique_ptr<Model> parseModel(std::string_view bytes);
 
-/// The same from ONNX's text syntax.
+/// Reads a model from ONNX's text syntax.
 std::unique_ptr<Model> parseModelText(std::string_view text);
 
 }  // namespace onnxopt

@@ -108,9 +108,9 @@ int64_t defaultAxis(Op op, int64_t opset);
 /// Which operand of a product or a convolution is the second factor or the filter.
 size_t weightIndex(Op op);
 
-/// Of ONNX's default domain.
+/// Whether `op` is of ONNX's default domain.
 bool isStandard(Op op);
-/// Of com.microsoft. Shapes and axes flow through these, but we never add or fold one.
+/// Whether `op` is of com.microsoft. Shapes and axes flow through those, but we never add or fold one.
 bool isContrib(Op op);
 
 /// Maps each element of its only input to one element of its only output.

@@ -14,7 +14,7 @@ inline constexpr size_t kFirstSpatialAxis = 2;
 /// How a convolution or a pool slides, with the defaults filled in. Lists have an entry for each
 /// spatial axis.
 struct Window {
-  /// An entry is unknown if it comes from a weight whose shape is.
+  /// The kernel's sizes. One that comes from a weight of unknown shape is unknown.
   Dims kernel;
   Ints strides;
   Ints dilations;
@@ -32,7 +32,7 @@ struct Window {
   size_t rank() const { return kernel.size(); }
   /// The span that the dilated kernel covers.
   Dim extent(size_t axis) const { return (dilations[axis] * (kernel[axis] - 1)) + 1; }
-  /// Of both sides together.
+  /// The padding of both sides of `axis` together.
   Dim padding(size_t axis) const { return Dim(pads[axis]) + pads[axis + rank()]; }
 
   bool isPadded() const;

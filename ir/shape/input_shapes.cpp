@@ -33,7 +33,7 @@ std::optional<Dims> trustedShapeOf(const Value& input) {
   return shape;
 }
 
-/// In the order of the inputs.
+/// The names that several axes of the inputs share, in the order of the inputs.
 std::vector<NamedAxes> repeatedNamesOf(const Graph& graph) {
   std::vector<NamedAxes> names;
   absl::flat_hash_map<Dim, size_t> indices;

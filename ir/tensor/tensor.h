@@ -65,7 +65,7 @@ class Tensor {
   static TensorPtr fromStrings(Ints dims, std::vector<std::string> strings);
   /// For integer types and Bool. Values wrap as in a C++ cast.
   static TensorPtr fromInts(DType dtype, Ints dims, std::span<const int64_t> values);
-  /// For isFloat types. Values round to nearest.
+  /// A tensor of an isFloat type. Values round to nearest.
   static TensorPtr fromDoubles(DType dtype, Ints dims, std::span<const double> values);
   /// A rank 1 tensor of int64.
   static TensorPtr list(std::span<const int64_t> values);

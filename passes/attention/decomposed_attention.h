@@ -27,11 +27,11 @@ struct Mask {
 /// heads. Nothing else reads the scores or the probabilities.
 struct DecomposedAttention {
   Value* query = nullptr;
-  /// As the product reads them, with a column for each key.
+  /// The keys as the MatMul reads them, with a column for each key.
   Value* keys = nullptr;
   Value* values = nullptr;
   double scale = 1;
-  /// In the order in which they apply.
+  /// The masks, in the order in which they are added.
   std::vector<Mask> masks = {};
   const Node* softmax = nullptr;
   /// The Where that replaces rows of NaN among the probabilities by zeros, or null.

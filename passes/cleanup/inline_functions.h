@@ -8,7 +8,7 @@ namespace onnxopt::cleanup {
 /// functions that nothing calls. Throws Error on recursion.
 size_t inlineCalls(Model& model, PassReport& report);
 
-/// The same, as a pass.
+/// inlineCalls as a pass.
 size_t inlineFunctions(PassContext& context);
 
 }  // namespace onnxopt::cleanup

@@ -13,14 +13,14 @@ void checkRampOptions(const PassOptions& options);
 
 /// The shares of the FLOPs that the samples save, each of which is a batch.
 struct SampleSavings {
-  /// If a row costs nothing once it has left.
+  /// The share saved if a row costs nothing once it has left.
   double byRow = 0;
-  /// If it stays until all rows of its batch have left.
+  /// The share saved if a row stays until all rows of its batch have left.
   double byBatch = 0;
 };
 
 struct Calibration {
-  /// One per ramp.
+  /// The threshold of each ramp.
   std::vector<double> thresholds;
   /// Absent without samples.
   std::optional<SampleSavings> savings = {};

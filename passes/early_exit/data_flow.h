@@ -30,8 +30,8 @@ class DataFlow {
 
   /// The FLOPs on the costliest path that leads to `value`, and one for each node on it.
   double depthOf(const Value* value) const;
-  /// Whether the elements of `value` depend on a matrix product or the like. A classifier's
-  /// verdict does, and a mask does not.
+  /// Whether the elements of `value` depend on a matrix product or the like. True for a
+  /// classifier's output, and false for a mask.
   bool isLearned(const Value* value) const;
   /// For each of `values`, the FLOPs that it and all those before it take together.
   std::vector<double> cumulativeFlops(std::span<Value* const> values) const;

@@ -15,7 +15,7 @@ namespace onnxopt::early_exit {
 /// No placeholder reaches a result: whoever reads one is skipped too, or is a select or gate that
 /// ignores it. The flags that guards test are always computed.
 struct Guards {
-  /// By step. kNever for a node that always runs.
+  /// The guard of each step. kNever for a node that always runs.
   std::vector<ConditionId> of;
   /// The values whose placeholder decides the shape of a result.
   absl::flat_hash_set<const Value*> exact = {};

@@ -157,7 +157,7 @@ class LiveRowFinder {
   const Placeholders& placeholders_;
   const std::vector<ConditionId>& guards_;
   std::vector<RowDemand> demands_;
-  /// By condition: see chainOf.
+  /// What chainOf gives for each condition.
   std::vector<ConditionId> chains_;
   LiveRows found_;
 };

@@ -19,7 +19,7 @@ struct RowCut {
 };
 
 struct LiveRows {
-  /// By step. Absent for a node that runs on all rows.
+  /// The cut of each step. Absent for a node that runs on all rows.
   std::vector<std::optional<RowCut>> cuts;
   /// A node that needs all rows, and so keeps them in the layers before it. Null if there is none.
   const Node* obstacle = nullptr;

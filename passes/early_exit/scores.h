@@ -15,7 +15,7 @@ struct Score {
   size_t label;
 };
 
-/// By ramp, then by row.
+/// The score of each ramp for each row, indexed in that order.
 using Scores = std::vector<std::vector<Score>>;
 
 /// Appends a score for each row of `ramp`, whose last axis holds the classes.

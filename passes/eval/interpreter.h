@@ -44,7 +44,7 @@ class Interpreter {
   Evaluator& evaluator_;
   absl::flat_hash_map<const Value*, Datum> results_;
   uint64_t heldBytes_ = 0;
-  /// For the current call of run.
+  /// The budget that the current call of run has left.
   WorkBudget left_;
 };
 

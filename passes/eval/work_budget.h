@@ -9,9 +9,9 @@ class Model;
 
 /// An amount of evaluation. It is counted, not timed, so that every machine gives the same result.
 struct WorkBudget {
-  /// A node, or a million floating-point operations.
+  /// A step is a node, or a million floating-point operations.
   uint64_t steps = UINT64_MAX / 2;
-  /// Of results.
+  /// The size of the results.
   uint64_t bytes = UINT64_MAX / 2;
 
   /// What all the folds of a model may spend together. It grows with its weights and `foldLimit`.

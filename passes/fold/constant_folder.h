@@ -42,7 +42,7 @@ class ConstantFolder {
   struct Record {
     bool deferred = false;
     bool failed = false;
-    /// Of the node's subgraphs when it was last tried.
+    /// The hash of the node's subgraphs when it was last tried.
     size_t bodyHash = 0;
     /// The size of each output, once it has been evaluated and found too large.
     std::vector<uint64_t> measuredBytes = {};

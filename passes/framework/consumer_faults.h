@@ -20,7 +20,7 @@ struct ConsumerFault {
   using EdgePredicate = bool (*)(const Value&, const Use&);
 
   std::string_view name;
-  /// With the versions in which it was seen.
+  /// The tool that has the fault, with the versions in which it was seen.
   std::string_view consumer;
   std::string_view pattern;
   std::string_view effect;

@@ -20,7 +20,7 @@ using SymbolReader = absl::FunctionRef<Value*(Dim)>;
 /// A list of one int64 that holds `dim`.
 Value* materialize(Builder& builder, Dim dim, SymbolReader readSymbol);
 
-/// The same for a list of any length.
+/// Builds a rank 1 tensor that holds `dims`.
 Value* materializeList(Builder& builder, std::span<const Dim> dims, SymbolReader readSymbol);
 
 }  // namespace onnxopt

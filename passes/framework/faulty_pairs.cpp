@@ -14,7 +14,7 @@
 namespace onnxopt::faults {
 namespace {
 
-/// A runtime sees a pinned node as what it is.
+/// Whether `node` is an `op` to a runtime, which knows nothing of pinning.
 bool runsAs(const Node& node, Op op) { return node.opName().op == op; }
 
 const Node* madeBy(const Value* value, Op op) {
@@ -31,7 +31,7 @@ bool isNeverNegative(const Value* scalar) {
   return contents && std::ranges::all_of(*contents, &Dim::isNonNegative);
 }
 
-/// It may turn out to be any number, 0 and 1 too.
+/// Whether `value` is a scalar whose data is missing, and which so may be any number.
 bool isMissingScalar(const Value* value) {
   return isMissingConstant(value) && holdsOneElement(value);
 }

@@ -35,7 +35,7 @@ struct PassReport {
   std::map<std::string, size_t> skipped;
   /// Numbers for the JSON report, by field name: "bytes_packed".
   std::map<std::string, double> figures;
-  /// For verification.
+  /// What the passes changed on purpose, which verification must allow for.
   std::vector<std::shared_ptr<const IntendedChange>> intendedChanges;
 };
 

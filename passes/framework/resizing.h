@@ -14,9 +14,9 @@ namespace onnxopt {
 
 /// The new shapes of a node's first operand and of its result.
 struct Resizing {
-  /// Dimensions may be unknown. Empty if even the rank is.
+  /// The operand's shape, whose dimensions may be unknown. Empty if the rank is unknown.
   Dims from;
-  /// For a reshape, one dimension may be unknown.
+  /// The result's shape. For a reshape, one dimension may be unknown.
   Dims to;
 };
 

@@ -58,7 +58,7 @@ class Plan {
     AxisPart part;
     std::vector<std::optional<size_t>> inputs = {};
     std::vector<std::optional<size_t>> outputs = {};
-    /// Of the region up to here. The price is infinite if the cut cannot stay there.
+    /// The saving and the price up to this step. The price is infinite if the cut cannot stay here.
     double saving = 0;
     double price = 0;
   };
@@ -83,7 +83,7 @@ class Plan {
   std::vector<Step> steps_;
   /// Operands whose producers may have become ready to join.
   std::vector<size_t> pending_;
-  /// Of the region as far as it has grown.
+  /// The saving and the price of the region as far as it has grown.
   double saving_ = 0;
   double price_ = 0;
   size_t uncuttableCount_ = 0;

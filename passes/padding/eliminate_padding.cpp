@@ -31,7 +31,7 @@ constexpr size_t kMostEmbeddings = 8;
 struct Request {
   Node* embedding;
   PaddingSource source;
-  /// For messages, as the node may not survive.
+  /// What messages call the node, which may be gone by then.
   std::string subject;
 };
 

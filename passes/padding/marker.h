@@ -26,7 +26,7 @@ struct PaddingSource {
   std::optional<int64_t> padId = {};
   /// The graph input that is zero at padding, or empty. It goes before `padId`.
   std::string mask = {};
-  /// With this, a token that has the pad id is padding only if the mask says so too.
+  /// If present, a token with the pad id is padding only where this mask agrees.
   std::optional<ConfirmingMask> confirmingMask = {};
 
   bool isKnown() const { return padId || !mask.empty(); }

@@ -20,13 +20,13 @@ struct PositionRead {
 struct PaddingFlow {
   /// The first place where they may reach other results, for messages. Empty if there is none.
   std::string leak;
-  /// These are no leak, as a batch in which they select padding is computed in full.
+  /// Reads of single positions. They are no leak: a batch in which they hit padding runs in full.
   std::vector<PositionRead> reads;
   /// Whether a mask hides padding only beside a real token, as under a Softmax over a whole row.
   bool needsTokenInEachRow = false;
 };
 
-/// `outputs` will be zeroed at padding. Linear.
+/// Follows the padded positions from `embedding`, in linear time. `outputs` will be zeroed there.
 PaddingFlow followPadding(const Node& embedding, const TokenLayouts& layouts,
                           const PaddingIndicators& indicators,
                           std::span<const TokenOutput> outputs);

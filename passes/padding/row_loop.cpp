@@ -207,7 +207,7 @@ class RowLoopBuilder {
   Value* trip_;
   /// The numbers of the row's tokens among the packed ones.
   Value* tokens_;
-  /// By index in RowAttention::tensors.
+  /// The value that was built for each of RowAttention::tensors.
   Values built_;
 };
 

@@ -14,7 +14,7 @@ struct TokenFlags {
   Value* real;
   /// [batch, sequence]: the positions to compute.
   Value* computed;
-  /// A scalar: whether all of them are, because a padded one matters. Null if none ever does.
+  /// A scalar: whether the batch is computed with its padding. Null if it never is.
   Value* inFull = nullptr;
 };
 

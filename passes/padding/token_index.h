@@ -20,7 +20,7 @@ struct RowSpans {
   Value* ends;
   /// For each packed token, its position in its row.
   Value* columns;
-  /// From 0 to the padded length.
+  /// All positions of a padded row, counted from 0.
   Value* allColumns;
   /// Where the real tokens are if each of these rows starts with its own, and is padded after them.
   Value* stackedTokens;

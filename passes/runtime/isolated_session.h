@@ -17,7 +17,7 @@ struct IsolationOptions {
   bool asDeployed = false;
   /// Another libonnxruntime, or empty for ours.
   std::filesystem::path library = {};
-  /// For loading, and for each run.
+  /// The time limit for loading, and for each run.
   double timeoutSeconds = HUGE_VAL;
   /// Optional. Edits the child's copy of the model before it is loaded, and leaves it sorted.
   std::function<void(Model&)> edit = {};

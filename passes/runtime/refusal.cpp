@@ -20,7 +20,7 @@ std::string_view takeWord(std::string_view& text) {
   return word;
 }
 
-/// As in "core/tensor.cc:12".
+/// Whether `word` looks like "core/tensor.cc:12".
 bool isSourceLocation(std::string_view word) {
   const std::string_view file = word.substr(0, word.find_last_not_of("0123456789") + 1);
   return file.size() < word.size() &&

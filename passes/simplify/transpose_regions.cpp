@@ -30,7 +30,7 @@ struct Cost {
   int nodes = 0;
   /// An estimate of the elements that Transposes move on each run.
   double moved = 0;
-  /// Of constants that are copied or rearranged.
+  /// The size of the constants that are copied or rearranged.
   int64_t bytes = 0;
   int obstacles = 0;
 
@@ -204,7 +204,7 @@ class LayoutRegion {
     return first ? std::optional(permuted(*first, permutation_)) : std::nullopt;
   }
 
-  /// The same when its operand has been converted.
+  /// The Transpose that takes the place of `reader`, when its operand has been converted.
   std::optional<Ints> precededByConversion(const Node& reader) const {
     const auto second = reader.is(op::Transpose) ? permutationOf(reader) : std::nullopt;
     return second ? std::optional(permuted(inverse_, *second)) : std::nullopt;

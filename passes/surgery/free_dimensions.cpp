@@ -57,7 +57,7 @@ FreedDimension resolveRequest(const Model& model, const std::string& name,
   return freed;
 }
 
-/// Also records the outputs in `freed`.
+/// Declares the freed dimension on inputs and outputs, and records those outputs in `freed`.
 void declareRows(Model& model, const RowPlaces& places, FreedDimension& freed) {
   Graph& graph = model.graph();
   const auto declare = [&](Type& type, const AxisPart& place) {

@@ -22,7 +22,7 @@ enum class Agreement : uint8_t { Exact, Rounding, Slight, Plain };
 /// The shared values behind a mismatch. A rewrite may leave an old name on a scaled or transposed
 /// value, so a difference counts only if it reaches the mismatch through values that all differ.
 struct Trail {
-  /// In order.
+  /// The positions of the values on the trail, in order.
   std::vector<size_t> differing;
   /// The values at which the trail ends, and that differ by rounding.
   std::vector<size_t> rounded;
@@ -54,7 +54,7 @@ class Tracer {
   }
 
  private:
-  /// All the outputs, if a name is not that of one.
+  /// The outputs called `names`, or all outputs if one of the names is not an output's.
   std::vector<const Value*> outputsNamed(std::span<const std::string> names) const {
     const Graph& graph = models_.candidate.graph();
     const absl::flat_hash_set<std::string> wanted(names.begin(), names.end());

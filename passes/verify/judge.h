@@ -20,7 +20,7 @@ struct Outcome {
 };
 
 struct Finding {
-  /// An output, or a part of one.
+  /// The name of an output, or of a part of one.
   std::string tensor;
   size_t sample;
   Difference difference;

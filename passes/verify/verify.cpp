@@ -120,7 +120,7 @@ class Verification {
     return findings;
   }
 
-  /// Records the first difference if it is not.
+  /// Whether rounding explains the `wrong` outputs. If not, it records the first difference.
   bool isRounding(const NamedTensors& feed, const std::vector<std::string>& wrong, bool isChaotic) {
     if (!isChaotic && !models_.options.locates) return false;
     try {

@@ -56,11 +56,11 @@ struct OutputComparison {
   double largestError = 0;
   /// Empty if the output matched on every sample.
   std::string mismatch = {};
-  /// With VerifyOptions::maxRelativeError.
+  /// The relative error, if VerifyOptions::maxRelativeError is set.
   std::optional<double> relativeError = {};
-  /// The same, for a float output.
+  /// The cosine similarity of a float output, if VerifyOptions::maxRelativeError is set.
   std::optional<double> cosine = {};
-  /// Only if its name says that it holds logits.
+  /// The share of equal top-1 labels, if the output's name says that it holds logits.
   std::optional<double> top1Agreement = {};
 };
 

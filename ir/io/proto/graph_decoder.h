@@ -18,7 +18,7 @@ class GraphDecoder {
   /// `outer` is the decoder of the enclosing graph, or null.
   GraphDecoder(Graph& graph, ExternalFiles& files, const GraphDecoder* outer = nullptr);
 
-  /// From a GraphProto.
+  /// Fills the graph from a GraphProto.
   void decodeGraph(const Message& message);
   /// From the inputs, nodes, outputs and value_info of a FunctionProto.
   void decodeFunctionBody(const Message& message);

@@ -14,7 +14,7 @@ std::string toJson(const ModelState& state);
 /// Absent if it is damaged, or of another format.
 std::optional<ModelState> parseModelState(const std::string& text);
 
-/// From a job's process to the batch.
+/// The form in which a job's process hands its result to the batch.
 std::string toJson(const JobResult& result);
 JobResult parseJobResult(const std::string& text);
 

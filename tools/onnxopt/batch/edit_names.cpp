@@ -41,7 +41,7 @@ Names dimensionNames(const Model& model, const OptimizeOptions& options) {
   return surgery::dimensionNames(model, options.edits.dimensions);
 }
 
-/// With those that the options add.
+/// The names of the model's inputs, with those that the options add.
 Names inputNames(const Model& model, const OptimizeOptions& options) {
   Names names(options.edits.cutInputs.begin(), options.edits.cutInputs.end());
   for (const Value* input : model.graph().inputs()) names.insert(input->name);
@@ -51,7 +51,7 @@ Names inputNames(const Model& model, const OptimizeOptions& options) {
   return names;
 }
 
-/// As the options leave them.
+/// The names of the model's outputs, as the options leave them.
 Names outputNames(const Model& model, const OptimizeOptions& options) {
   Names names(options.edits.keepOutputs.begin(), options.edits.keepOutputs.end());
   for (size_t i = 0; options.edits.keepOutputs.empty() && i < model.graph().outputCount(); ++i)
@@ -131,7 +131,7 @@ constexpr auto kNamedEdits = std::to_array<NamedEdit>({
 struct NameSearch {
   Names found = {};
   Names wanted = {};
-  /// For suggestions.
+  /// All names that were seen, from which to suggest one.
   Names known = {};
 };
 

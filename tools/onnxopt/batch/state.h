@@ -35,7 +35,7 @@ struct ModelState {
   std::vector<Fingerprint> inputs = {};
   /// The files that flags name, as they name them.
   std::vector<Fingerprint> optionFiles = {};
-  /// In the output folder.
+  /// The files that were written to the output folder.
   std::vector<Fingerprint> outputs = {};
   /// That run's report, as JSON.
   std::string report = {};

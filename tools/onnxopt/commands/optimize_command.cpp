@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// From `folder` upwards, and short of `limit`.
+/// Removes `folder` and its parents while they are empty, but not `limit`.
 void removeEmptyFolders(fs::path folder, const fs::path& limit) {
   while (folder != limit && rmdir(folder.c_str()) == 0) folder = folder.parent_path();
 }
