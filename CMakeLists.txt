@@ -20,6 +20,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 # Names in anonymous namespaces must therefore differ within a folder.
 option(CMAKE_UNITY_BUILD "Compile each folder as one unit" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+# With absolute paths in the units, no two checkouts could share a compiler cache.
+set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
