@@ -41,10 +41,13 @@ add_subdirectory(fuzz)
 # Tests find testdata/ through the working directory, and the executable beside themselves.
 include(Catch)
 catch_discover_tests(onnxopt_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)
-add_test(
-  NAME "random graphs keep their results"
-  COMMAND onnxopt_random 0 1000
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+# In parts, so that no core waits for the one long test.
+foreach(first RANGE 0 900 100)
+  add_test(
+    NAME "random graphs keep their results, from seed ${first}"
+    COMMAND onnxopt_random ${first} 100
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endforeach()
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
 add_test(
