@@ -35,7 +35,8 @@ class Builder {
   /// with `overrides` set. `original` has no subgraphs.
   Node& createLike(const Node& original, const Values& inputs, Attributes overrides = {});
 
-  /// createLike, for operands whose axes are renamed. See remappedArguments, which must accept the two.
+  /// createLike, for operands whose axes are renamed. See remappedArguments, which must accept the
+  /// two.
   Node& rebuild(const Node& original, Values inputs, const AxisRenaming& renaming);
 
   Value* cast(Value* x, DType to);

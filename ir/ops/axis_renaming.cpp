@@ -19,7 +19,7 @@ std::optional<Ints> renamed(std::optional<Ints> axes, const AxisRenaming& renami
 
 /// A list that is an attribute before `inputSinceOpset`, and operand `index` from then on.
 MaybeRemapped asListArgument(const Node& node, std::string_view attribute, size_t index,
-                        int64_t inputSinceOpset, const std::optional<Ints>& values) {
+                             int64_t inputSinceOpset, const std::optional<Ints>& values) {
   if (!values) return std::nullopt;
   if (node.model().opset() < inputSinceOpset)
     return RemappedArguments{.attributes = {{std::string(attribute), *values}}};
@@ -31,7 +31,8 @@ MaybeRemapped remapAxis(const Node& node, const AxisRenaming& renaming) {
   const int64_t axis = old ? renaming.newAxes[*old] : kNoAxis;
   if (axis == kNoAxis) return std::nullopt;
   if (!takesAxisAsOperand(node.op())) return RemappedArguments{.attributes = {{"axis", axis}}};
-  return RemappedArguments{.operands = {{1, Tensor::scalar(DType::Int64, static_cast<double>(axis))}}};
+  return RemappedArguments{
+      .operands = {{1, Tensor::scalar(DType::Int64, static_cast<double>(axis))}}};
 }
 
 /// The axes from the node's own onwards must still be the last ones, in their order.
@@ -79,7 +80,8 @@ MaybeRemapped remapPad(const Node& pad, const AxisRenaming& renaming) {
 
 MaybeRemapped remapTile(const Node& tile, const AxisRenaming& renaming) {
   const std::optional<Dims> repeats = contentsOf(tile.input(1));
-  return repeats ? asListArgument(tile, "repeats", 1, 1, perAxis(*repeats, 1, renaming)) : std::nullopt;
+  return repeats ? asListArgument(tile, "repeats", 1, 1, perAxis(*repeats, 1, renaming))
+                 : std::nullopt;
 }
 
 MaybeRemapped remapSlice(const Node& slice, const AxisRenaming& renaming) {
@@ -163,8 +165,9 @@ std::optional<RemappedArguments> remappedArguments(const Node& node, const AxisR
   if (node.input(0)->rank() != renaming.newAxes.size()) return std::nullopt;
   switch (flow) {
     case Flow::FirstElementwise:
-      return !hasShapeOperand(node.op()) && isDeterministic(node) ? MaybeRemapped(RemappedArguments())
-                                                              : std::nullopt;
+      return !hasShapeOperand(node.op()) && isDeterministic(node)
+                 ? MaybeRemapped(RemappedArguments())
+                 : std::nullopt;
     case Flow::AlongAxis:
     case Flow::Concat:
     case Flow::Gather:

@@ -110,7 +110,8 @@ size_t weightIndex(Op op);
 
 /// Whether `op` is of ONNX's default domain.
 bool isStandard(Op op);
-/// Whether `op` is of com.microsoft. Shapes and axes flow through those, but we never add or fold one.
+/// Whether `op` is of com.microsoft. Shapes and axes flow through those, but we never add or fold
+/// one.
 bool isContrib(Op op);
 
 /// Maps each element of its only input to one element of its only output.

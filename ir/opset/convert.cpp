@@ -54,8 +54,7 @@ void convertNode(Node& node, int64_t from, int64_t to) {
   if (form.op == Op::Opaque) return;
   Values inputs;
   for (const opset::Operand& operand : form.operands) inputs.push_back(valueOf(operand, node));
-  Node& converted =
-      nameOf(form.op) == node.opName().type ? node : changeOperator(node, form.op);
+  Node& converted = nameOf(form.op) == node.opName().type ? node : changeOperator(node, form.op);
   converted.setInputs(inputs);
   if (!converted.hasSubgraphs()) converted.setAttributes(std::move(form.attributes));
 }

@@ -24,8 +24,8 @@ void cross(NodeForm& form, const Node& node, int64_t version, bool isRaising) {
 /// An attribute that the older opset lacks can go if it has its default value.
 void dropNewDefaults(NodeForm& form, int64_t from, int64_t to) {
   const auto schemaIn = [&](int64_t version) {
-    return onnx::OpSchemaRegistry::Schema(std::string(nameOf(form.op)),
-                                          static_cast<int>(version), "");
+    return onnx::OpSchemaRegistry::Schema(std::string(nameOf(form.op)), static_cast<int>(version),
+                                          "");
   };
   const onnx::OpSchema* newer = schemaIn(from);
   const onnx::OpSchema* older = schemaIn(to);

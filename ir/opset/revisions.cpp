@@ -29,7 +29,7 @@ std::optional<T> take(NodeForm& form, std::string_view name) {
   if (const T* held = std::get_if<T>(&value)) return *held;
   const bool isReference = std::holds_alternative<AttributeReference>(value);
   refuse(form, fmt::format("its attribute {} {}", quote(name),
-                               isReference ? "comes from a caller" : "has the wrong type"));
+                           isReference ? "comes from a caller" : "has the wrong type"));
   return std::nullopt;
 }
 
@@ -99,9 +99,7 @@ void raiseBatchNorm(NodeForm& form, const Node& /*node*/) {
 // These attributes only concern 8-bit floats, which the schemas rule out where they are unknown.
 void dropSaturate(NodeForm& form, const Node& /*node*/) { take<int64_t>(form, "saturate"); }
 
-void dropRoundMode(NodeForm& form, const Node& /*node*/) {
-  take<std::string>(form, "round_mode");
-}
+void dropRoundMode(NodeForm& form, const Node& /*node*/) { take<std::string>(form, "round_mode"); }
 
 void raiseClip(NodeForm& form, const Node& node) {
   floatToOperand(form, node, "min", 1);
@@ -135,8 +133,7 @@ void raiseDropout(NodeForm& form, const Node& node) {
 
 void lowerDropout(NodeForm& form, const Node& node) {
   requireUnreadMask(form, node);
-  if (takeInts(form, 2, "training_mode") == Ints{1})
-    refuse(form, "there it has no training mode");
+  if (takeInts(form, 2, "training_mode") == Ints{1}) refuse(form, "there it has no training mode");
   take<int64_t>(form, "seed");
   form.operands.resize(1);
 }
@@ -281,9 +278,7 @@ void raiseSoftmax(NodeForm& form, const Node& node) { keepLastAxis(form, node, 1
 
 void lowerSoftmax(NodeForm& form, const Node& node) { keepLastAxis(form, node, -1); }
 
-void raiseSplitSizes(NodeForm& form, const Node& /*node*/) {
-  listToOperand(form, "split", 1);
-}
+void raiseSplitSizes(NodeForm& form, const Node& /*node*/) { listToOperand(form, "split", 1); }
 
 void lowerSplitSizes(NodeForm& form, const Node& /*node*/) {
   if (const auto sizes = takeInts(form, 1, "split"); sizes && !sizes->empty())
@@ -315,8 +310,7 @@ void lowerEqualSplit(NodeForm& form, const Node& node) {
 }
 
 void raiseTopK(NodeForm& form, const Node& /*node*/) {
-  if (const auto k = take<int64_t>(form, "k"))
-    operandAt(form, 1).constant = Tensor::list(Ints{*k});
+  if (const auto k = take<int64_t>(form, "k")) operandAt(form, 1).constant = Tensor::list(Ints{*k});
 }
 
 void raiseUpsampleScales(NodeForm& form, const Node& /*node*/) {

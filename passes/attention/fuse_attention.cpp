@@ -6,9 +6,9 @@
 #include <span>
 
 #include "ir/ops/operands.h"
+#include "passes/attention/decomposed_attention.h"
 #include "passes/attention/grouped_heads.h"
 #include "passes/attention/sizes.h"
-#include "passes/attention/decomposed_attention.h"
 #include "passes/framework/consumer_faults.h"
 #include "passes/framework/input_dimensions.h"
 #include "passes/framework/reshaping.h"

@@ -4,8 +4,8 @@
 
 #include "ir/builder/builder.h"
 
-// A rotary embedding turns pairs of elements of the last axis. When decomposed, its tables hold each
-// cosine or sine twice, once for each element of the pair. RotaryEmbedding takes them once.
+// A rotary embedding turns pairs of elements of the last axis. When decomposed, its tables hold
+// each cosine or sine twice, once for each element of the pair. RotaryEmbedding takes them once.
 
 namespace onnxopt::attention {
 

@@ -74,8 +74,9 @@ bool lacksFunctionBody(Op op, DType dtype, int64_t opset) {
   if (opset == 18) return false;
   if (op == Op::Relu) return dtype == Int64;
   if (op == Op::ReduceLogSumExp) return isOneOf(dtype, {BFloat16, UInt32, UInt64});
-  return dtype == Double && isOneOf(op, {Op::Elu, Op::HardSigmoid, Op::HardSwish, Op::Mish, Op::Selu,
-                                         Op::Softplus, Op::Softsign, Op::ThresholdedRelu});
+  return dtype == Double &&
+         isOneOf(op, {Op::Elu, Op::HardSigmoid, Op::HardSwish, Op::Mish, Op::Selu, Op::Softplus,
+                      Op::Softsign, Op::ThresholdedRelu});
 }
 
 constexpr std::string_view kOrt = "ONNX Runtime 1.26, 1.32";
@@ -111,10 +112,14 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      "QuantizeLinear, DequantizeLinear and the Optional operators",
      "No kernel.", kNotConverted, lacksNewerDefinition},
     {"older-opsets", kOrt,
-     "Before opset 8, Max, Min and MaxPool on double; before 11, DepthToSpace on 8-bit integers; before 13, Clip on 16-bit integers; before 20, GridSample on double and IsNaN on bfloat16; before 21, Pad on bfloat16",
+     "Before opset 8, Max, Min and MaxPool on double; before 11, DepthToSpace on 8-bit integers; "
+     "before 13, Clip on 16-bit integers; before 20, GridSample on double and IsNaN on bfloat16; "
+     "before 21, Pad on bfloat16",
      "No kernel.", kNotConverted, lacksOlderDefinition},
     {"function-bodies", "ONNX Runtime 1.32",
-     "Outside opsets 16 to 18, LeakyRelu and PRelu on double or integers; outside opset 18, most other activations on double, Relu on int64, and ReduceLogSumExp on bfloat16 or unsigned integers",
+     "Outside opsets 16 to 18, LeakyRelu and PRelu on double or integers; outside opset 18, most "
+     "other activations on double, Relu on int64, and ReduceLogSumExp on bfloat16 or unsigned "
+     "integers",
      "No kernel, and no function body to run in its place.", kNotConverted, lacksFunctionBody},
 
     // Patterns that a rule would make, and so declines to.
@@ -179,7 +184,9 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      "`--value-info safe` leaves them out."},
     {"buffers-by-name", "ONNX Runtime 1.32", "Axes of inputs that share a name and differ in size",
      "A buffer is reused for a value of another size, and the run fails.",
-     "The results of the nodes that read those inputs are saved with names that keep the sizes apart. Where the runtime would replace such a node, as in float16, `work-around-faults` puts a Reshape before it."},
+     "The results of the nodes that read those inputs are saved with names that keep the sizes "
+     "apart. Where the runtime would replace such a node, as in float16, `work-around-faults` puts "
+     "a Reshape before it."},
     {"sum-as-divisor", "tract 0.23", "Reshape with -1 beside a size such as `past + seq`",
      "The model is refused.", "Such a target stays computed."},
     {"weight-only-kernel", "ONNX Runtime 1.32",

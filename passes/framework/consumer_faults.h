@@ -36,8 +36,8 @@ std::span<const ConsumerFault> consumerFaults();
 /// operator or a type that the model did not use in that place.
 bool hasKernel(Op op, DType dtype, int64_t opset);
 
-/// Whether a node that runs in opset `from` may not run in `to`. That can be so even where hasKernel
-/// is false for both, as a runtime has more kernels than can be counted on.
+/// Whether a node that runs in opset `from` may not run in `to`. That can be so even where
+/// hasKernel is false for both, as a runtime has more kernels than can be counted on.
 bool losesKernel(Op op, DType dtype, int64_t from, int64_t to);
 
 /// Whether Reshape, Squeeze, Unsqueeze, Transpose, Gather, Slice, Split and Concat all have one.

@@ -72,7 +72,8 @@ class Packer {
     for (size_t i = 0; i < operands.size(); ++i) {
       if (plan.operands[i] == OperandUse::Packed) {
         // The ids have no layout, and match the embedding's.
-        operands[i] = packed(operands[i], layouts_.tokenAxesOf(operands[i]).value_or(plan.tokenAxes));
+        operands[i] =
+            packed(operands[i], layouts_.tokenAxesOf(operands[i]).value_or(plan.tokenAxes));
       } else if (plan.operands[i] == OperandUse::Spread) {
         operands[i] = spread(operands[i], *node.output(), plan.tokenAxes);
       }
@@ -100,8 +101,8 @@ class Packer {
       Value* value = tensor.value;
       if (cloner.lookup(value) != value) continue;
       if (tensor.source == RowTensor::Source::Tokens) {
-        cloner.map(value,
-                   index_.unpack(atOnce, pack(value), *layouts_.tokenAxesOf(value), *value->shape()));
+        cloner.map(value, index_.unpack(atOnce, pack(value), *layouts_.tokenAxesOf(value),
+                                        *value->shape()));
       } else if (tensor.source == RowTensor::Source::Computed) {
         cloner.cloneNode(*value->producer(), atOnce.graph());
       }

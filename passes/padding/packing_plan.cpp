@@ -21,8 +21,8 @@ bool differsBetweenTokens(const Dims& shape, const AxisMap& axes, TokenAxes resu
 }
 
 /// Whether each row of `operand` goes into the same token's row of the result, and only there.
-bool matchesTokenForToken(const Node& node, const Value& operand, TokenAxes own, const AxisMap& axes,
-                      TokenAxes result) {
+bool matchesTokenForToken(const Node& node, const Value& operand, TokenAxes own,
+                          const AxisMap& axes, TokenAxes result) {
   if (own.leadingAxes != result.leadingAxes) return false;
   if (node.is(op::Transpose)) {
     return std::ranges::all_of(std::span(axes).first(own.leadingAxes),
@@ -48,7 +48,8 @@ std::optional<OperandUse> useOf(const Use& use, TokenAxes result, const TokenLay
   const Value* operand = use.value();
   if (operand == nullptr) return OperandUse::Whole;
   const std::optional<TokenAxes> own = layouts.tokenAxesOf(operand);
-  if (isReshaping(node.op())) return use.index() == 0 && own ? OperandUse::Packed : OperandUse::Whole;
+  if (isReshaping(node.op()))
+    return use.index() == 0 && own ? OperandUse::Packed : OperandUse::Whole;
   const std::optional<AxisMap> axes = independentAxes(node, use.index());
   if (!axes) return std::nullopt;
   if (!differsBetweenTokens(*operand->shape(), *axes, result)) return OperandUse::Whole;

@@ -107,12 +107,14 @@ Value* TokenIndex::pack(Builder& place, Value* padded, TokenAxes tokenAxes, cons
 Value* TokenIndex::unpack(Builder& place, Value* packed, TokenAxes tokenAxes, const Dims& shape) {
   const Ints features = *constantsOf(std::span(shape).subspan(tokenAxes.leadingAxes));
   Value* table = tokenAxes.leadingAxes == 1 ? packed : place.reshape(packed, asTable(features));
-  Value* indices = inverse(tokenAxes.isSequenceMajor, std::span(shape).first(tokenAxes.leadingAxes));
+  Value* indices =
+      inverse(tokenAxes.isSequenceMajor, std::span(shape).first(tokenAxes.leadingAxes));
   return place.create(op::Gather, {table, indices});
 }
 
 Value* TokenIndex::besidePacked(Value* grid, TokenAxes tokenAxes, size_t rank) {
-  return pack(builder_, grid, {tokenAxes.leadingAxes, false}, Ints(rank - tokenAxes.leadingAxes, 1));
+  return pack(builder_, grid, {tokenAxes.leadingAxes, false},
+              Ints(rank - tokenAxes.leadingAxes, 1));
 }
 
 Value* TokenIndex::besidePadded(Value* grid, const TokenLayout& layout, size_t rank) {

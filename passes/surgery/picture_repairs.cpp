@@ -66,7 +66,8 @@ class PictureRepairer {
         sources_(model) {}
 
   void run(std::span<const PictureAxis> axes) {
-    // No stride or window leaves a remainder of this, so a larger picture rounds as the old one did.
+    // No stride or window leaves a remainder of this, so a larger picture rounds as the old one
+    // did.
     constexpr double kGrowth = 5040 * 1024;
     for (const auto& [input, axis, name] : axes) {
       Dim& declared = (*input->declared->type.shape)[axis];

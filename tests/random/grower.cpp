@@ -38,7 +38,9 @@ int64_t Grower::withRandomSign(int64_t axis, size_t rank) {
   return b_.opset() >= 11 && random_.oneIn(3) ? axis - static_cast<int64_t>(rank) : axis;
 }
 
-int64_t Grower::axisOf(const Value* x) { return withRandomSign(random_.below(*x->rank()), *x->rank()); }
+int64_t Grower::axisOf(const Value* x) {
+  return withRandomSign(random_.below(*x->rank()), *x->rank());
+}
 
 Value* Grower::dimension(Value* x, int64_t axis) {
   if (random_.oneIn(2)) return b_.dimensions(x, axis, axis + 1);

@@ -15,7 +15,7 @@ namespace {
 using Strings = std::vector<std::string>;
 
 /// See fault_shim.cpp.
-struct InjectedFailure {
+struct InjectedFault {
   std::string kind;
   bool withoutNamelessFiles;
   /// From 1, or 0 for none.
@@ -29,7 +29,7 @@ struct Outcome {
 
   /// The function that went wrong, or empty if the run ended before that step.
   std::string faultyCall() const {
-    constexpr std::string_view kLead = "failure in ";
+    constexpr std::string_view kLead = "fault in ";
     const size_t lead = messages.find(kLead);
     if (lead == std::string::npos) return "";
     return messages.substr(lead + kLead.size(), messages.find('\n', lead) - lead - kLead.size());
@@ -44,15 +44,15 @@ std::vector<char*> pointersTo(Strings& strings) {
   return pointers;
 }
 
-Outcome run(Strings arguments, const InjectedFailure& failure) {
+Outcome run(Strings arguments, const InjectedFault& fault) {
   const Scratch scratch;
   arguments.insert(arguments.begin(), {executablePath(), "--passes=none", "--quiet"});
   Strings environment{
       "LD_PRELOAD=" + (executablePath().parent_path() / "libonnxopt_fault_shim.so").string(),
       "ASAN_OPTIONS=verify_asan_link_order=0",
-      "FAULT_KIND=" + failure.kind,
-      "FAULT_STEP=" + std::to_string(failure.step),
-      "FAULT_NO_TMPFILE=" + std::to_string(static_cast<int>(failure.withoutNamelessFiles)),
+      "FAULT_KIND=" + fault.kind,
+      "FAULT_STEP=" + std::to_string(fault.step),
+      "FAULT_NO_TMPFILE=" + std::to_string(static_cast<int>(fault.withoutNamelessFiles)),
   };
   const fs::path log = scratch / "log";
   posix_spawn_file_actions_t actions;
@@ -87,8 +87,8 @@ struct Scene {
     outputBefore = snapshot(out.parent_path());
   }
 
-  Outcome save(const InjectedFailure& failure) const {
-    return run({in, out, "--external-data=" + mode}, failure);
+  Outcome save(const InjectedFault& fault) const {
+    return run({in, out, "--external-data=" + mode}, fault);
   }
 
   void checkNothingIsLostOrMixed() const {
@@ -121,15 +121,15 @@ TEST_CASE("a kill or a failure at any step of saving loses nothing", "[io][fault
       {Place::OverInput, false, "auto"},
       {Place::OverInput, false, "external"},
   }));
-  InjectedFailure failure{.kind = GENERATE("kill", "once", "always"),
-              .withoutNamelessFiles = GENERATE(false, true),
-              .step = 0};
+  InjectedFault fault{.kind = GENERATE("kill", "once", "always"),
+                      .withoutNamelessFiles = GENERATE(false, true),
+                      .step = 0};
   std::multiset<std::string> faultyCalls;
   while (true) {
-    ++failure.step;
+    ++fault.step;
     const Scene scene(place, external, mode);
-    const Outcome outcome = scene.save(failure);
-    CAPTURE(place, mode, failure.kind, failure.withoutNamelessFiles, failure.step, outcome.messages);
+    const Outcome outcome = scene.save(fault);
+    CAPTURE(place, mode, fault.kind, fault.withoutNamelessFiles, fault.step, outcome.messages);
     scene.checkNothingIsLostOrMixed();
     if (external) {
       CHECK(readFile(scene.in.string() + ".data") == scene.inputBefore.at("m.onnx.data"));
@@ -140,37 +140,37 @@ TEST_CASE("a kill or a failure at any step of saving loses nothing", "[io][fault
       CHECK(outcome.status == 1);
       CHECK_THAT(outcome.messages, ContainsSubstring("No space left"));
       // Putting the older files back takes renames too.
-      const bool canRestore = failure.kind == "once" || outcome.faultyCall() != "rename";
+      const bool canRestore = fault.kind == "once" || outcome.faultyCall() != "rename";
       if (canRestore) CHECK(snapshot(scene.out.parent_path()) == scene.outputBefore);
     }
     if (outcome.faultyCall().empty()) break;
     faultyCalls.insert(outcome.faultyCall());
-    CHECK(outcome.status.has_value() == (failure.kind != "kill"));
+    CHECK(outcome.status.has_value() == (fault.kind != "kill"));
 
     // The next run clears away whatever is left, even if it writes no data file.
-    const InjectedFailure none{failure.kind, failure.withoutNamelessFiles, 0};
+    const InjectedFault none{fault.kind, fault.withoutNamelessFiles, 0};
     CHECK(run({scene.in, scene.out, "--external-data=inline"}, none).status == 0);
     CHECK(scene.hiddenFiles() == 0);
     CHECK(weightsIn(scene.out) == scene.newer);
   }
   for (const char* call : {"open", "write", "rename", "unlink"}) CHECK(faultyCalls.contains(call));
   CHECK(faultyCalls.contains("copy_file_range") == external);
-  CHECK(faultyCalls.contains("linkat") != failure.withoutNamelessFiles);
+  CHECK(faultyCalls.contains("linkat") != fault.withoutNamelessFiles);
   // Both new files must be on the disk before an older model goes.
   if (place != Place::New) CHECK(faultyCalls.count("fsync") == (mode == "auto" ? 1U : 2U));
 }
 
 TEST_CASE("one killed run after another piles nothing up", "[io][faults]") {
   const Scene scene(GENERATE(Place::OverOlderOutput, Place::OverInput), true, "copy");
-  InjectedFailure failure{.kind = "kill", .withoutNamelessFiles = GENERATE(false, true), .step = 0};
+  InjectedFault fault{.kind = "kill", .withoutNamelessFiles = GENERATE(false, true), .step = 0};
   // The data that a run in place was read from stays, so each that got through adds a file.
   int firstUnusedNumber = 2;
   for (bool killed = true; killed;) {
-    ++failure.step;
+    ++fault.step;
     const std::string input = readFile(scene.in);
-    killed = !scene.save(failure).status;
+    killed = !scene.save(fault).status;
     if (readFile(scene.in) != input) ++firstUnusedNumber;
-    CAPTURE(scene.in, failure.withoutNamelessFiles, failure.step, listing(scene.out.parent_path()));
+    CAPTURE(scene.in, fault.withoutNamelessFiles, fault.step, listing(scene.out.parent_path()));
     scene.checkNothingIsLostOrMixed();
     CHECK(scene.hiddenFiles() <= (killed ? 4 : 0));
     CHECK_FALSE(fs::exists(scene.out.string() + "." + std::to_string(firstUnusedNumber) + ".data"));

@@ -58,7 +58,8 @@ TEST_CASE("float16 inputs that share a dimension name may differ in size") {
   CHECK(run({8}, {1, 4, 16}) == std::vector<double>{-8, -4, -2});
 }
 
-TEST_CASE("inputs that share a dimension name get no Reshape where the runtime keeps their readers") {
+TEST_CASE(
+    "inputs that share a dimension name get no Reshape where the runtime keeps their readers") {
   const auto [graph, operators] = GENERATE(table<std::string, std::string>({
       {"(float[N] x, float[N] v) => (y) { y = Div(x, v) }", "Div"},
       {"(float16[N] x, float16[M] v) => (y) { y = Div(x, v) }", "Div"},
