@@ -15,6 +15,7 @@
 #include "passes/framework/match.h"
 #include "passes/framework/resizing.h"
 #include "passes/framework/slicing.h"
+#include "passes/surgery/inferred_size.h"
 #include "passes/surgery/picture_sizes.h"
 #include "passes/surgery/row_flow.h"
 
@@ -238,7 +239,7 @@ class PictureRepairer {
     std::optional<Dims> shape = sizes_.shapeAfterReshape(x, *node.output());
     if (node.is(op::Flatten) || !needsRepair(node, *node.input(1))) return std::nullopt;
     if (!shape) refuseNode(node, "does not show on which axes the picture's positions end up");
-    retarget(builder_, node, {*x.shape(), *shape},
+    retarget(builder_, node, {*x.shape(), keepingInferredSize(node, *shape)},
              [&](std::span<const Dim> dims) { return listSizes(node, dims); });
     return shape;
   }

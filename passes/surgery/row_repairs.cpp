@@ -10,6 +10,7 @@
 #include "passes/framework/dimension_arithmetic.h"
 #include "passes/framework/input_dimensions.h"
 #include "passes/framework/resizing.h"
+#include "passes/surgery/inferred_size.h"
 
 namespace onnxopt::surgery {
 namespace {
@@ -162,6 +163,7 @@ class RowRepairer {
     }
     if (open > (node.is(op::Expand) ? 0 : 1))
       refuseNode(node, "has a target that is not known until the model runs");
+    resizing.to = keepingInferredSize(node, resizing.to);
     const auto read = [&](Dim symbol) {
       return symbol == rowCount_ ? rows_ : sources_.build(builder_, Dims{symbol});
     };

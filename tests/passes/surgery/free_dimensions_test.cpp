@@ -5,6 +5,7 @@
 
 #include "ir/invariants.h"
 #include "ir/support/error.h"
+#include "tests/support/reference_session.h"
 #include "tests/support/text_models.h"
 
 namespace onnxopt::testing {
@@ -53,6 +54,16 @@ TEST_CASE("A freed batch gets new Reshape targets and a class token per row", "[
   CHECK(freed(R"((float[1,2] x) => (float[1,3] y) <float[1,1] t = {5}> {
     y = Concat<axis = 1>(t, x) })",
               7) == "float[batch, 3]");
+}
+
+TEST_CASE("A freed model still takes an empty tensor in an opset without allowzero", "[surgery]") {
+  const auto model = modelWithGraph(R"((float[2,N,2,4] x) => (float[?,2,4] y)
+    <int64[3] merged = {-1, 2, 4}> { y = Reshape(x, merged) })",
+                                    12);
+  freeBatch(*model, {{"x", 3}});
+  runPasses(*model, {});
+  const NamedTensors feed{{"x", Tensor::fromDoubles(DType::Float, {2, 0, 2, 8}, {})}};
+  CHECK(ReferenceSession(*model).run(feed).at("y")->dims() == Ints{0, 2, 8});
 }
 
 TEST_CASE("A single row follows the axis that later nodes need", "[surgery]") {
