@@ -114,6 +114,7 @@ void AnnotationEncoder::encodeDerived(Tag tag, std::string_view name, const Valu
   const ShapeDetail usual = std::exchange(detail_, derivedDetail_);
   needsStandIns_ = needsStandIns(result);
   encode(tag, name, result.type, {}, extras);
+  needsStandIns_ = false;
   detail_ = usual;
 }
 
@@ -152,7 +153,7 @@ void AnnotationEncoder::encodeShape(const Dims& dims, const Message& original) {
 void AnnotationEncoder::encodeDim(Dim dim, const Message& original) {
   if (dim.isConstant() && dim.offset() >= 0) {
     out_.integer(type_tag::kDimValue, dim.offset());
-  } else if (const std::string_view label = labelOf(dim); !label.empty()) {
+  } else if (const std::string label = labelOf(dim); !label.empty()) {
     out_.text(type_tag::kDimParam, label);
   } else {
     return copyFieldsExcept(original, 0);
@@ -166,9 +167,14 @@ void AnnotationEncoder::copyFieldsExcept(const Message& original, Tag first, Tag
   }
 }
 
-std::string_view AnnotationEncoder::labelOf(Dim dim) {
-  if (!dim.isKnown() || dim.isConstant()) return {};
-  if (detail_ <= ShapeDetail::Constants) return needsStandIns_ ? standInFor(dim) : "";
+std::string AnnotationEncoder::labelOf(Dim dim) {
+  if (dim.isConstant()) return {};
+  const std::string_view label = detail_ == ShapeDetail::Everything ? expressionOf(dim) : "";
+  return label.empty() && needsStandIns_ ? standInFor(dim) : std::string(label);
+}
+
+std::string_view AnnotationEncoder::expressionOf(Dim dim) {
+  if (!dim.isKnown()) return {};
   if (dim.isSymbol()) return dim.name();
   const auto [entry, isNew] = labels_.try_emplace(dim);
   if (isNew && dim.isNamed()) {
@@ -181,10 +187,12 @@ std::string_view AnnotationEncoder::labelOf(Dim dim) {
   return entry->second;
 }
 
-std::string_view AnnotationEncoder::standInFor(Dim dim) {
-  if (dim.isSymbol() && !dim.name().empty() && inputDimNames_.contains(dim.name())) return {};
+std::string AnnotationEncoder::standInFor(Dim dim) {
+  if (!dim.name().empty() && inputDimNames_.contains(dim.name())) return {};
+  // An unknown size is equal to no other, so it gets a new name each time.
+  std::string unshared;
+  std::string& label = dim.isKnown() ? standIns_[dim] : unshared;
   // ONNX's inference names unknown sizes with this prefix, so other tools know what it means.
-  std::string& label = standIns_[dim];
   while (label.empty() || inputDimNames_.contains(label))
     label = fmt::format("unk__axis_{}", standInCount_++);
   return label;

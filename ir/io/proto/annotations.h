@@ -40,9 +40,11 @@ class AnnotationEncoder {
   void encodeDim(Dim dim, const Message& original);
   void copyFieldsExcept(const Message& original, Tag first, Tag second = 0);
   /// The dim_param of a Dim that is not constant, or empty if it should have none.
-  std::string_view labelOf(Dim dim);
+  std::string labelOf(Dim dim);
+  /// `dim` in the names of the inputs' dimensions, or empty if it cannot be said in those.
+  std::string_view expressionOf(Dim dim);
   /// A made-up name, which keeps a runtime from passing on that of an input.
-  std::string_view standInFor(Dim dim);
+  std::string standInFor(Dim dim);
 
   WireWriter& out_;
   ShapeDetail derivedDetail_;

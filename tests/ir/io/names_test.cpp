@@ -2,6 +2,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include "ir/clone.h"
 #include "passes/pipeline/registry.h"
 #include "tests/support/io_fixtures.h"
 
@@ -101,6 +102,20 @@ TEST_CASE("sizes that only share a name are saved apart", "[io]") {
   CHECK(rowsOf(1).starts_with("unk__"));
   CHECK(rowsOf(0) != rowsOf(1));
   if (choice == ValueInfo::Safe) CHECK(rowsOf(2).empty());
+}
+
+TEST_CASE("sizes that only share a name stay apart in a copy of the model", "[io]") {
+  const auto model = modelOf(protoOf(R"(g (float[N] x, float[N] u, float[N] v) => (float[?] y) {
+    a = Mul(x, u)  b = Mul(x, v)  y = Concat<axis = 0>(a, b) })"));
+  runPasses(*model, {.valueInfo = GENERATE(ValueInfo::All, ValueInfo::Safe)});
+  // A copy, which is what verification runs, has lost the expressions for the broadcast sizes.
+  const onnx::GraphProto graph = protoFromBytes(serializeModel(*cloneModel(*model))).graph();
+  const auto sizeOf = [&](int value) {
+    return graph.value_info(value).type().tensor_type().shape().dim(0).dim_param();
+  };
+  CHECK(sizeOf(0).starts_with("unk__"));
+  CHECK(sizeOf(1).starts_with("unk__"));
+  CHECK(sizeOf(0) != sizeOf(1));
 }
 
 TEST_CASE("nothing is written once a file that was read has changed", "[io]") {
