@@ -277,7 +277,7 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      faults::poolsZeroPadding},
 
     // Patterns that a consumer runs faster, as long as it recognizes them.
-    {"spelled-out-fusion", kOrt, "A decomposed Gelu or normalization that lacks its last steps",
+    {"decomposed-fusion", kOrt, "A decomposed Gelu or normalization that lacks its last steps",
      "It no longer becomes one kernel.", "`fold-input-scale` leaves those steps.",
      faults::completesDecomposedFusion},
     {"normalized-axis", kOrt, "A decomposed normalization along another axis than the last",

@@ -84,7 +84,7 @@ bool moveFactorAcrossMatMul(Node& matMul, Rewriter& rewriter) {
       continue;
     }
     const auto operation = affineOperationOf(*scaling);
-    if (!operation || !operation->affine.isFactor() || risksFault("spelled-out-fusion", *scaling))
+    if (!operation || !operation->affine.isFactor() || risksFault("decomposed-fusion", *scaling))
       continue;
     Values inputs(2);
     inputs[1 - side] = absorbAffine(other, operation->affine, matMul, rewriter);
@@ -202,13 +202,13 @@ bool foldIntoLayer(Node& layer, const Node& source, Rewriter& rewriter) {
 
 bool foldIntoReader(Node& layer, Rewriter& rewriter) {
   const Node* source = soleProducer(layer.input(0));
-  return source != nullptr && !risksFault("spelled-out-fusion", *source) &&
+  return source != nullptr && !risksFault("decomposed-fusion", *source) &&
          foldIntoLayer(layer, *source, rewriter);
 }
 
 bool foldFusableIntoReader(Node& layer, Rewriter& rewriter) {
   const Node* source = soleProducer(layer.input(0));
-  return source != nullptr && risksFault("spelled-out-fusion", *source) &&
+  return source != nullptr && risksFault("decomposed-fusion", *source) &&
          foldIntoLayer(layer, *source, rewriter);
 }
 
@@ -232,7 +232,7 @@ bool fuseScaleAndShift(Node& add, Rewriter& rewriter) {
   const auto shifted = affineOperationOf(add);
   const Node* mul = shifted ? soleProducer(shifted->x, op::Mul) : nullptr;
   const auto scaled = mul != nullptr ? affineOperationOf(*mul) : std::nullopt;
-  if (!scaled || risksFault("spelled-out-fusion", add) || isInQuantizedGroup(*mul)) return false;
+  if (!scaled || risksFault("decomposed-fusion", add) || isInQuantizedGroup(*mul)) return false;
   const size_t channels = dimensionOf(add.output(), 1).constant().value_or(0);
   const auto isByChannel = [&](const Affine& affine) {
     return affine.channels() == channels && affine.axesAfter == rank - 2;
