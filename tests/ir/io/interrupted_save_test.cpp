@@ -112,7 +112,8 @@ struct Scene {
   std::map<std::string, std::string> outputBefore;
 };
 
-TEST_CASE("a kill or a failure at any step of saving loses nothing", "[io][faults]") {
+/// Each kind starts hundreds of processes. As tests of their own, the kinds run side by side.
+void checkFaultAtEveryStep(const std::string& kind) {
   const auto [place, external, mode] = GENERATE(table<Place, bool, std::string>({
       {Place::New, true, "copy"},
       {Place::OverOlderOutput, true, "copy"},
@@ -121,9 +122,7 @@ TEST_CASE("a kill or a failure at any step of saving loses nothing", "[io][fault
       {Place::OverInput, false, "auto"},
       {Place::OverInput, false, "external"},
   }));
-  InjectedFault fault{.kind = GENERATE("kill", "once", "always"),
-                      .withoutNamelessFiles = GENERATE(false, true),
-                      .step = 0};
+  InjectedFault fault{.kind = kind, .withoutNamelessFiles = GENERATE(false, true), .step = 0};
   std::multiset<std::string> faultyCalls;
   while (true) {
     ++fault.step;
@@ -158,6 +157,18 @@ TEST_CASE("a kill or a failure at any step of saving loses nothing", "[io][fault
   CHECK(faultyCalls.contains("linkat") != fault.withoutNamelessFiles);
   // Both new files must be on the disk before an older model goes.
   if (place != Place::New) CHECK(faultyCalls.count("fsync") == (mode == "auto" ? 1U : 2U));
+}
+
+TEST_CASE("a kill at any step of saving loses nothing", "[io][faults]") {
+  checkFaultAtEveryStep("kill");
+}
+
+TEST_CASE("a single failure at any step of saving loses nothing", "[io][faults]") {
+  checkFaultAtEveryStep("once");
+}
+
+TEST_CASE("a lasting failure from any step of saving on loses nothing", "[io][faults]") {
+  checkFaultAtEveryStep("always");
 }
 
 TEST_CASE("one killed run after another piles nothing up", "[io][faults]") {
