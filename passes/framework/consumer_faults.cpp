@@ -59,8 +59,6 @@ bool lacksNewerDefinition(Op op, DType /*dtype*/, int64_t opset) {
 bool lacksOlderDefinition(Op op, DType dtype, int64_t opset) {
   using enum DType;
   if (op == Op::GridSample) return dtype == Double && opset < 20;
-  if (isOneOf(op, {Op::Max, Op::MaxPool, Op::Min})) return dtype == Double && opset < 8;
-  if (op == Op::DepthToSpace) return isOneOf(dtype, {Int8, UInt8}) && opset < 11;
   if (op == Op::Clip) return isOneOf(dtype, {Int16, UInt16}) && opset < 13;
   return dtype == BFloat16 && ((op == Op::IsNaN && opset < 20) || (op == Op::Pad && opset < 21));
 }
@@ -112,9 +110,8 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      "QuantizeLinear, DequantizeLinear and the Optional operators",
      "No kernel.", kNotConverted, lacksNewerDefinition},
     {"older-opsets", kOrt,
-     "Before opset 8, Max, Min and MaxPool on double; before 11, DepthToSpace on 8-bit integers; "
-     "before 13, Clip on 16-bit integers; before 20, GridSample on double and IsNaN on bfloat16; "
-     "before 21, Pad on bfloat16",
+     "Before opset 13, Clip on 16-bit integers; before 20, GridSample on double and IsNaN on "
+     "bfloat16; before 21, Pad on bfloat16",
      "No kernel.", kNotConverted, lacksOlderDefinition},
     {"function-bodies", "ONNX Runtime 1.32",
      "Outside opsets 16 to 18, LeakyRelu and PRelu on double or integers; outside opset 18, most "

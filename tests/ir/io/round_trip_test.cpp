@@ -308,7 +308,8 @@ TEST_CASE("value_info names only dimensions that mean what they say", "[io]") {
       modelOf(protoOf("g (float[a, b] x) => (float[?, ?] y) { t = Neg(x)  y = Abs(t) }"));
   DimTable& dims = model->dims();
   const Dim a = dims.symbol("a");
-  (*model->graph().inputs()[0]->declared->type.shape)[1] = dims.symbol((a + 1).toString());
+  Value& x = *model->graph().inputs()[0];
+  (*x.type.shape)[1] = (*x.declared->type.shape)[1] = dims.symbol((a + 1).toString());
   model->graph().firstNode()->output()->type = {
       .dtype = DType::Float, .shape = Dims{7, a, a * 2, a + 1, dims.freshDimension()}};
   const onnx::ModelProto saved = savedAndChecked(*model);

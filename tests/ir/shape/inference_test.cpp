@@ -41,11 +41,12 @@ TEST_CASE("the slope of PRelu may be larger than its data", "[inference]") {
 
 TEST_CASE("what leaves a sequence has the shape of what went in", "[inference]") {
   const auto taken = [](const std::string& body) {
-    return derive("float[B,3] x, float[B,4] wide, float[B] flat, int64 i", body);
+    return derive("float[B,3] x, float[C] flat, int64 i", body);
   };
   CHECK(taken("s = SplitToSequence<axis = 1>(x, i)  y = SequenceAt(s, i)") == "float[B, ?]");
   CHECK(taken("s = SplitToSequence<keepdims = 0>(x)  y = SequenceAt(s, i)") == "float[3]");
-  CHECK(taken("s = SequenceConstruct(x, wide)  y = SequenceAt(s, i)") == "float[B, ?]");
+  CHECK(taken("w = Concat<axis = 1>(x, x)  s = SequenceConstruct(x, w)  y = SequenceAt(s, i)") ==
+        "float[B, ?]");
   CHECK(taken("s = SequenceConstruct(x)  t = SequenceInsert(s, flat)  y = SequenceAt(t, i)") ==
         "float[...]");
   CHECK(taken("s = SequenceConstruct(x, x)  y = ConcatFromSequence<axis = 1, new_axis = 1>(s)") ==

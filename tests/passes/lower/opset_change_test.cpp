@@ -141,7 +141,6 @@ TEST_CASE("What cannot be said in an opset is refused by name", "[opset]") {
       {17, 13, "(double[N] x) => (y) { y = LeakyRelu(x) }", "the nearest opset with one is 16"},
       {17, 21, "(double[N] x) => (y) { y = LeakyRelu(x) }", "the nearest opset with one is 18"},
       {18, 17, "(double[N] x) => (y) { y = Softsign(x) }", "the nearest opset with one is 18"},
-      {13, 10, "(uint8[1,4,1,1] x) => (y) { y = DepthToSpace<blocksize = 2>(x) }", "no kernel"},
       {16, 29, ofPicture("{ y = Neg(x) }"), "would not load opset 29"},
       {18, 17,
        ofPicture(R"(<float[4] s = {1, 1, 1, 0.5}> { y = Resize<antialias = 1>(x, "", s) })"),
