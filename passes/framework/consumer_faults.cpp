@@ -272,6 +272,9 @@ constexpr auto kFaults = std::to_array<ConsumerFault>({
      "Pad with zeros, then MaxPool, a pool with `ceil_mode`, or one whose window is no wider",
      "The Pad becomes the pool's own padding: wrong numbers, or the model is refused.", kSeparated,
      faults::poolsZeroPadding},
+    {"padded-weight", "ONNX Runtime 1.32", "Pad, then Conv that reads the result as its weight",
+     "The Pad is taken for that of the picture, and the model is refused.", kSeparated,
+     faults::convolvesWithPaddedWeight},
 
     // Patterns that a consumer runs faster, as long as it recognizes them.
     {"decomposed-fusion", kOrt, "A decomposed Gelu or normalization that lacks its last steps",

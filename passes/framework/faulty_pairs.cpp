@@ -275,4 +275,11 @@ bool poolsZeroPadding(const Value& value, const Use& use) {
          (takesMax && madeBy(padding->x, op::Relu) == nullptr);
 }
 
+bool convolvesWithPaddedWeight(const Value& value, const Use& use) {
+  if (!runsAs(use.user(), op::Conv) || use.index() == 0) return false;
+  // The fusion looks through one Cast.
+  const Node* cast = madeBy(&value, op::Cast);
+  return madeBy(cast != nullptr ? cast->input(0) : &value, op::Pad) != nullptr;
+}
+
 }  // namespace onnxopt::faults

@@ -30,5 +30,6 @@ bool dividesLikeNormalization(const Value& value, const Use& use);
 bool normalizesDoubles(const Value& value, const Use& use);
 bool normalizesRowsOfMatMul(const Value& value, const Use& use);
 bool poolsZeroPadding(const Value& value, const Use& use);
+bool convolvesWithPaddedWeight(const Value& value, const Use& use);
 
 }  // namespace onnxopt::faults
