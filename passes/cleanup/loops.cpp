@@ -77,6 +77,13 @@ bool unrollShortLoop(Node& loop, Rewriter& rewriter) {
   const int64_t count = intOf(loop.input(0)).value_or(0);
   if (count < 1 || count > kMostUnrolledTrips || loop.isUnused() || !fixedTripsOf(loop))
     return false;
+  // A state that changes its rank hides shapes from ONNX's inference, which may then refuse what
+  // the runtime has accepted.
+  const auto hidesRank = [](const Value* state) {
+    return state->type.isTensor() && !state->rank();
+  };
+  if (std::ranges::any_of(loop.subgraph("body")->inputs().subspan(kFirstCarried), hidesRank))
+    return false;
   const size_t stacked = loop.outputCount() + kFirstCarried - loop.inputCount();
   const size_t nodesPerTrip = loop.subgraph("body")->nodeCount() + stacked;
   if ((count > 1 && count * nodesPerTrip > kMostUnrolledNodes) ||
