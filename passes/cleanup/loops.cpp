@@ -72,17 +72,20 @@ bool forwardUnchangedState(Node& loop, Rewriter& rewriter) {
   return forwarded;
 }
 
+/// Whether a carried tensor has a known rank only at first. It then hides shapes from ONNX's
+/// inference, which once unrolled may refuse what the runtime has accepted.
+bool changesRankOfState(const Node& loop) {
+  const std::span<Value* const> inputs = loop.subgraph("body")->inputs();
+  for (size_t i = kFirstCarried; i < loop.inputCount(); ++i) {
+    if (loop.input(i)->rank() && !inputs[i]->rank()) return true;
+  }
+  return false;
+}
+
 // Loop(2, true, x) { v -> f(v) } -> f(f(x))
 bool unrollShortLoop(Node& loop, Rewriter& rewriter) {
   const int64_t count = intOf(loop.input(0)).value_or(0);
   if (count < 1 || count > kMostUnrolledTrips || loop.isUnused() || !fixedTripsOf(loop))
-    return false;
-  // A state that changes its rank hides shapes from ONNX's inference, which may then refuse what
-  // the runtime has accepted.
-  const auto hidesRank = [](const Value* state) {
-    return state->type.isTensor() && !state->rank();
-  };
-  if (std::ranges::any_of(loop.subgraph("body")->inputs().subspan(kFirstCarried), hidesRank))
     return false;
   const size_t stacked = loop.outputCount() + kFirstCarried - loop.inputCount();
   const size_t nodesPerTrip = loop.subgraph("body")->nodeCount() + stacked;
@@ -132,6 +135,7 @@ class Trip {
 }  // namespace
 
 std::optional<int64_t> fixedTripsOf(const Node& loop) {
+  if (changesRankOfState(loop)) return std::nullopt;
   const Graph& body = *loop.subgraph("body");
   const auto count = intOf(loop.input(0));
   if (count.value_or(0) < 1 || loop.inputCount() < kFirstCarried ||

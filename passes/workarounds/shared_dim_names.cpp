@@ -12,6 +12,7 @@
 
 #include "ir/builder/builder.h"
 #include "ir/ops/operands.h"
+#include "ir/shape/inference.h"
 
 namespace onnxopt::workarounds {
 namespace {
@@ -65,6 +66,15 @@ bool addUnlessAmbiguous(const Value& input, SizesByName& known) {
 size_t separateInputsThatShareNames(Graph& graph) {
   // Before opset 5, Reshape takes its target as an attribute.
   if (!Builder(graph).has(op::Reshape) || graph.model().opset() < 5) return 0;
+  const auto isExposed = [](const Value* input) {
+    return std::ranges::any_of(input->uses(), isReplacedByRuntime);
+  };
+  if (std::ranges::count_if(graph.inputs(), isExposed) > 1) {
+    // The nodes that showed two sizes to be equal may be gone, and the model then takes unequal
+    // ones.
+    graph.model().dims().retractFacts(0);
+    inferTypes(graph.model());
+  }
   SizesByName inherited;
   size_t added = 0;
   for (Value* input : graph.inputs()) {

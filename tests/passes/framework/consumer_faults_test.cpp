@@ -70,6 +70,35 @@ TEST_CASE(
   CHECK(testing::operatorsOf(*model) == operators);
 }
 
+TEST_CASE("float16 inputs are kept apart once the node that tied their sizes is gone") {
+  const auto model = testing::modelWithGraph(
+      "(float16[N,2] a, float16[N,2] b) => (float16[?,?] y) {"
+      " both = Concat<axis = 1>(a, b) p, q = Split<axis = 1>(both) y = Sub(q, p) }",
+      17);
+  runPasses(*model, {});
+  CHECK(testing::operatorsOf(*model) == "Reshape Sub");
+}
+
+TEST_CASE("a Pad is kept from the Conv whose weight it gives") {
+  const auto model = testing::modelWithGraph(
+      "(float[N,1,4] x, float[1,1,2] w) => (float[?,?,?] y) <int64[6] pads = {0, 0, 1, 0, 0, 0}> {"
+      " a = Pad(w, pads) y = Conv(x, a) }");
+  runPasses(*model, {});
+  CHECK(testing::operatorsOf(*model) == "Pad Concat Conv");
+}
+
+TEST_CASE("a Loop whose state gains an axis on each trip is not unrolled") {
+  const std::string graph = R"((float[3] x) => (float[?,?,?] y) <int64 two = {2}, bool go = {1}> {
+    y = Loop<body = body (int64 trip, bool more, float[] state) => (bool again, float[] next) {
+      again = Identity(more)
+      next = Einsum<equation = "i...,j...->ij...">(state, x)
+    }>(two, go, x) })";
+  const auto model = testing::modelWithGraph(graph);
+  runPasses(*model, {});
+  CHECK(testing::operatorsOf(*model).ends_with("Loop"));
+  CHECK_THROWS(runPasses(*testing::modelWithGraph(graph), {.avoidOps = {"Loop"}}));
+}
+
 TEST_CASE("a pair is kept apart where a missing scalar may make the node between them idle") {
   const auto [between, operators] = GENERATE(table<std::string, std::string>({
       {"Mul(a, k)", "Relu Mul Concat Clip"},
