@@ -328,10 +328,6 @@ bool fuseAttention(Node& softmax, Rewriter& rewriter) {
 
 }  // namespace
 
-bool isFusableAttention(const Node& softmax) {
-  return softmax.is(op::Softmax) && fusionAround(softmax);
-}
-
 void addAttentionFusionRules(RuleSet& rules) {
   /// From opset 23. The KV cache becomes the operator's past and present.
   rules.add({.name = "fuse-attention",

@@ -223,10 +223,6 @@ bool fuseRotaryEmbedding(Node& last, Rewriter& rewriter) {
 
 }  // namespace
 
-bool isFusableRotation(const Node& node) {
-  return std::ranges::count(kRotationEnds, node.op()) > 0 && rotationOf(node);
-}
-
 void addRotaryFusionRules(RuleSet& rules) {
   /// From opset 23. The rotation may pair the two halves of a head, or neighbouring elements.
   rules.add({.name = "fuse-rotary-embedding",

@@ -9,7 +9,6 @@
 #include "ir/support/suggest.h"
 #include "passes/early_exit/ramps.h"
 #include "passes/framework/unknown_operators.h"
-#include "passes/narrow/slice_outputs.h"
 #include "passes/padding/marker.h"
 #include "passes/surgery/expose_shapes.h"
 #include "passes/surgery/strip.h"
@@ -65,7 +64,6 @@ ModelDescription describeModel(Model& model) {
   surgery::inlineAndInfer(model);
   description.flops = estimateFlops(model.graph());
   description.exitRamps = early_exit::likelyExitRamps(model);
-  description.hints = narrow::sliceOutputHints(model);
   return description;
 }
 

@@ -50,9 +50,7 @@ struct ModelDescription {
   std::vector<std::string> paddingMarkers = {};
   /// Names of outputs.
   std::vector<std::string> exitRamps = {};
-  /// Options that would make it faster, as sentences that are safe to print.
-  std::vector<std::string> hints = {};
-  /// What is wrong with it, in the same form.
+  /// What is wrong with it, as sentences that are safe to print.
   std::vector<std::string> warnings = {};
 };
 

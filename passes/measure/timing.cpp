@@ -1,13 +1,16 @@
 #include "passes/measure/timing.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "ir/support/stopwatch.h"
 #include "ir/support/temporary_folder.h"
 #include "ir/tensor/data_file.h"
+#include "passes/measure/sample_search.h"
 #include "passes/measure/sample_set.h"
 
 namespace onnxopt::measure {
@@ -28,8 +31,9 @@ double meanLatency(IsolatedSession& session, const SampleSet& samples) {
   return seconds / static_cast<double>(samples.size());
 }
 
-/// Each round starts with another contender.
-void runRound(std::span<Contender> contenders, size_t round) {
+}  // namespace
+
+void timeRound(std::span<Contender> contenders, size_t round) {
   for (size_t turn = 0; turn < contenders.size(); ++turn) {
     Contender& contender = contenders[(round + turn) % contenders.size()];
     if (!contender.error.empty()) continue;
@@ -42,13 +46,11 @@ void runRound(std::span<Contender> contenders, size_t round) {
   }
 }
 
-}  // namespace
-
 void timeInTurns(std::span<Contender> contenders, double seconds, const Runner& runner) {
   constexpr size_t kFewestRounds = 10;
   constexpr size_t kMostRounds = 20'000;
   // The first run allocates, and the second is the first to follow its plan.
-  for (size_t round = 0; round < 2; ++round) runRound(contenders, round);
+  for (size_t round = 0; round < 2; ++round) timeRound(contenders, round);
   for (Contender& contender : contenders) contender.seconds.clear();
 
   const double budget = seconds * static_cast<double>(contenders.size());
@@ -56,12 +58,21 @@ void timeInTurns(std::span<Contender> contenders, double seconds, const Runner& 
   double spent = 0;
   for (size_t round = 0; round < kFewestRounds || (spent < budget && round < kMostRounds);
        ++round) {
-    runRound(contenders, round);
+    timeRound(contenders, round);
     spent += stopwatch.lap();
     const double done = std::min(
         {static_cast<double>(round + 1) / kFewestRounds, budget > 0 ? spent / budget : 1, 1.0});
     runner.report(fmt::format("round {}", round + 1), static_cast<uint64_t>(100 * done), 100);
   }
+}
+
+std::string addGeneratedSample(const Model& sized, IsolatedSession& session, SampleSet& samples) {
+  const Sample sample = searchSample(SampleGenerator(sized, /*seed=*/0), 0, session).sample;
+  samples.add(sample.feed, sample.description);
+  if (sample.sizes.empty()) return {};
+  return fmt::format(
+      "the sizes of {} are small guesses; give real ones with --input-shape or --set-dim",
+      printable(fmt::format("{}", fmt::join(std::views::keys(sample.sizes), ", "))));
 }
 
 std::string profileOf(Model& model, const SampleSet& samples, size_t rounds, const Runner& runner) {

@@ -18,9 +18,16 @@ struct Contender {
   std::string error = {};
 };
 
+/// Gives each contender that still runs one turn. Each `round` starts with another.
+void timeRound(std::span<Contender> contenders, size_t round);
+
 /// Times the contenders in turns, so that a change in the machine's load meets all alike: for
 /// `seconds` each, and for at least ten rounds.
 void timeInTurns(std::span<Contender> contenders, double seconds, const Runner& runner);
+
+/// Adds a sample for the inputs of `sized` that `session` accepts. Returns a warning if it had to
+/// guess sizes, and otherwise nothing. Throws Error.
+std::string addGeneratedSample(const Model& sized, IsolatedSession& session, SampleSet& samples);
 
 /// ONNX Runtime's profile of `rounds` sweeps over `samples`, in Chrome's trace format. Throws
 /// Error.

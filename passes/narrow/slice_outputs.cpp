@@ -7,11 +7,9 @@
 #include <map>
 #include <memory>
 
-#include "ir/clone.h"
 #include "ir/ops/flops.h"
 #include "ir/ops/operands.h"
 #include "ir/shape/inference.h"
-#include "ir/shape/input_shapes.h"
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "ir/support/suggest.h"
@@ -200,32 +198,19 @@ Pass sliceOutputsPass() {
           .run = sliceOutputs};
 }
 
-std::vector<std::string> sliceOutputHints(const Model& model) {
+std::vector<std::string> outputsWorthSlicing(const Model& model) {
   constexpr double kSmallestShare = 0.1;
   // Each candidate costs a walk over the graph.
   constexpr size_t kMostCandidates = 4;
   const Graph& graph = model.graph();
-  std::vector<std::string> hints;
+  std::vector<std::string> names;
   for (size_t i = 0, candidates = 0; i < graph.outputCount() && candidates < kMostCandidates; ++i) {
     if (!scoresEachPosition(graph.output(i))) continue;
     ++candidates;
-    double share = shareForEarlierPositions(graph.output(i));
-    if (share < kSmallestShare) {
-      // Flattened positions can be followed only where the ids and their positions are equally
-      // long.
-      const std::unique_ptr<Model> typical = cloneModel(model);
-      assumeEqualNamesAreEqual(*typical);
-      inferTypes(*typical);
-      share = shareForEarlierPositions(typical->graph().output(i));
-    }
-    if (share < kSmallestShare) continue;
-    const std::string& name = graph.outputInfo(i).name;
-    hints.push_back(fmt::format(
-        "If you read only the last position of {}, --slice-output {} saves about {:.0f}% of the "
-        "arithmetic on a prompt",
-        quote(name), quote(name + "=:,-1:"), 100 * share));
+    if (shareForEarlierPositions(graph.output(i)) >= kSmallestShare)
+      names.push_back(graph.outputInfo(i).name);
   }
-  return hints;
+  return names;
 }
 
 }  // namespace onnxopt::narrow

@@ -10,8 +10,8 @@ namespace onnxopt::narrow {
 /// See docs/reference/transformers.md.
 Pass sliceOutputsPass();
 
-/// A sentence for each output where --slice-output would save much. They are safe to print. Types
-/// must have been inferred.
-std::vector<std::string> sliceOutputHints(const Model& model);
+/// The names of the outputs for which keeping only the last position would save much. Types must
+/// have been inferred. Flattened positions are followed only after assumeEqualNamesAreEqual.
+std::vector<std::string> outputsWorthSlicing(const Model& model);
 
 }  // namespace onnxopt::narrow

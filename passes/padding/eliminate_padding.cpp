@@ -229,6 +229,7 @@ size_t eliminate(PassContext& context, const Request& request, bool isFirst) {
   }
   context.report.intendedChanges.push_back(comparingRealTokens(packing, runnerOf(context.options)));
   reportPacking(context, request, coverage, packing.attentionObstacle);
+  context.report.figures[kZeroedOutputs] += static_cast<double>(packing.outputs.size());
   context.report.notes.push_back("Padding: " + check.reason);
   if (!packing.flow.reads.empty()) {
     context.report.notes.push_back(

@@ -9,6 +9,9 @@
 
 namespace onnxopt::padding {
 
+/// The figure of the report that counts the per-token outputs, which become zero at padding.
+inline constexpr const char* kZeroedOutputs = "outputs_zero_at_padding";
+
 /// Measures how much of the samples is padding, and marks the token embedding if that is enough.
 Pass markPass();
 

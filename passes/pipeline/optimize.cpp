@@ -34,8 +34,8 @@ fs::path nearestExistingParent(const fs::path& path) {
   return folder.empty() ? "." : folder;
 }
 
-Report optimizeModel(std::unique_ptr<Model>& model, const fs::path& output,
-                     const OptimizeOptions& options) {
+Report makeResult(std::unique_ptr<Model>& model, const fs::path& output,
+                  const OptimizeOptions& options) {
   Stopwatch stopwatch;
   Report report{.input = model->sourcePath, .output = output};
   report.operatorsBefore = countOperators(*model);
@@ -59,6 +59,13 @@ Report optimizeModel(std::unique_ptr<Model>& model, const fs::path& output,
         prefix + "not verified, so no model was written: " + explanationOf(*report.verdict),
         report);
   }
+  return report;
+}
+
+Report optimizeModel(std::unique_ptr<Model>& model, const fs::path& output,
+                     const OptimizeOptions& options) {
+  Stopwatch stopwatch;
+  Report report = makeResult(model, output, options);
   saveResult(*model, options, report, stopwatch);
   return report;
 }

@@ -77,7 +77,11 @@ class NotVerified : public Error {
 /// Why `verdict` did not pass, where the models part and what avoids it, in one line.
 std::string explanationOf(const Verdict& verdict);
 
-/// Turns a freshly loaded model into the result and saves that. If it throws, nothing was written.
+/// Turns a freshly loaded model into the result, and compares that where the options ask for it.
+Report makeResult(std::unique_ptr<Model>& model, const std::filesystem::path& output,
+                  const OptimizeOptions& options);
+
+/// makeResult, and then saveResult. If it throws, nothing was written.
 Report optimizeModel(std::unique_ptr<Model>& model, const std::filesystem::path& output,
                      const OptimizeOptions& options);
 

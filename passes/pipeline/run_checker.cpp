@@ -54,16 +54,20 @@ PassOptions withoutPrecision(PassOptions passes) {
 
 }  // namespace
 
+VerifyOptions comparisonOf(const OptimizeOptions& options) {
+  VerifyOptions comparison = verifyOptionsOf(options.passes, options.comparison);
+  const surgery::InterfaceEdits& edits = options.edits;
+  comparison.ports = {edits.newNames, edits.inputTypes, edits.outputTypes};
+  return comparison;
+}
+
 RunChecker::RunChecker(std::shared_ptr<const Model> original, std::shared_ptr<const Model> start,
                        IntendedChanges editChecks, OptimizeOptions options)
     : original_(std::move(original)),
       start_(std::move(start)),
       editChecks_(std::move(editChecks)),
       options_(std::move(options)),
-      comparison_(verifyOptionsOf(options_.passes, options_.comparison)) {
-  const surgery::InterfaceEdits& edits = options_.edits;
-  comparison_.ports = {edits.newNames, edits.inputTypes, edits.outputTypes};
-}
+      comparison_(comparisonOf(options_)) {}
 
 const Verifier& RunChecker::verifierFor(const PassReport& report) {
   if (verifier_ && verifiedChanges_ == report.intendedChanges) return *verifier_;

@@ -5,6 +5,9 @@
 
 namespace onnxopt {
 
+/// How the result of a run with `options` is compared with its edited original.
+VerifyOptions comparisonOf(const OptimizeOptions& options);
+
 /// Holds the models of one run to its original: the trials of a pass, and then the result.
 /// The original runs once for all of them.
 class RunChecker final : public Assessor {

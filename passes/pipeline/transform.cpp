@@ -7,9 +7,7 @@
 #include "ir/clone.h"
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
-#include "passes/attention/attention.h"
 #include "passes/lower/lower.h"
-#include "passes/narrow/slice_outputs.h"
 #include "passes/padding/padding.h"
 #include "passes/pipeline/change_opset.h"
 #include "passes/pipeline/registry.h"
@@ -59,12 +57,6 @@ void noteWeightsAmongInputs(const Graph& graph, PassReport& report) {
                   count));
 }
 
-/// Points out options that would make the model faster. It needs inferred types.
-void noteFasterOptions(const Model& model, PassReport& report) {
-  for (std::string& hint : narrow::sliceOutputHints(model)) report.notes.push_back(std::move(hint));
-  if (auto hint = attention::opsetHint(model)) report.notes.push_back(std::move(*hint));
-}
-
 }  // namespace
 
 std::unique_ptr<RunChecker> transform(std::unique_ptr<Model>& model, OptimizeOptions options,
@@ -91,11 +83,7 @@ std::unique_ptr<RunChecker> transform(std::unique_ptr<Model>& model, OptimizeOpt
   report.changed = !report.passes.notes.empty();
 
   runAndRecordPasses(*model, passes, report);
-  if (report.passes.passes.empty()) {
-    deriveOutputs(*model, options.edits);
-  } else {
-    noteFasterOptions(*model, report.passes);
-  }
+  if (report.passes.passes.empty()) deriveOutputs(*model, options.edits);
   padding::warnOfUnusedOptions(options.passes.padding, report.passes);
   noteWeightsAmongInputs(model->graph(), report.passes);
   for (std::string& note : surgery::applyFinalEdits(*model, options.edits)) {

@@ -20,6 +20,7 @@ const std::vector<std::vector<std::string_view>> kLayers = {
     {"passes/framework/", "passes/verify/"},
     {"passes/*/"},
     {"passes/", "passes/pipeline/", "passes/inspect/"},
+    {"passes/tune/"},
     {"tools/"},
 };
 

@@ -1,5 +1,3 @@
-#include "passes/attention/attention.h"
-
 #include "ir/io/save.h"
 #include "ir/opset/convert.h"
 #include "ir/shape/inference.h"
@@ -51,14 +49,13 @@ size_t countOf(const Model& model, Op op) {
   return count;
 }
 
-TEST_CASE("what the hint promises is fused later, also in a model that was optimized before") {
+TEST_CASE("attention is fused in a model that was optimized before its opset was raised") {
   const auto model = mergedDecoder();
   runAndCompare(*model, {.checksNewNodes = true});
   CHECK(countOf(*model, op::Gather) == 0);
   CHECK(anyNode(model->graph(), [](const Node& node) {
     return node.is(op::IsNaN) && node.input(0)->producerIf(op::Slice) != nullptr;
   }));
-  CHECK(attention::opsetHint(*model) == "--opset 23 would fuse 1 Attention and 1 RotaryEmbedding");
 
   const auto saved = parseModel(serializeModel(*model));
   inferTypes(*saved);
@@ -69,7 +66,6 @@ TEST_CASE("what the hint promises is fused later, also in a model that was optim
   CHECK(anyNode(converted->graph(), [](const Node& node) {
     return node.is(op::Attention) && node.outputCount() == 3;
   }));
-  CHECK_FALSE(attention::opsetHint(*converted));
 }
 
 TEST_CASE("an operator that is to be avoided is not fused") {

@@ -6,6 +6,7 @@
 #include "ir/io/save.h"
 #include "ir/ops/flops.h"
 #include "ir/shape/inference.h"
+#include "ir/shape/input_shapes.h"
 #include "ir/support/error.h"
 #include "passes/framework/reshaping.h"
 #include "tests/support/reference_session.h"
@@ -104,12 +105,14 @@ TEST_CASE("a decoder projects only the position that is kept") {
   const auto model = decoder();
   inferTypes(*model);
   const double before = estimateFlops(model->graph());
-  REQUIRE(narrow::sliceOutputHints(*model).size() == 1);
-  CHECK_THAT(narrow::sliceOutputHints(*model)[0], ContainsSubstring("'logits=:,-1:'"));
+  const auto typical = decoder();
+  assumeEqualNamesAreEqual(*typical);
+  inferTypes(*typical);
+  CHECK(narrow::outputsWorthSlicing(*typical) == std::vector<std::string>{"logits"});
 
   sliceAndCompare(*model, "logits", GENERATE(":,-1:", ":,-1"));
   CHECK(estimateFlops(model->graph()) < before / 16);
-  CHECK(narrow::sliceOutputHints(*model).empty());
+  CHECK(narrow::outputsWorthSlicing(*model).empty());
   const auto saved = parseModel(serializeModel(*model));
   CHECK(saved->graph().outputInfo(0).name == "logits");
   CHECK(saved->graph().outputInfo(0).declared.type.shape->at(1).name() != "L");

@@ -1,10 +1,6 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
-
-#include <ranges>
 
 #include "ir/io/load.h"
-#include "passes/measure/sample_search.h"
 #include "passes/measure/sample_set.h"
 #include "passes/measure/timing.h"
 #include "tools/onnxopt/bench/bench_output.h"
@@ -82,14 +78,10 @@ class Bench {
   }
 
   void generate(const Model& sized, IsolatedSession& session) {
-    const measure::SampleGenerator generator(sized, /*seed=*/0);
-    const measure::Sample sample = searchSample(generator, 0, session).sample;
-    generated_.add(sample.feed, sample.description);
-    if (sample.sizes.empty()) return;
+    const std::string warning = measure::addGeneratedSample(sized, session, generated_);
+    if (warning.empty()) return;
     bar_.clear();
-    printWarning(fmt::format(
-        "the sizes of {} are small guesses; give real ones with --input-shape or --set-dim",
-        printable(fmt::format("{}", fmt::join(std::views::keys(sample.sizes), ", ")))));
+    printWarning(warning);
   }
 
   void time() {

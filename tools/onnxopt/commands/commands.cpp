@@ -1,6 +1,8 @@
 #include "tools/onnxopt/commands/commands.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "tools/onnxopt/flags/request.h"
 #include "tools/onnxopt/flags/result_flags.h"
@@ -155,6 +157,32 @@ std::vector<FlagGroup> optimizeFlags(FlagGroup own) {
   return groups;
 }
 
+/// The plain command's flags, as tune takes them. It supplies much of what they otherwise need.
+std::vector<FlagGroup> flagsForTuning() {
+  const std::set<std::string> kAbsent = {"hold-out", "dry-run", "check",
+                                         "depfile",  "verbose", "debug"};
+  const std::map<std::string, std::string> kHelp = {
+      {"max-error", "Also try what changes numbers, up to this relative error of each output."},
+      {"metric",
+       "Also try what changes numbers, and judge by this command. It gets a model's path for {}, "
+       "and prints a score last, of which more is better."},
+      {"max-drop", "How far that score may fall below the original's."},
+      {"input-shape",
+       "Without --inputs, the shape of a generated sample: ids=1x128. With them, fix that shape."},
+      {"set-dim", "The same for a named dimension, as in batch=1."},
+      {"threads", "Threads per run, as you deploy it. The default, 0, uses all cores."},
+  };
+  std::vector<FlagGroup> groups = optimizeFlags(tuneFlags());
+  for (FlagGroup& group : groups) {
+    std::erase_if(group.flags, [&](const Flag& flag) { return kAbsent.contains(flag.name); });
+    for (Flag& flag : group.flags) {
+      if (flag.needs != "--metric") flag.needs = flag.needs == "early-exit" ? "--exit-ramps" : "";
+      if (const auto help = kHelp.find(flag.name); help != kHelp.end()) flag.help = help->second;
+    }
+  }
+  return groups;
+}
+
 }  // namespace
 
 const std::vector<Command>& commands() {
@@ -164,6 +192,11 @@ const std::vector<Command>& commands() {
        "Optimize a model.",
        optimizeFlags(informationFlags()),
        runOptimize},
+      {"tune",
+       {"IN.onnx", "OUT.onnx"},
+       "Time the options that suit a model on your samples, and write the fastest that is right.",
+       flagsForTuning(),
+       runTune},
       {"batch",
        {"IN_DIR", "OUT_DIR"},
        "Optimize every model below a folder, skipping those that are up to date.",

@@ -20,6 +20,7 @@ const std::vector<Command>& commands();
 const Command* findCommand(std::string_view name);
 
 int runOptimize(const Request& request);
+int runTune(const Request& request);
 int runBatch(const Request& request);
 int runVerify(const Request& request);
 int runBench(const Request& request);

@@ -9,6 +9,7 @@
 #include "tools/onnxopt/flags/request.h"
 #include "tools/onnxopt/output/comparison.h"
 #include "tools/onnxopt/output/model_json.h"
+#include "tools/onnxopt/output/summary.h"
 #include "tools/onnxopt/output/table.h"
 #include "tools/onnxopt/output/terminal.h"
 
@@ -82,11 +83,10 @@ Table hintsFor(const ModelDescription& model) {
 }
 
 std::string textOf(const ModelDescription& model) {
-  std::string text =
+  const std::string text =
       toText({overviewOf(model), portsOf("Input", model.inputs), portsOf("Output", model.outputs),
               operatorsOf(model), dataFilesOf(model), hintsFor(model)});
-  if (!model.hints.empty()) text += fmt::format("\n{}\n", fmt::join(model.hints, "\n"));
-  return text;
+  return fmt::format("{}\n{}\n", text, kTuneHint);
 }
 
 Table histogramOf(const TensorStatistics& statistics) {

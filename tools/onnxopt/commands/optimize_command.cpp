@@ -73,10 +73,9 @@ int runOptimize(const Request& request) {
   std::unique_ptr<Model>& model = loadUntilExit(request.operands[0]);
 
   // Whatever could go wrong with the side files must go wrong before the model is written.
-  std::vector<fs::path> inUse = withOptionFiles(filesOf(*model), request);
+  const std::vector<fs::path> inUse = withOptionFiles(filesOf(*model), request);
   const std::string rule = request.depfile.empty() ? "" : dependencyRule(output, inUse);
-  inUse.insert(inUse.end(), {output, output.string() + ".data", output.string() + ".1.data"});
-  checkTargets(sideFiles(request), inUse);
+  checkSideFiles(request, inUse);
 
   std::optional<ModelDescription> before;
   if (std::ranges::any_of(request.reports, isMarkdown)) {
@@ -96,6 +95,8 @@ int runOptimize(const Request& request) {
     });
     printWarnings(report);
     if (!request.quiet) print(summaryOf(report, request.verbose));
+    // A configuration has its options chosen, perhaps by tune.
+    if (!request.quiet && request.config.empty()) print(fmt::format("\n{}\n", kTuneHint));
     pending.commit();
     return request.check && report.changed ? kWouldChange : kDone;
   } catch (const NotVerified& error) {

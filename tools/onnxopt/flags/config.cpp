@@ -157,12 +157,7 @@ class ConfigReader {
   }
 
   void anchorPath(const Flag& flag, std::string& value) const {
-    size_t start = flag.form == Form::Path ? 0 : std::string::npos;
-    if (const size_t equals = value.find('='); flag.form == Form::AssignmentOrFile &&
-                                               equals == value.find("=@") &&
-                                               equals != std::string::npos) {
-      start = equals + 2;
-    }
+    const size_t start = startOfPathIn(flag, value);
     if (start >= value.size()) return;
     value = value.substr(0, start) + (path_.parent_path() / value.substr(start)).string();
   }
@@ -173,6 +168,14 @@ class ConfigReader {
 };
 
 }  // namespace
+
+size_t startOfPathIn(const Flag& flag, const std::string& value) {
+  if (flag.form == Form::Path) return 0;
+  const size_t equals = value.find('=');
+  const bool namesFile = flag.form == Form::AssignmentOrFile && equals != std::string::npos &&
+                         equals == value.find("=@");
+  return namesFile ? equals + 2 : std::string::npos;
+}
 
 std::vector<const ModelTable*> Config::tablesFor(const std::filesystem::path& model) const {
   std::vector<const ModelTable*> matching;

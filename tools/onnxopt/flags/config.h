@@ -31,6 +31,9 @@ struct Config {
   Settings settingsWith(const std::vector<const ModelTable*>& matching) const;
 };
 
+/// Where the path begins that takes up the rest of `value`, or npos if it has none.
+size_t startOfPathIn(const Flag& flag, const std::string& value);
+
 /// Reads a TOML file whose keys are flags of `command`. Paths in it are relative to its folder.
 /// Throws UsageError, which names the line, or Error if the file cannot be read.
 Config readConfig(const std::filesystem::path& path, const Command& command);

@@ -6,9 +6,11 @@
 #include <algorithm>
 
 #include "ir/support/suggest.h"
+#include "passes/measure/held_out.h"
 #include "passes/measure/sample_set.h"
 #include "passes/pipeline/registry.h"
 #include "tools/onnxopt/commands/commands.h"
+#include "tools/onnxopt/output/files.h"
 
 namespace onnxopt::cli {
 namespace {
@@ -21,31 +23,29 @@ bool isOn(const Flag& flag, const Settings& settings) {
   return !flag.value.empty() || found->second.front() == "true";
 }
 
-void checkNeededFlag(const Command& command, const Flag& flag, const Settings& settings) {
+std::string missingFlag(const Command& command, const Flag& flag, const Settings& settings) {
   const Flag* needed = findFlag(command, flag.needs.substr(2));
-  if (needed == nullptr || isOn(*needed, settings)) return;
-  throw UsageError(fmt::format("--{} does nothing without {}", flag.name, flag.needs));
+  return needed == nullptr || isOn(*needed, settings) ? "" : flag.needs;
 }
 
-void checkNeededPass(const Flag& flag, const PassOptions& options) {
+std::string missingPass(const Flag& flag, const PassOptions& options) {
   const Pass& pass = *std::ranges::find(allPasses(), flag.needs, &Pass::name);
-  if (std::ranges::count(scheduleOf(options), &pass) > 0) return;
-  throw UsageError(fmt::format(
-      "--{} does nothing without the pass {}; use --passes={}", flag.name, flag.needs,
-      pass.stage == Stage::Surgery ? flag.needs + ",default" : "default," + flag.needs));
+  if (std::ranges::count(scheduleOf(options), &pass) > 0) return {};
+  return fmt::format(
+      "the pass {}; use --passes={}", flag.needs,
+      pass.stage == Stage::Surgery ? flag.needs + ",default" : "default," + flag.needs);
 }
 
-void checkModelRuns(const Command& command, const Flag& flag, const Request& request) {
+std::string missingRun(const Command& command, const Request& request) {
   if (findFlag(command, "passes") == nullptr || request.options.verify ||
       std::ranges::any_of(scheduleOf(request.options.passes), &Pass::readsSamples)) {
-    return;
+    return {};
   }
   std::vector<std::string_view> readers;
   for (const Pass& pass : allPasses()) {
     if (pass.readsSamples) readers.push_back(pass.name);
   }
-  throw UsageError(fmt::format("--{} does nothing without --verify, or one of the passes {}",
-                               flag.name, fmt::join(readers, ", ")));
+  return fmt::format("--verify, or one of the passes {}", fmt::join(readers, ", "));
 }
 
 /// A mistyped command looks like the main command's input.
@@ -103,6 +103,8 @@ void applySettings(const Command& command, const Settings& settings, Request& re
       }
     }
   }
+  if (std::vector<fs::path>& files = request.options.passes.sampleFiles; request.holdOut != 0)
+    files = measure::splitSamples(files, request.holdOut).used;
   // The one switch that is more than absent when it is false.
   if (settings.contains("verify") && !request.options.verify) {
     request.options.passes.measure.enabled = false;
@@ -117,19 +119,23 @@ Settings settingsToCheck(const Settings& typed, const Settings& settings) {
   return overrides ? typed : settings;
 }
 
+std::string whyIdle(const Command& command, const Flag& flag, const Settings& settings,
+                    const Request& request) {
+  if (flag.needs.empty()) return {};
+  const std::string missing = flag.needs.starts_with("--") ? missingFlag(command, flag, settings)
+                              : flag.needs == kNeedsRuns   ? missingRun(command, request)
+                                                           : missingPass(flag, request.options.passes);
+  return missing.empty() ? "" : fmt::format("--{} does nothing without {}", flag.name, missing);
+}
+
 void checkCombinations(const Command& command, const Settings& checked, const Settings& settings,
                        const Request& request) {
   if (findFlag(command, "passes") != nullptr) checkPassNames(request.options.passes);
   for (const FlagGroup& group : command.groups) {
     for (const Flag& flag : group.flags) {
-      if (flag.needs.empty() || !isOn(flag, checked)) continue;
-      if (flag.needs.starts_with("--")) {
-        checkNeededFlag(command, flag, settings);
-      } else if (flag.needs == kNeedsRuns) {
-        checkModelRuns(command, flag, request);
-      } else {
-        checkNeededPass(flag, request.options.passes);
-      }
+      if (!isOn(flag, checked)) continue;
+      if (const std::string why = whyIdle(command, flag, settings, request); !why.empty())
+        throw UsageError(why);
     }
   }
   if (request.quiet && request.verbose) throw UsageError("give --quiet or --verbose, not both");
@@ -157,7 +163,7 @@ Request makeRequest(const Command& command, const Arguments& arguments) {
   }
   const Config& config = request.configured;
   const bool isBatch = command.name == "batch";
-  Settings settings = typed;
+  Settings& settings = request.settings = typed;
   settings.merge(isBatch || arguments.operands.empty()
                      ? Settings(config.settings)
                      : config.settingsWith(config.tablesFor(arguments.operands.front())));
@@ -198,7 +204,14 @@ std::vector<fs::path> withOptionFiles(std::vector<fs::path> files, const Request
 std::vector<fs::path> sideFiles(const Request& request) {
   std::vector<fs::path> files = request.reports;
   if (!request.depfile.empty()) files.push_back(request.depfile);
+  if (!request.savedConfig.empty()) files.push_back(request.savedConfig);
   return files;
+}
+
+void checkSideFiles(const Request& request, std::vector<fs::path> inputs) {
+  const fs::path& output = request.operands[1];
+  inputs.insert(inputs.end(), {output, output.string() + ".data", output.string() + ".1.data"});
+  checkTargets(sideFiles(request), inputs);
 }
 
 }  // namespace onnxopt::cli

@@ -29,6 +29,8 @@ struct Request {
   /// What the command line and that file say, from which a batch derives each model's request.
   Settings typed;
   Config configured;
+  /// Both together.
+  Settings settings;
 
   bool check = false;
   std::vector<std::filesystem::path> reports;
@@ -48,6 +50,12 @@ struct Request {
   double benchSeconds = 3;
   bool profile = false;
 
+  /// For the whole search.
+  double tuneSeconds = 300;
+  std::filesystem::path savedConfig;
+  /// Of so many sample files, the last is not used. 0 to use all.
+  size_t holdOut = 0;
+
   bool json = false;
   std::optional<std::string> tensor;
   bool listNodes = false;
@@ -62,6 +70,10 @@ void applySettings(const Command& command, const Settings& settings, Request& re
 
 /// Those of `settings` that must have an effect, given the command line's.
 Settings settingsToCheck(const Settings& typed, const Settings& settings);
+
+/// Why `flag` would have no effect among `settings`, which gave `request`. Empty if it would.
+std::string whyIdle(const Command& command, const Flag& flag, const Settings& settings,
+                    const Request& request);
 
 /// Throws UsageError if options contradict each other, or if one of `checked`, which are some of
 /// `settings`, has no effect.
@@ -79,7 +91,10 @@ std::vector<std::filesystem::path> filesNamedBy(const OptimizeOptions& options);
 std::vector<std::filesystem::path> withOptionFiles(std::vector<std::filesystem::path> files,
                                                    const Request& request);
 
-/// The reports and the dependency file.
+/// The reports, the dependency file and the configuration to save.
 std::vector<std::filesystem::path> sideFiles(const Request& request);
+
+/// Throws if one of those cannot be written, or would replace one of `inputs` or the output model.
+void checkSideFiles(const Request& request, std::vector<std::filesystem::path> inputs);
 
 }  // namespace onnxopt::cli

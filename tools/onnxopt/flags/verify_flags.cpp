@@ -116,6 +116,21 @@ FlagGroup benchFlags() {
   return group;
 }
 
+FlagGroup tuneFlags() {
+  return {"Tuning",
+          {
+              {.name = "seconds",
+               .value = "X",
+               .help = "The time for the whole search (300). Then the best so far is written.",
+               .apply = [](Request& r, Text v) { r.tuneSeconds = parseSeconds(v); }},
+              {.name = "save-config",
+               .value = "FILE",
+               .help = "Write the winner's options, for --config.",
+               .apply = [](Request& r, Text v) { r.savedConfig = v; }},
+          },
+          false};
+}
+
 FlagGroup comparisonFlags() {
   FlagGroup group = sharedComparisonFlags();
   group.flags.push_back(
@@ -150,6 +165,12 @@ FlagGroup verifyFlags() {
        .help = "Run both models first, and write nothing unless their outputs match. What changes "
                "numbers is checked anyway, unless this is false.",
        .apply = [](Request& r, Text) { r.options.verify = true; }});
+  group.flags.push_back(
+      {.name = "hold-out",
+       .value = "N",
+       .help = "Leave the last of every N sample files unused, to judge the result on later.",
+       .apply = [](Request& r, Text v) { r.holdOut = parseInteger(v, 2); },
+       .needs = "--inputs"});
   return group;
 }
 

@@ -11,6 +11,7 @@ namespace onnxopt::cli {
 unsigned parseThreads(Text text);
 
 FlagGroup benchFlags();
+FlagGroup tuneFlags();
 
 /// A copy of `model` with the sizes that --input-shape and --set-dim give its generated samples.
 /// Throws UsageError.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "tools/onnxopt/version.h"
 
@@ -31,6 +32,8 @@ Json arrayOf(const std::vector<Item>& items, Convert convert) {
 }
 
 inline Json textOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+inline Json numberOrNull(std::optional<double> number) { return number ? Json(*number) : Json(); }
 
 /// Counts should read back as integers.
 inline Json numberOf(double value) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "tools/onnxopt/output/json_values.h"
+#include "tools/onnxopt/output/summary.h"
 #include "tools/onnxopt/output/terminal.h"
 
 namespace onnxopt::cli {
@@ -40,7 +41,7 @@ Json jsonOf(const ModelDescription& model) {
           {"data_files", arrayOf(model.dataFiles, dataFile)},
           {"padding_markers", model.paddingMarkers},
           {"exit_ramps", model.exitRamps},
-          {"hints", model.hints},
+          {"hints", Json::array({kTuneHint})},
           {"warnings", model.warnings}};
 }
 

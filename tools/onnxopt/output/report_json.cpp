@@ -1,13 +1,9 @@
 #include "tools/onnxopt/output/report_json.h"
 
-#include <optional>
-
 #include "tools/onnxopt/output/json_values.h"
 
 namespace onnxopt::cli {
 namespace {
-
-Json numberOrNull(std::optional<double> number) { return number ? Json(*number) : Json(); }
 
 Json jsonOf(const FirstDifference& first) {
   return {{"value", first.value},

@@ -10,6 +10,9 @@
 
 namespace onnxopt::cli {
 
+inline constexpr const char* kTuneHint =
+    "To find the fastest options for your requests: onnxopt tune IN OUT --inputs SAMPLES";
+
 /// With `verbose`, also the changes and time of each pass and rule.
 std::string summaryOf(const Report& report, bool verbose);
 

@@ -4,10 +4,10 @@ The work happens in a separate process, so this module goes with any version of 
 onnxruntime, or with none.
 """
 
-from onnxopt._api import bench, inspect, optimize, verify
+from onnxopt._api import bench, inspect, optimize, tune, verify
 from onnxopt._process import Error, ModelWarning, NotVerifiedError, UsageError, executable
 from onnxopt._recording import record
-from onnxopt._types import Options, Report, Verdict
+from onnxopt._types import Options, Report, TuneReport, Verdict
 
 __all__ = [
     "Error",
@@ -15,6 +15,7 @@ __all__ = [
     "NotVerifiedError",
     "Options",
     "Report",
+    "TuneReport",
     "UsageError",
     "Verdict",
     "bench",
@@ -22,5 +23,6 @@ __all__ = [
     "inspect",
     "optimize",
     "record",
+    "tune",
     "verify",
 ]

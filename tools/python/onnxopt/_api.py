@@ -18,6 +18,8 @@ from onnxopt._types import (
     Options,
     Report,
     StrPath,
+    TuneOptions,
+    TuneReport,
     Verdict,
 )
 
@@ -64,6 +66,30 @@ def optimize(
         result = _empty_model_like(model)
         result.ParseFromString(target.read_bytes())
         return result, report
+
+
+def tune(
+    model: StrPath | Message, output: StrPath, **options: Unpack[TuneOptions]
+) -> tuple[Path, TuneReport]:
+    """Writes the fastest form of the model that is right, and returns its path and the report.
+
+    KeyboardInterrupt ends the search, and the best so far is written.
+    """
+    with temporary_arguments() as arguments:
+        report_file = arguments.folder / "report.json"
+        flags = arguments.flags({**options, "report": report_file})
+        run(["tune", *flags, "--", arguments.model(model), os.fspath(output)], ends_gracefully=True)
+        report: TuneReport = json.loads(report_file.read_bytes())
+        # The first three words name the program and the models.
+        needs_arrays = any(str(arguments.folder) in word for word in report["command"][3:])
+    if needs_arrays and options.get("save_config") is not None:
+        report["warnings"].append(
+            "the saved configuration needs arrays that were given in memory; "
+            "give them as files, which onnxopt.record writes"
+        )
+    for warning in report["warnings"]:
+        warnings.warn(warning, ModelWarning, stacklevel=2)
+    return Path(output), report
 
 
 def verify(

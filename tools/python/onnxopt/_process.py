@@ -1,6 +1,7 @@
 """Runs the executable, and turns its failures into exceptions."""
 
 import os
+import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,19 +32,38 @@ def executable() -> Path:
     return Path(os.environ.get("ONNXOPT_EXECUTABLE") or bundled)
 
 
-def run(arguments: Sequence[str]) -> str:
-    """Returns what the executable printed."""
-    done = subprocess.run(
+def run(arguments: Sequence[str], *, ends_gracefully: bool = False) -> str:
+    """Returns what the executable printed.
+
+    A command that `ends_gracefully` is told of the first KeyboardInterrupt, and may finish.
+    """
+    with subprocess.Popen(
         [executable(), *arguments],
         stdin=subprocess.DEVNULL,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         encoding="utf-8",
         errors="replace",
-        check=False,
-    )
-    if done.returncode == 0:
-        return done.stdout
-    if done.returncode < 0:
-        raise Error(f"onnxopt was ended by signal {-done.returncode}\n{done.stderr}".strip())
-    message = done.stderr.split("onnxopt: error: ", 1)[-1].strip()
-    raise _ERRORS.get(done.returncode, Error)(message)
+    ) as process:
+        try:
+            stdout, stderr = _communicate(process, ends_gracefully)
+        except BaseException:
+            # Unlike SIGKILL, this lets it remove its temporary files.
+            process.terminate()
+            raise
+    if process.returncode == 0:
+        return stdout
+    if process.returncode < 0:
+        raise Error(f"onnxopt was ended by signal {-process.returncode}\n{stderr}".strip())
+    message = stderr.split("onnxopt: error: ", 1)[-1].strip()
+    raise _ERRORS.get(process.returncode, Error)(message)
+
+
+def _communicate(process: "subprocess.Popen[str]", ends_gracefully: bool) -> tuple[str, str]:
+    try:
+        return process.communicate()
+    except KeyboardInterrupt:
+        if not ends_gracefully:
+            raise
+        process.send_signal(signal.SIGINT)
+        return process.communicate()

@@ -35,9 +35,7 @@ class ComparisonOptions(TypedDict, total=False):
     threads: int
 
 
-class Options(ComparisonOptions, total=False):
-    """The flags of the command line, with underscores for dashes."""
-
+class _ResultOptions(ComparisonOptions, total=False):
     passes: Names
     skip_passes: Names
     enable_rules: Names
@@ -76,6 +74,17 @@ class Options(ComparisonOptions, total=False):
     padding_density: float
     embedding: str
     config: StrPath
+
+
+class Options(_ResultOptions, total=False):
+    """The flags of the command line, with underscores for dashes."""
+
+    hold_out: int
+
+
+class TuneOptions(_ResultOptions, total=False):
+    seconds: float
+    save_config: StrPath
 
 
 class BenchOptions(TypedDict, total=False):
@@ -144,4 +153,35 @@ class Report(TypedDict):
     notes: list[str]
     warnings: list[str]
     verification: Verdict | None
+    seconds: float
+
+
+class Candidate(TypedDict):
+    options: list[str]
+    outcome: Literal[
+        "original", "kept", "no-gain", "slower", "wrong", "failed", "unfinished", "needs-consent"
+    ]
+    reason: str | None
+    speedup: float | None
+    seconds: float | None
+    error: float | None
+    bytes: int | None
+
+
+class TuneReport(TypedDict):
+    """What `onnxopt tune --report` writes."""
+
+    version: str
+    input: str
+    output: str
+    candidates: list[Candidate]
+    # An index into the candidates.
+    winner: int
+    speedup: float | None
+    within_noise: bool
+    error: float | None
+    command: list[str]
+    ending: Literal["finished", "out-of-time", "interrupted"]
+    notes: list[str]
+    warnings: list[str]
     seconds: float
