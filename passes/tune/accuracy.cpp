@@ -50,7 +50,6 @@ VerifyOptions AccuracyCheck::comparisonWith(const measure::Runner& runner) const
   VerifyOptions comparison = comparisonOf(given_);
   comparison.runner = runner;
   comparison.sizedLike = &sized_;
-  comparison.locates = false;
   return comparison;
 }
 

@@ -126,9 +126,12 @@ bool leavesExitsOpen(const PassOptions& given) {
   return !exit.ramps.empty() && exit.thresholds.empty() && !exit.agreement;
 }
 
-bool allowsOriginal(const PassOptions& given) {
-  return hasDefaultPasses(given) && given.enableRules.empty() && !given.precision.type &&
-         given.earlyExit.ramps.empty();
+bool allowsOriginal(const Model& model, const OptimizeOptions& given) {
+  PassOptions none = given.passes;
+  none.passes = {"none"};
+  return hasDefaultPasses(given.passes) && scheduleOf(none).empty() && !given.opset &&
+         none.enableRules.empty() && none.earlyExit.ramps.empty() &&
+         padding::findPaddingMarkers(model).empty();
 }
 
 // Ramps give every candidate the same outputs, so that callers need not know which has won.

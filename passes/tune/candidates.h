@@ -30,8 +30,9 @@ Flags withStep(Flags flags, const Flags& step);
 bool allowsLoss(const PassOptions& given);
 /// Whether the user names ramps, and leaves their thresholds to the search.
 bool leavesExitsOpen(const PassOptions& given);
-/// Whether the original itself, by way of --passes none, would do all that the user asks for.
-bool allowsOriginal(const PassOptions& given);
+/// Whether --passes none would leave `model` as it is, apart from the edits of its interface, and
+/// still do all that the user asks for.
+bool allowsOriginal(const Model& model, const OptimizeOptions& given);
 
 /// What the user's options need to run at all. Throws UsageError if nothing would do.
 Flags firstFlags(const PassOptions& given, bool holdsOut);

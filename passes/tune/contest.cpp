@@ -67,7 +67,7 @@ Contest::Contest(std::unique_ptr<Model>& model, const fs::path& output, const Tu
       sized_(sizedCopy(*reference_, options.sampleSizes)),
       samples_(options.given.passes.sampleFiles, *reference_),
       check_(*reference_, *sized_, options.given),
-      mayEnd_(allowsOriginal(options.given.passes)) {
+      mayEnd_(allowsOriginal(*model, options.given)) {
   runner_.progress = [this](std::string_view task, uint64_t, uint64_t) { tick(task); };
   result_.trials.push_back(
       {.outcome = Outcome::Original, .speedup = 1, .error = 0, .bytes = storedBytes(*model)});
@@ -241,7 +241,10 @@ bool Contest::open() {
   deployOriginal();
   noteSamples();
   attemptUntilRight({"the default passes", {}}, flags);
-  return best_ != nullptr;
+  if (best_ != nullptr) return true;
+  result_.warnings.push_back("nothing else was tried, as the default passes did not work: " +
+                             result_.trials.back().reason);
+  return false;
 }
 
 const Flags& Contest::bestFlags() const { return result_.trials[best_->row].flags; }
@@ -270,7 +273,7 @@ TuneResult Contest::finish() {
   const std::optional<double> speedup =
       best_ != nullptr ? result_.trials[best_->row].speedup : std::nullopt;
   const bool isSlower = speedup && *speedup < (result_.isBeyondNoise ? 1 : kLeastSpeedup);
-  if (allowsOriginal(options_.given.passes) && (!speedup || isSlower)) {
+  if (allowsOriginal(*model_, options_.given) && (!speedup || isSlower)) {
     if (isSlower) result_.trials[best_->row].outcome = Outcome::Slower;
     result_.trials.front().flags = {{"passes", {"none"}}};
     result_.isBeyondNoise = false;
