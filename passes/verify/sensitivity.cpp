@@ -19,29 +19,36 @@ double relativeErrorOf(const std::string& tensor, const Outcome& outcome,
 
 }  // namespace
 
-const std::vector<NamedTensors>& Sensitivity::perturbed() {
-  if (perturbed_) return *perturbed_;
-  perturbed_.emplace();
-  try {
-    models_.options.runner.sweep("measuring the original's sensitivity", models_.reference,
-                                 models_.baseline.samples,
-                                 [&](size_t, NamedTensors outputs) {
-                                   perturbed_->push_back(models_.store.keep(std::move(outputs)));
-                                 },
-                                 {.edit = perturbRounding});
-  } catch (const RuntimeRefusal&) {
-    // A size that is computed in floats may have moved. Then the plain tolerance stands.
-    perturbed_->clear();
+std::vector<NamedTensors> Sensitivity::outputsWhen(IsolationOptions how) const try {
+  std::vector<NamedTensors> all;
+  models_.options.runner.sweep(
+      "measuring the original's sensitivity", models_.reference, models_.baseline.samples,
+      [&](size_t, NamedTensors outputs) { all.push_back(models_.store.keep(std::move(outputs))); },
+      std::move(how));
+  return all;
+} catch (const RuntimeRefusal&) {
+  // A size that is computed in floats may have moved. Then the plain tolerance stands.
+  return {};
+}
+
+void Sensitivity::add(std::span<const NamedTensors> variants, std::span<Outcome> outcomes,
+                      std::span<const NamedTensors> given) const {
+  for (size_t i = 0; i < variants.size(); ++i) {
+    if (given[i].empty()) continue;
+    outcomes[i].variants.push_back(
+        models_.reconciled(models_.baseline.samples.feed(i), variants[i], given[i]).expected);
   }
-  return *perturbed_;
 }
 
 void Sensitivity::addVariants(std::span<Outcome> outcomes, std::span<const NamedTensors> given) {
-  for (size_t i = 0; i < perturbed().size(); ++i) {
-    if (given[i].empty()) continue;
-    outcomes[i].variants.push_back(
-        models_.reconciled(models_.baseline.samples.feed(i), perturbed()[i], given[i]).expected);
-  }
+  if (!perturbed_) perturbed_ = outputsWhen({.edit = perturbRounding});
+  add(*perturbed_, outcomes, given);
+}
+
+std::vector<Outcome> Sensitivity::withDeployedVariants(std::vector<Outcome> outcomes,
+                                                       std::span<const NamedTensors> given) const {
+  add(outputsWhen({.asDeployed = true}), outcomes, given);
+  return outcomes;
 }
 
 bool Sensitivity::isChaotic(const std::string& tensor, std::span<const Outcome> outcomes) const {

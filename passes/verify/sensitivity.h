@@ -18,11 +18,18 @@ class Sensitivity {
   /// `given` is what the new model gave, before it was reconciled.
   void addVariants(std::span<Outcome> outcomes, std::span<const NamedTensors> given);
 
+  /// The same with the original's outputs under the runtime's optimizations, whose other kernels
+  /// can round further from it than a perturbation does.
+  std::vector<Outcome> withDeployedVariants(std::vector<Outcome> outcomes,
+                                            std::span<const NamedTensors> given) const;
+
   /// Whether a variant of `tensor` is itself beyond the tolerance, on any sample.
   bool isChaotic(const std::string& tensor, std::span<const Outcome> outcomes) const;
 
  private:
-  const std::vector<NamedTensors>& perturbed();
+  std::vector<NamedTensors> outputsWhen(IsolationOptions how) const;
+  void add(std::span<const NamedTensors> variants, std::span<Outcome> outcomes,
+           std::span<const NamedTensors> given) const;
 
   const ModelPair& models_;
   std::optional<std::vector<NamedTensors>> perturbed_;

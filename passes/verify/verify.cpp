@@ -99,6 +99,9 @@ class Verification {
     const bool mayExcuse = models_.judge.usesDefaults();
     if (mayExcuse) sensitivity.addVariants(outcomes_, given_);
     std::vector<Finding> findings = models_.judge.findings(outcomes_);
+    // The runtime's rewrites may be faulty, so they can widen the tolerance but never show chaos.
+    if (mayExcuse && models_.options.asDeployed && std::ranges::any_of(findings, isMismatch))
+      findings = models_.judge.findings(sensitivity.withDeployedVariants(outcomes_, given_));
     if (std::ranges::none_of(findings, isMismatch)) {
       note("the tolerance was widened by what rounding does to the original's own outputs");
     }
