@@ -41,7 +41,8 @@ bool asksForOtherResults(const Model& reference, const PassOptions& given) {
 AccuracyCheck::AccuracyCheck(const Model& reference, const Model& sized,
                              const OptimizeOptions& given)
     : reference_(reference), sized_(sized), given_(given) {
-  const measure::SampleSplit split = measure::splitSamples(given.passes.sampleFiles, kHoldOutPeriod);
+  const measure::SampleSplit split =
+      measure::splitSamples(given.passes.sampleFiles, kHoldOutPeriod);
   exact_.files = someForExactCheck(split.all);
   if (split.heldOut.size() >= 2 && given.passes.precision.maxError) lossy_.files = split.heldOut;
 }

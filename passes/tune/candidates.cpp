@@ -230,7 +230,8 @@ std::vector<Step> precisionSteps(const PassOptions& given, const NamedTensors& s
   std::vector<Step> steps;
   for (const auto& [name, mayPay] : kLossyTypes) {
     if (!mayPay(sample)) continue;
-    steps.push_back({std::string(name), holdingOut({{"precision", {std::string(name)}}}, holdsOut)});
+    steps.push_back(
+        {std::string(name), holdingOut({{"precision", {std::string(name)}}}, holdsOut)});
   }
   return steps;
 }

@@ -179,8 +179,8 @@ Accuracy Contest::attempt(const Step& step, const Flags& flags) {
     trial.bytes = build.bytes;
     if (best_ == nullptr) {
       deploy(*candidate);
-    } else if (build.operators == best_->build.operators && !step.flags.contains("exit-agreement") &&
-               step.consequence.empty()) {
+    } else if (build.operators == best_->build.operators &&
+               !step.flags.contains("exit-agreement") && step.consequence.empty()) {
       result_.trials.pop_back();
       return {};
     } else {
@@ -242,8 +242,10 @@ bool Contest::open() {
   noteSamples();
   attemptUntilRight({"the default passes", {}}, flags);
   if (best_ != nullptr) return true;
-  result_.warnings.push_back("nothing else was tried, as the default passes did not work: " +
-                             result_.trials.back().reason);
+  result_.warnings.push_back(fmt::format(
+      "nothing else was tried, as the default passes did not work: {}; the plain command with "
+      "--verify names a rule that is at fault, for --skip-passes",
+      result_.trials.back().reason));
   return false;
 }
 
@@ -282,7 +284,9 @@ TuneResult Contest::finish() {
     const Trial& last = result_.trials.back();
     const std::string message = "the options that were given do not work: " + last.reason;
     if (last.outcome == Outcome::Failed) throw Error(message);
-    throw NotVerified(message, {.input = model_->sourcePath, .output = output_, .verdict = Verdict{.failure = last.reason}});
+    throw NotVerified(message, {.input = model_->sourcePath,
+                                .output = output_,
+                                .verdict = Verdict{.failure = last.reason}});
   } else if (isSlower) {
     result_.warnings.emplace_back("the options that were given make it slower than the original");
   }

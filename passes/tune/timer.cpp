@@ -35,7 +35,8 @@ Timer::Timer(IsolatedSession& original, const measure::SampleSet& samples, const
   constexpr double kMostPerRound = 16;
   constexpr size_t kMostGroups = 4;
   const double latency = original.time(samples.feed(0));
-  const auto perRound = static_cast<size_t>(std::clamp(kRoundSeconds / latency, 1.0, kMostPerRound));
+  const auto perRound =
+      static_cast<size_t>(std::clamp(kRoundSeconds / latency, 1.0, kMostPerRound));
   groups_.resize(std::min((samples.size() + perRound - 1) / perRound, kMostGroups));
   const size_t count = std::min(samples.size(), groups_.size() * perRound);
   for (size_t i = 0; i < count; ++i) {
@@ -56,7 +57,7 @@ size_t Timer::sampleCount() const {
 bool Timer::isSettled(const Speed& speed, size_t rounds, double spent) const {
   // In fewer rounds, a single disturbed one hides any gain.
   constexpr size_t kFewestToGiveUp = 9;
-  constexpr size_t kMostRounds = 2000;
+  constexpr size_t kMostRounds = 200;
   constexpr double kHopeless = 1.01;
   constexpr double kPromising = 1.05;
   if (rounds >= kMostRounds) return true;

@@ -94,9 +94,10 @@ class Search {
           "Errors are those on one in {} of the sample files, which calibration did not see",
           kHoldOutPeriod));
     } else if (!passes.sampleFiles.empty()) {
-      contest_.note(fmt::format(
-          "Errors are those on the samples that calibration saw. From {} files on, some are held out",
-          2 * kHoldOutPeriod));
+      contest_.note(
+          fmt::format("Errors are those on the samples that calibration saw. From {} files on, "
+                      "some are held out",
+                      2 * kHoldOutPeriod));
     } else if (precisions_.empty() && !passes.precision.type) {
       contest_.note("No lower precision was tried, as --max-error needs real samples in --inputs");
     }

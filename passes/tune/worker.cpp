@@ -1,6 +1,7 @@
 #include "passes/tune/worker.h"
 
 #include <fmt/format.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -71,6 +72,9 @@ class Server {
     // handlers would remove the parent's files.
     ::setpgid(0, 0);
     for (const int ending : {SIGINT, SIGTERM, SIGHUP}) std::signal(ending, SIG_DFL);
+    // A signal to the parent's group no longer reaches this one, so its death has to.
+    std::signal(SIGUSR1, [](int) { ::kill(0, SIGTERM); });
+    ::prctl(PR_SET_PDEATHSIG, SIGUSR1);
     channel_.send(::getpid());
     for (;;) {
       const auto order = channel_.receive<uint8_t>();
@@ -181,7 +185,8 @@ auto Worker::ask(uint8_t request, std::string_view argument, Read read) try {
     text = channel.receiveText();
     if (kind == Reply::Done) return read(channel);
     if (kind == Reply::BadUsage) throw UsageError(text);
-    if (kind == Reply::NotVerified) throw NotVerified(text, {.input = {}, .output = {}, .verdict = Verdict{.failure = text}});
+    if (kind == Reply::NotVerified)
+      throw NotVerified(text, {.input = {}, .output = {}, .verdict = Verdict{.failure = text}});
     if (kind == Reply::Failed) throw Error(text);
   }
 } catch (const Channel::Closed&) {

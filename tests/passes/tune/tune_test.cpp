@@ -36,7 +36,8 @@ TEST_CASE("a loss on long requests outweighs a gain on short ones", "[tune]") {
   CHECK(speed.latencySeconds == 62.5);
 }
 
-TEST_CASE("the mask is tried only with samples, and no option of the user's is replaced", "[tune]") {
+TEST_CASE("the mask is tried only with samples, and no option of the user's is replaced",
+          "[tune]") {
   const auto model = modelWithGraph(R"((int64[B,S] ids, int64[B,S] attention_mask,
       float[20,4] table) => (float[B,S,4] y) { y = Gather(table, ids) })");
   fillLastInput(*model);
@@ -50,8 +51,9 @@ TEST_CASE("the mask is tried only with samples, and no option of the user's is r
   CHECK(stepsWith({.passes = {.sampleFiles = {"a.npz"}}}) == std::vector{padding, opset});
   CHECK(stepsWith({.opset = 21, .passes = {.sampleFiles = {"a.npz"}, .padding = {.padId = 0}}})
             .empty());
-  CHECK(stepsWith({.opset = 21, .passes = {.skip = {"eliminate-padding"}, .sampleFiles = {"a.npz"}}})
-            .empty());
+  CHECK(
+      stepsWith({.opset = 21, .passes = {.skip = {"eliminate-padding"}, .sampleFiles = {"a.npz"}}})
+          .empty());
 }
 
 TEST_CASE("the rules that tune turns on and off are the registry's", "[tune]") {

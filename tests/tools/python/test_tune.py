@@ -6,7 +6,6 @@ import select
 import signal
 import subprocess
 
-import time
 import unittest
 from typing import Any
 
@@ -62,7 +61,7 @@ class Tune(Case):
 
     def test_the_configuration_and_the_command_give_the_same_bytes(self) -> None:
         self.save_samples(8)
-        name = "it's, $(odd)\t\"é\""
+        name = 'it\'s, $(odd)\t"é"'
         (self.folder / "samples").rename(self.folder / name)
         flags = ("--inputs", name, "--max-error=0.1", "--precision=int8", "--rename", "y=a\\,b")
         report = self.tune(*flags, "--save-config", "conf/best.toml")
@@ -152,24 +151,28 @@ class Tune(Case):
         self.assert_same_bytes("again.onnx")
 
     def test_an_interrupt_writes_the_best_so_far_and_ends_the_metric(self) -> None:
-        metric = "--metric=sh -c 'echo $$ >pid; mv pid started; exec sleep 600' {}"
+        """The metric keeps a pipe open for as long as it lives."""
+        os.mkfifo(self.folder / "pipe")
+        pipe = os.open(self.folder / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+        self.addCleanup(os.close, pipe)
+
+        def next_byte() -> bytes | None:
+            return os.read(pipe, 1) if select.select([pipe], [], [], 120)[0] else None
+
+        metric = "--metric=sh -c 'exec >pipe; echo; exec sleep 600' {}"
         words = ["tune", "in.onnx", "out.onnx", "-q", "--report=r.json", metric, "--max-drop=1"]
         with subprocess.Popen(
             [onnxopt.executable(), *words, "--set-dim=N=4"],
             cwd=self.folder,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
         ) as process:
-            while not (self.folder / "started").exists() and process.poll() is None:
-                time.sleep(0.01)
-            sleeper = os.pidfd_open(int((self.folder / "started").read_text()))
-            self.addCleanup(os.close, sleeper)
+            greeting = next_byte()
             process.send_signal(signal.SIGINT)
-        self.assertEqual(process.returncode, 0)
+        self.assertEqual((greeting, process.returncode, next_byte()), (b"\n", 0, b""))
         report = self.read_report()
         self.assertEqual(report["ending"], "interrupted")
         self.assertEqual(report["candidates"][-1]["outcome"], "unfinished")
         self.assertLess(self.error_on(self.noise(3, 128)), 1e-6)
-        self.assertTrue(select.select([sleeper], [], [], 60)[0])
 
     def test_what_cannot_work_is_refused_and_writes_nothing(self) -> None:
         (self.folder / "wrong.onnxtxt").write_text(WRONG_RULE)

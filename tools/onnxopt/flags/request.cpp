@@ -123,8 +123,9 @@ std::string whyIdle(const Command& command, const Flag& flag, const Settings& se
                     const Request& request) {
   if (flag.needs.empty()) return {};
   const std::string missing = flag.needs.starts_with("--") ? missingFlag(command, flag, settings)
-                              : flag.needs == kNeedsRuns   ? missingRun(command, request)
-                                                           : missingPass(flag, request.options.passes);
+                              : flag.needs == kNeedsRuns
+                                  ? missingRun(command, request)
+                                  : missingPass(flag, request.options.passes);
   return missing.empty() ? "" : fmt::format("--{} does nothing without {}", flag.name, missing);
 }
 

@@ -29,7 +29,8 @@ void forEachSetting(const Command& command, const Settings& settings, Visit visi
 
 std::vector<std::string> asOneList(std::vector<std::string> items) {
   // A backslash at the end of an item would swallow the comma after it.
-  const bool staysApart = std::ranges::any_of(items, [](Text item) { return item.ends_with('\\'); });
+  const bool staysApart =
+      std::ranges::any_of(items, [](Text item) { return item.ends_with('\\'); });
   for (std::string& item : items) absl::StrReplaceAll({{",", "\\,"}}, &item);
   if (staysApart) return items;
   return {fmt::to_string(fmt::join(items, ","))};
@@ -55,8 +56,8 @@ std::string tomlString(const Flag& flag, const std::string& text) {
   } catch (const toml::parse_error&) {
     stream.clear();
   }
-  throw UsageError(fmt::format("--{} {}: a configuration file holds only UTF-8 text", flag.name,
-                               quote(text)));
+  throw UsageError(
+      fmt::format("--{} {}: a configuration file holds only UTF-8 text", flag.name, quote(text)));
 }
 
 std::string tomlValue(const Flag& flag, std::string value, const std::filesystem::path& folder) {
@@ -64,7 +65,8 @@ std::string tomlValue(const Flag& flag, std::string value, const std::filesystem
   if (const size_t start = startOfPathIn(flag, value); start < value.size()) {
     const std::filesystem::path file = value.substr(start);
     // A link is often what stays in place when its target moves on.
-    const auto near = std::filesystem::proximate(std::filesystem::absolute(file).parent_path(), folder);
+    const auto near =
+        std::filesystem::proximate(std::filesystem::absolute(file).parent_path(), folder);
     value.replace(start, value.size(), (near / file.filename()).lexically_normal().string());
     return tomlString(flag, value);
   }

@@ -72,8 +72,8 @@ std::vector<std::string> remarksOn(const TuneResult& result) {
   for (size_t i = 0; i < result.trials.size(); ++i) {
     const Trial& trial = result.trials[i];
     if (trial.outcome == Outcome::NeedsConsent) {
-      lines.push_back(fmt::format("Candidate {} gains, but {}. To allow that, give tune its options",
-                                  i, trial.reason));
+      lines.push_back(fmt::format(
+          "Candidate {} gains, but {}. To allow that, give tune its options", i, trial.reason));
     } else if (!trial.reason.empty()) {
       lines.push_back(fmt::format("Candidate {} {}: {}", i,
                                   trial.outcome == Outcome::Wrong ? "is wrong" : "failed",
