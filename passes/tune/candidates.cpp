@@ -38,14 +38,28 @@ constexpr auto kOmissions = std::to_array<Omission>({
     {"share-transposed-table"},
 });
 
+/// Whether `sample` looks like a step of decoding, which has one id for each row.
+bool hasSingleTokens(const NamedTensors& sample) {
+  return std::ranges::any_of(sample, [](const auto& array) {
+    const Tensor& tensor = *array.second;
+    return isInteger(tensor.dtype()) && tensor.rank() == 2 && tensor.dims().back() == 1;
+  });
+}
+
+size_t countSingleTokenSamples(const measure::SampleSet& samples) {
+  size_t count = 0;
+  for (size_t i = 0; i < samples.size(); ++i) count += hasSingleTokens(samples.feed(i)) ? 1 : 0;
+  return count;
+}
+
 struct LossyType {
   /// For --precision.
   std::string_view name;
-  bool (*mayPay)(const NamedTensors& sample);
+  bool (*mayPay)(const measure::SampleSet& samples);
 };
 
 constexpr auto kLossyTypes = std::to_array<LossyType>({
-    {"int8", [](const NamedTensors&) { return true; }},
+    {"int8", [](const measure::SampleSet&) { return true; }},
 });
 
 bool hasDefaultPasses(const PassOptions& given) { return given.passes == PassOptions().passes; }
@@ -196,7 +210,9 @@ std::vector<Step> interfaceSteps(const Model& model, const OptimizeOptions& give
                                  const measure::SampleSet& samples) {
   std::vector<Step> steps;
   for (const std::string& name : narrow::outputsWorthSlicing(model)) {
-    if (given.passes.outputSlices.contains(name)) continue;
+    if (given.passes.outputSlices.contains(name) ||
+        countSingleTokenSamples(samples) == samples.size())
+      continue;
     steps.push_back({"a sliced output",
                      {{"slice-output", {name + "=:,-1:"}}},
                      fmt::format("only the last position of {} is left", quote(name))});
@@ -223,13 +239,13 @@ std::vector<Step> exitSteps(const PassOptions& given, bool holdsOut) {
           {"early exit", withStep(flags, {{"exit-rule", {"entropy"}}})}};
 }
 
-std::vector<Step> precisionSteps(const PassOptions& given, const NamedTensors& sample,
+std::vector<Step> precisionSteps(const PassOptions& given, const measure::SampleSet& samples,
                                  bool holdsOut) {
   const bool canJudge = !given.sampleFiles.empty() || !given.precision.metric.empty();
   if (!allowsLoss(given) || !canJudge || given.precision.type) return {};
   std::vector<Step> steps;
   for (const auto& [name, mayPay] : kLossyTypes) {
-    if (!mayPay(sample)) continue;
+    if (!mayPay(samples)) continue;
     steps.push_back(
         {std::string(name), holdingOut({{"precision", {std::string(name)}}}, holdsOut)});
   }

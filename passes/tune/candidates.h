@@ -53,8 +53,8 @@ std::vector<Step> interfaceSteps(const Model& model, const OptimizeOptions& give
 /// A way to choose the thresholds for each exit rule.
 std::vector<Step> exitSteps(const PassOptions& given, bool holdsOut);
 
-/// Each lower precision that may pay on requests like `sample`.
-std::vector<Step> precisionSteps(const PassOptions& given, const NamedTensors& sample,
+/// Each lower precision that may pay on requests like `samples`.
+std::vector<Step> precisionSteps(const PassOptions& given, const measure::SampleSet& samples,
                                  bool holdsOut);
 
 /// `flags` with a stricter aim for calibration, after they missed the user's bound as `accuracy`

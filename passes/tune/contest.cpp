@@ -182,6 +182,8 @@ Accuracy Contest::attempt(const Step& step, const Flags& flags) {
     } else if (build.operators == best_->build.operators &&
                !step.flags.contains("exit-agreement") && step.consequence.empty()) {
       result_.trials.pop_back();
+      if (step.flags.contains("precision"))
+        note(fmt::format("No layer would gain from {} within the bound", step.name));
       return {};
     } else {
       const Speed speed = raceBest(*candidate);
