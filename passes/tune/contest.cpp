@@ -196,7 +196,7 @@ Accuracy Contest::attempt(const Step& step, const Flags& flags) {
       }
     }
     const bool addsZeros =
-        step.flags.contains("padding-mask") && build.counts.contains(padding::kZeroedOutputs);
+        flags.contains("padding-mask") && build.counts.contains(padding::kZeroedOutputs);
     if (addsZeros || !step.consequence.empty()) {
       reject(Outcome::NeedsConsent,
              addsZeros ? "per-token outputs become zero at padding" : step.consequence);

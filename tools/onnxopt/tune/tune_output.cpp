@@ -44,12 +44,16 @@ std::vector<std::string> commandOf(const TuneResult& result, const Request& requ
   return words;
 }
 
-std::string errorText(const Trial& trial) {
+// A lossy model may show no error on the samples, as when it gives labels, and is still not exact.
+std::string errorText(const Trial& trial, const Request& request) {
   if (!trial.error) return "";
-  return *trial.error == 0 ? "exact" : fmt::format("{:.3g}", *trial.error);
+  const Settings settings = plainSettings(request, trial.flags);
+  const bool isLossy = trial.outcome != Outcome::Original &&
+                       (settings.contains("precision") || settings.contains("exit-agreement"));
+  return isLossy ? fmt::format("{:.3g}", *trial.error) : "exact";
 }
 
-Table trialsOf(const TuneResult& result) {
+Table trialsOf(const TuneResult& result, const Request& request) {
   constexpr double kBarWidth = 16;
   double fastest = 1;
   for (const Trial& trial : result.trials) fastest = std::max(fastest, trial.speedup.value_or(0));
@@ -60,7 +64,7 @@ Table trialsOf(const TuneResult& result) {
     table.rows.push_back(
         {fmt::to_string(i), trial.speedup ? fmt::format("{:.2f}x", *trial.speedup) : "",
          std::string(std::lround(kBarWidth * trial.speedup.value_or(0) / fastest), '#'),
-         errorText(trial), trial.bytes ? formatBytes(*trial.bytes) : "",
+         errorText(trial, request), trial.bytes ? formatBytes(*trial.bytes) : "",
          i == result.winner ? "written" : kOutcomes.at(static_cast<size_t>(trial.outcome)),
          isDefault ? "default" : shellLine(optionsOf(trial))});
   }
@@ -101,7 +105,7 @@ std::string conclusionOf(const TuneResult& result, const Request& request) {
 }  // namespace
 
 std::string toText(const TuneResult& result, const Request& request) {
-  std::string text = toText({trialsOf(result)}) + "\n";
+  std::string text = toText({trialsOf(result, request)}) + "\n";
   for (const std::string& line : remarksOn(result)) text += line + "\n";
   return fmt::format("{}\n{}\nThis command gives the same model:\n  {}\n", text,
                      emphasized(conclusionOf(result, request)),
@@ -113,7 +117,7 @@ std::string toMarkdown(const TuneResult& result, const Request& request) {
   for (const std::string& line : result.warnings) remarks.rows.push_back({line});
   for (const std::string& line : remarksOn(result)) remarks.rows.push_back({line});
   const Table command{{"Command"}, "l", {{shellLine(commandOf(result, request))}}};
-  return toMarkdown({trialsOf(result), remarks, command});
+  return toMarkdown({trialsOf(result, request), remarks, command});
 }
 
 std::string toJson(const TuneResult& result, const Request& request) {
