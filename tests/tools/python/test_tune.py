@@ -5,7 +5,6 @@ import os
 import select
 import signal
 import subprocess
-
 import unittest
 from typing import Any
 
@@ -164,7 +163,7 @@ class Tune(Case):
         with subprocess.Popen(
             [onnxopt.executable(), *words, "--set-dim=N=4"],
             cwd=self.folder,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as process:
             greeting = next_byte()
             process.send_signal(signal.SIGINT)

@@ -4,13 +4,12 @@ from pathlib import Path
 
 import matplotlib
 from contenders import CONTENDERS, ONNXOPT, Contender
+from folders import HERE
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from results import Results
 from workloads import WORKLOADS
 
-# Text stays text, and the same results give the same file.
-STYLE = {"svg.fonttype": "none", "svg.hashsalt": "onnxopt", "font.size": 9}
 # Okabe and Ito's colors, which the color-blind can tell apart.
 PEER_COLORS = ["#e69f00", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#0072b2"]
 FLOOR_DASHES = [":", "--", "-."]
@@ -33,7 +32,7 @@ def draw(axes: Axes, contender: Contender, results: Results, **style: object) ->
 
 
 def write_plot(results: Results, target: Path) -> None:
-    with matplotlib.rc_context(STYLE):
+    with matplotlib.rc_context(fname=HERE.parent / "matplotlibrc"):
         figure = Figure(figsize=(7.5, 4.2), layout="constrained")
         axes = figure.subplots()
         axes.set(xscale="log", yscale="log", xlabel="Nodes", ylabel="CPU time, in seconds")
@@ -50,6 +49,5 @@ def write_plot(results: Results, target: Path) -> None:
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.grid(color="0.9")
-        axes.spines[["top", "right"]].set_visible(False)
         figure.legend(loc="outside right center", frameon=False)
         figure.savefig(target, metadata={"Date": None, "Creator": None})

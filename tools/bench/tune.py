@@ -1,0 +1,204 @@
+"""Measures `onnxopt tune` beside the best of ONNX Runtime's transformer optimizer and quantizers.
+
+Each model is a folder with model.onnx, and with .npz samples in calibration/ and in test/. All
+tools see the first, and are timed and judged on the second. The error is the relative L2 error of
+the first output. Of the peer's results, the fastest within the error counts, or else the original.
+"""
+
+import argparse
+import logging
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import onnx
+import onnxruntime as ort
+from convolutions import quantize_with_peer, samples_in
+from matplotlib.figure import Figure
+from onnxruntime.quantization import QuantType, quantize_dynamic
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers.optimizer import optimize_model
+from support.harness import ROOT, best_seconds, load, print_header, print_row, print_runtime
+
+# What still counts as rounding.
+EXACT = 1e-3
+MOST_TIMED_SAMPLES = 4
+ARCHITECTURES = ["bert", "gpt2", "vit"]
+PICTURE_RANK = 4
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    speedup: float = 1
+    error: float = 0
+
+
+@dataclass(frozen=True)
+class Row:
+    model: str
+    bound: float
+    exact: Result
+    exact_peer: Result
+    lossy: Result
+    lossy_peer: Result
+
+
+class Judge:
+    def __init__(self, folder: Path, rounds: int) -> None:
+        self.original, self.rounds = load(folder / "model.onnx"), rounds
+        self.samples = samples_in(folder / "test")
+        if not self.samples:
+            sys.exit(f"{folder / 'test'} holds no .npz samples")
+        self.expected = self.outputs_of(self.original)
+
+    def outputs_of(self, session: ort.InferenceSession) -> np.ndarray:
+        return np.concatenate([session.run(None, feed)[0].ravel() for feed in self.samples])
+
+    def sweep(self, session: ort.InferenceSession) -> None:
+        for feed in self.samples[:MOST_TIMED_SAMPLES]:
+            session.run(None, feed)
+
+    def measure(self, name: str, path: Path) -> Result:
+        session = load(path)
+        actual, error = self.outputs_of(session), np.inf
+        if actual.shape == self.expected.shape:
+            error = float(np.linalg.norm(actual - self.expected) / np.linalg.norm(self.expected))
+        sweeps = [partial(self.sweep, each) for each in (self.original, session)]
+        before, after = best_seconds(sweeps, self.rounds)
+        return Result(name, before / after, error)
+
+
+def fuse(source: Path, architecture: str, target: Path) -> None:
+    optimize_model(str(source), architecture, opt_level=0).save_model_to_file(str(target))
+
+
+def quantize_products(source: Path, per_channel: bool, target: Path) -> None:
+    quantize_dynamic(
+        source,
+        target,
+        op_types_to_quantize=["MatMul", "Gemm", "Attention"],
+        weight_type=QuantType.QInt8,
+        per_channel=per_channel,
+        # Shape inference does not see through the fused operators.
+        extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+    )
+
+
+def quantize_to_four_bits(source: Path, target: Path) -> None:
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, accuracy_level=4)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(target))
+
+
+def peer_results(folder: Path, judge: Judge, work: Path) -> Iterator[Result]:
+    def attempt(name: str, convert: Callable[[Path], None]) -> list[Result]:
+        try:
+            convert(work / f"{name}.onnx")
+            return [judge.measure(name, work / f"{name}.onnx")]
+        except Exception as error:  # The runtime's errors share no narrower base.
+            print(f"{folder.name}: {name} failed: {error!r:.200}", file=sys.stderr)
+            return []
+
+    source = folder / "model.onnx"
+    operators = {node.op_type for node in onnx.load(source, load_external_data=False).graph.node}
+    sources = {"": source}
+    if {"Softmax", "MatMul"} <= operators:
+        fused = [
+            result
+            for kind in ARCHITECTURES
+            for result in attempt(f"optimizer as {kind}", partial(fuse, source, kind))
+        ]
+        yield from fused
+        if (best := fastest(fused, EXACT)) in fused:
+            sources[f"{best.name}, "] = work / f"{best.name}.onnx"
+    for prefix, path in sources.items() if "MatMul" in operators else []:
+        yield from attempt(f"{prefix}dynamic", partial(quantize_products, path, False))
+        yield from attempt(f"{prefix}dynamic per channel", partial(quantize_products, path, True))
+        yield from attempt(f"{prefix}4 bits", partial(quantize_to_four_bits, path))
+    if "Conv" in operators and len(judge.original.get_inputs()[0].shape) == PICTURE_RANK:
+        yield from attempt("static", partial(quantize_with_peer, folder))
+
+
+def fastest(results: list[Result], bound: float) -> Result:
+    allowed = [Result("the original"), *(each for each in results if each.error <= bound)]
+    return max(allowed, key=lambda each: each.speedup)
+
+
+def compare(folder: Path, bound: float, args: argparse.Namespace, work: Path) -> Row:
+    judge = Judge(folder, args.rounds)
+
+    def tuned(*flags: str) -> Result:
+        target = work / "tuned.onnx"
+        how = [f"--inputs={folder / 'calibration'}", "--threads=1", f"--seconds={args.seconds}"]
+        command = [args.onnxopt, "tune", folder / "model.onnx", target, "--quiet", *how, *flags]
+        subprocess.run(command, check=True)
+        return judge.measure("tune", target)
+
+    peers = list(peer_results(folder, judge, work))
+    exact, lossy = tuned(), tuned(f"--max-error={bound}")
+    return Row(folder.name, bound, exact, fastest(peers, EXACT), lossy, fastest(peers, bound))
+
+
+def plot(rows: list[Row], target: Path) -> None:
+    series = [
+        ("tune, within the error", "#0072b2", [row.lossy for row in rows]),
+        ("ONNX Runtime's tools, within the error", "#d55e00", [row.lossy_peer for row in rows]),
+        ("tune, exact", "#56b4e9", [row.exact for row in rows]),
+        ("ONNX Runtime's tools, exact", "#e69f00", [row.exact_peer for row in rows]),
+    ]
+    with matplotlib.rc_context(fname=Path(__file__).with_name("matplotlibrc")):
+        figure = Figure(figsize=(7.5, 1.2 + 0.7 * len(rows)), layout="constrained")
+        axes = figure.subplots()
+        for index, (label, color, results) in enumerate(series):
+            places = np.arange(len(rows)) + 0.2 * (index - 1.5)
+            bars = axes.barh(places, [r.speedup for r in results], 0.2, color=color, label=label)
+            axes.bar_label(bars, fmt="{:.2f}x", padding=2, fontsize=7)
+        axes.set_yticks(range(len(rows)), [f"{row.model}\nerror {row.bound:g}" for row in rows])
+        axes.invert_yaxis()
+        axes.set_xlabel("Speed-up over the original")
+        axes.axvline(1, color="0.6", linewidth=0.8, zorder=0)
+        figure.legend(loc="outside upper center", ncols=2, frameon=False)
+        figure.savefig(target, metadata={"Date": None, "Creator": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", metavar="FOLDER[=ERROR]")
+    parser.add_argument("--onnxopt", type=Path, default=ROOT / "build" / "onnxopt")
+    parser.add_argument("--max-error", type=float, default=0.1, help="for folders without one")
+    parser.add_argument("--seconds", type=float, default=240, help="for each search")
+    parser.add_argument("--rounds", type=int, default=10, help="the best one counts")
+    parser.add_argument("--plot", type=Path, help="draw the results in this SVG file")
+    args = parser.parse_args()
+    logging.disable(logging.WARNING)
+    print_runtime()
+    print_header("Model", "Exact", "Peer", "Allowed error", "`tune`", "Its error", "Peer", "With")
+    rows = []
+    for word in args.folders:
+        folder, _, bound = word.partition("=")
+        with tempfile.TemporaryDirectory() as work:
+            row = compare(Path(folder), float(bound or args.max_error), args, Path(work))
+        rows.append(row)
+        print_row(
+            row.model,
+            f"{row.exact.speedup:.2f}x",
+            f"{row.exact_peer.speedup:.2f}x",
+            f"{row.bound:g}",
+            f"{row.lossy.speedup:.2f}x",
+            f"{row.lossy.error:.2g}",
+            f"{row.lossy_peer.speedup:.2f}x",
+            row.lossy_peer.name,
+        )
+    if args.plot:
+        plot(rows, args.plot)
+
+
+if __name__ == "__main__":
+    main()
