@@ -1,4 +1,5 @@
 #include "passes/measure/comparison.h"
+#include "ir/tensor/mask_thresholds.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -15,9 +15,6 @@ struct Tolerance {
 /// What rounding may do to a deep network that computes in `dtype`.
 Tolerance toleranceFor(DType dtype);
 
-/// From here on a number is more likely a mask or a sentinel than a measure of the others.
-inline constexpr double kHugeMagnitude = 4096;
-
 /// `tolerance` with its absolute part times the mean magnitude of `expected`, as rounding errors go
 /// with the size of what was summed and not with that of the sum.
 Tolerance scaledTo(const Tensor& expected, Tolerance tolerance);

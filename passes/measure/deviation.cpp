@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/tensor/mask_thresholds.h"
 #include "passes/measure/comparison.h"
 
 namespace onnxopt::measure {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "ir/ops/operands.h"
+#include "ir/tensor/mask_thresholds.h"
 #include "passes/framework/match.h"
 
 namespace onnxopt::padding {
@@ -12,8 +13,6 @@ namespace {
 
 using Kind = MaskValue::Kind;
 
-/// BERT's first implementation masks with this, and later ones with less.
-constexpr double kHighestHidingScore = -1e4;
 /// The longest chain of operators that is followed back from attention.
 constexpr int kLongestMaskChain = 48;
 

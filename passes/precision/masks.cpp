@@ -7,13 +7,12 @@
 #include <cmath>
 
 #include "ir/builder/builder.h"
+#include "ir/tensor/mask_thresholds.h"
 #include "ir/tensor/rounding.h"
 
 namespace onnxopt::precision {
 namespace {
 
-/// From here on, a number stands for infinity.
-constexpr float kHuge = 1e7;
 /// Two masks and a score still sum to less than half the largest float16.
 constexpr double kClampedMask = 16000;
 /// Between the sums with a clamped mask, and those with the usual -10,000.
@@ -22,13 +21,13 @@ constexpr double kMaskedScore = -12000;
 /// Null if no element is huge.
 TensorPtr clamped(const TensorPtr& tensor) {
   if (tensor == nullptr || tensor->dtype() != DType::Float || tensor->isMissing() ||
-      magnitudesOf(*tensor, 1).largest < kHuge) {
+      magnitudesOf(*tensor, 1).largest < kSmallestClampedMask) {
     return nullptr;
   }
   return ChunkWriter().map(*tensor, [](const Tensor& chunk) {
     std::vector<double> elements = *chunk.toDoubles();
     for (double& element : elements) {
-      if (std::isfinite(element) && std::abs(element) >= kHuge)
+      if (std::isfinite(element) && std::abs(element) >= kSmallestClampedMask)
         element = std::copysign(kClampedMask, element);
     }
     return Tensor::fromDoubles(DType::Float, chunk.dims(), elements);

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "ir/ops/operands.h"
+#include "ir/tensor/mask_thresholds.h"
 #include "passes/framework/match.h"
 #include "passes/precision/exact_values.h"
 #include "passes/precision/masks.h"
@@ -28,7 +29,6 @@ enum class OverflowRisk : uint8_t {
 constexpr int64_t kMostHalfTerms = 64;
 /// An activation times more than this may overflow.
 constexpr float kLargestFactor = 256;
-constexpr float kSmallestMask = 1000;
 
 bool fitsHalf(float magnitude) {
   return magnitude == 0 || (magnitude >= kSmallestNormalHalf && magnitude <= kLargestHalf);

@@ -8,6 +8,7 @@
 
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
+#include "ir/tensor/mask_thresholds.h"
 #include "passes/measure/comparison.h"
 
 namespace onnxopt::verification {
