@@ -30,14 +30,14 @@ class SampleSearch {
                const std::function<void(NamedTensors&)>& adjust)
       : generator_(generator), index_(index), session_(session), adjust_(adjust) {}
 
-  Trial run() {
-    std::vector<Trial> uninformative;
+  AcceptedSample run() {
+    std::vector<AcceptedSample> uninformative;
     for (const Recipe& recipe : generator_.recipes(index_)) {
       // A loop may run as long as an input says, so the tamest values get one more chance.
       if (timeouts_ > 0 && recipe.daring != Daring::Positive) continue;
-      if (std::optional<Trial> trial = attempt(recipe)) {
-        if (isInformative(trial->expected)) return separateNamesakes(recipe, std::move(*trial));
-        uninformative.push_back(std::move(*trial));
+      if (std::optional<AcceptedSample> found = attempt(recipe)) {
+        if (isInformative(found->expected)) return separateNamesakes(recipe, std::move(*found));
+        uninformative.push_back(std::move(*found));
       }
       if (timeouts_ > 0 && recipe.daring == Daring::Positive) break;
       if (uninformative.size() == kMostUninformative || (timeouts_ == 0 && isSpent())) break;
@@ -56,11 +56,11 @@ class SampleSearch {
   bool isSpent() const { return crashes_ >= kMostCrashes || wastedSeconds_ > kMostWastedSeconds; }
 
   /// In the last sample, axes that share a name differ wherever the model accepts that.
-  Trial separateNamesakes(Recipe recipe, Trial trial) {
-    if (index_ + 1 < SampleGenerator::kSamples) return trial;
+  AcceptedSample separateNamesakes(Recipe recipe, AcceptedSample found) {
+    if (index_ + 1 < SampleGenerator::kSamples) return found;
     for (size_t i = 0; i < generator_.namesakeCount() && timeouts_ == 0 && !isSpent(); ++i) {
       std::optional<Recipe> varied = generator_.withOwnSize(recipe, i);
-      std::optional<Trial> accepted = varied ? attempt(*varied) : std::nullopt;
+      std::optional<AcceptedSample> accepted = varied ? attempt(*varied) : std::nullopt;
       if (!accepted || !isInformative(accepted->expected)) continue;
       // An adjustment may have made the axes equal again.
       const auto hasItsShape = [&](const auto& entry) {
@@ -68,13 +68,13 @@ class SampleSearch {
       };
       if (!std::ranges::all_of(varied->sizes.shapes, hasItsShape)) continue;
       recipe = std::move(*varied);
-      trial = std::move(*accepted);
+      found = std::move(*accepted);
     }
-    return trial;
+    return found;
   }
 
   /// Nothing if the recipe is over the budget, repeats an earlier one, or is refused.
-  std::optional<Trial> attempt(const Recipe& recipe) {
+  std::optional<AcceptedSample> attempt(const Recipe& recipe) {
     const auto [affordable, isNew] = affordable_.emplace(recipe.sizes.shapes, false);
     if (isNew) affordable->second = generator_.isAffordable(recipe);
     if (!affordable->second) return std::nullopt;
@@ -84,7 +84,7 @@ class SampleSearch {
     if (adjust_) adjust_(sample.feed);
     try {
       NamedTensors outputs = session_.run(sample.feed);
-      return Trial{std::move(sample), std::move(outputs)};
+      return AcceptedSample{std::move(sample), std::move(outputs)};
     } catch (const RuntimeTimeout& error) {
       refusal_ = fmt::format("{}; see --verify-timeout", error.what());
       ++timeouts_;
@@ -111,8 +111,9 @@ class SampleSearch {
 
 }  // namespace
 
-Trial searchSample(const SampleGenerator& generator, size_t index, IsolatedSession& session,
-                   const std::function<void(NamedTensors&)>& adjust) {
+AcceptedSample searchSample(const SampleGenerator& generator, size_t index,
+                            IsolatedSession& session,
+                            const std::function<void(NamedTensors&)>& adjust) {
   return SampleSearch(generator, index, session, adjust).run();
 }
 

@@ -8,7 +8,7 @@
 namespace onnxopt::measure {
 
 /// A sample, with what the original model gave for it.
-struct Trial {
+struct AcceptedSample {
   Sample sample;
   NamedTensors expected = {};
 };
@@ -16,7 +16,8 @@ struct Trial {
 /// Sample `index` by the first recipe that `session` accepts and answers with numbers, or else
 /// accepts at all. `adjust`, which is optional, may edit each. Throws Error if it finds none within
 /// its budget of time.
-Trial searchSample(const SampleGenerator& generator, size_t index, IsolatedSession& session,
-                   const std::function<void(NamedTensors&)>& adjust = {});
+AcceptedSample searchSample(const SampleGenerator& generator, size_t index,
+                            IsolatedSession& session,
+                            const std::function<void(NamedTensors&)>& adjust = {});
 
 }  // namespace onnxopt::measure

@@ -86,11 +86,13 @@ Evidence packAndCompare(const ModelCopy& original, const PaddingSource& source,
   };
   Verdict verdict = compare(usual, {});
   if (verdict.passed && further != nullptr) verdict = compare(further, {});
-  if (verdict.fault != Fault::NoneFound) return {Evidence::Kind::Different, verdict.failure};
+  if (verdict.failureMode != FailureMode::NoneFound)
+    return {Evidence::Kind::Different, verdict.failure};
   const bool isConclusive = verdict.passed && detector->hasSkipped();
   if (!options.sampleFiles.empty()) {
     const Verdict given = compare(usual, options.sampleFiles);
-    if (given.fault != Fault::NoneFound) return {Evidence::Kind::Different, given.failure};
+    if (given.failureMode != FailureMode::NoneFound)
+      return {Evidence::Kind::Different, given.failure};
   }
   if (isConclusive) return {Evidence::Kind::Same};
   return {Evidence::Kind::None,

@@ -196,7 +196,7 @@ Verdict RunChecker::verify(Model& result, const PassReport& report) {
   for (std::string& note : editNotes) {
     if (std::ranges::count(verdict.notes, note) == 0) verdict.notes.push_back(std::move(note));
   }
-  if (verdict.fault != Fault::NoneFound) {
+  if (verdict.failureMode != FailureMode::NoneFound) {
     verdict.skipPasses = rulesAtFault(report);
   } else if (!verdict.passed && !options_.verify && !options_.passes.precision.maxError) {
     verdict.failure += "; --verify=false converts without running the model";

@@ -77,7 +77,7 @@ class Verification {
     } catch (const RuntimeTimeout&) {
       throw;
     } catch (const RuntimeRefusal&) {
-      verdict_.fault = Fault::Always;
+      verdict_.failureMode = FailureMode::Always;
       throw;
     }
   }
@@ -171,7 +171,7 @@ class Verification {
     if (!verdict_.failure.empty()) return;
     const std::string name = quote(finding.tensor);
     verdict_.failure = fmt::format("output {} differs: {}", name, mismatch);
-    verdict_.fault = Fault::Always;
+    verdict_.failureMode = FailureMode::Always;
     // A pass that changes results may have said why this output differs.
     const auto reason =
         std::find_if(verdict_.notes.rbegin(), verdict_.notes.rend(),
@@ -236,7 +236,7 @@ class Verification {
     if (!excuse.empty()) note("not all was judged with ONNX Runtime's optimizations on: " + excuse);
     if (failure.empty()) return;
     verdict_.failure = "with ONNX Runtime's optimizations on, " + failure;
-    verdict_.fault = Fault::AsDeployed;
+    verdict_.failureMode = FailureMode::AsDeployed;
   }
 
   const ModelPair& models_;

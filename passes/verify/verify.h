@@ -74,14 +74,14 @@ struct FirstDifference {
 };
 
 /// When the new model goes wrong.
-enum class Fault : uint8_t { NoneFound, Always, AsDeployed };
+enum class FailureMode : uint8_t { NoneFound, Always, AsDeployed };
 
 /// All text is safe to print.
 struct Verdict {
   bool passed = false;
   /// Why it did not pass: a mismatch, or a comparison that could not be made.
   std::string failure = {};
-  Fault fault = Fault::NoneFound;
+  FailureMode failureMode = FailureMode::NoneFound;
   std::optional<FirstDifference> firstDifference = {};
   /// The rules and passes without which the result of a run is verified.
   std::vector<std::string> skipPasses = {};

@@ -41,7 +41,7 @@ TEST_CASE("axes of one name differ wherever the model accepts that", "[samples]"
   }));
   const std::string head = "(" + inputs + ") => (y) {";
   CHECK(compareGraphs(head + right + "}", head + right + "}").passed);
-  CHECK(compareGraphs(head + right + "}", head + wrong + "}").fault == Fault::Always);
+  CHECK(compareGraphs(head + right + "}", head + wrong + "}").failureMode == FailureMode::Always);
 }
 
 TEST_CASE("a decoder with one name for tokens, cache and mask gets a sample", "[samples]") {

@@ -81,7 +81,7 @@ TEST_CASE("a result fails if it alone is wrong as deployed", "[verify]") {
   const std::string apart = quantizers("m = Max(a, a)  q = QuantizeLinear(m, t, z)");
   const std::string adjacent = quantizers("q = QuantizeLinear(a, t, z)");
   const Verdict verdict = compareGraphs(apart, adjacent);
-  CHECK(verdict.fault == Fault::AsDeployed);
+  CHECK(verdict.failureMode == FailureMode::AsDeployed);
   CHECK_THAT(verdict.failure, ContainsSubstring("optimizations on"));
   CHECK(compareGraphs(apart, adjacent, {.asDeployed = false}).passed);
 
