@@ -45,6 +45,8 @@ if(ONNXOPT_SANITIZE)
     "$<$<CXX_COMPILER_ID:GNU>:-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute>")
   # Abseil lays its containers out differently under a sanitizer, and its libraries have none.
   add_compile_definitions(NDEBUG_SANITIZER)
+  # At -Og, GCC fails to inline what xxHash forces it to.
+  add_compile_definitions(XXH_NO_INLINE_HINTS=1)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
