@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ir/structure.h"
+#include "passes/measure/decoder.h"
 #include "passes/measure/sample_search.h"
 #include "passes/measure/tensor_store.h"
 
@@ -70,6 +71,43 @@ Baseline searchBaseline(Model& model, const GenerationOptions& options, const Ru
   return baseline;
 }
 
+/// A batch of prompts, and a few tokens behind a KV cache. Absent if `model` writes no text.
+std::optional<Baseline> textBaseline(Model& model, const GenerationOptions& options,
+                                     const Runner& runner) try {
+  constexpr int64_t kPrompts = 6;
+  constexpr int64_t kContinuations = 3;
+  constexpr int64_t kLength = 32;
+  constexpr int64_t kCached = 24;
+  const auto decoder = Decoder::of(model);
+  if (!decoder) return std::nullopt;
+  const Texts texts =
+      decoder->write(model, kPrompts + kContinuations, kLength, options.seed, runner);
+  if (texts.empty()) return std::nullopt;
+
+  IsolatedSession session = runner.load(kRunningOriginal, model);
+  Baseline baseline;
+  TensorStore store(model);
+  const auto add = [&](NamedTensors feed, std::string description) {
+    if (options.adjust) options.adjust(feed, baseline.samples.size());
+    baseline.outputs.push_back(store.keep(session.run(feed)));
+    baseline.samples.add(store.keep(std::move(feed)), std::move(description));
+  };
+  add(decoder->feed(std::span(texts).first(kPrompts), 0, kLength),
+      fmt::format("{} texts of {} tokens that the model wrote", kPrompts, kLength));
+  const auto others = std::span(texts).last(kContinuations);
+  NamedTensors next = decoder->feed(others, 0, kCached);
+  if (decoder->hasCache()) {
+    const NamedTensors before = session.run(next);
+    next = decoder->feed(others, kCached, kLength);
+    for (const auto& [output, input] : decoder->cacheFlow()) next[input] = before.at(output);
+  }
+  add(std::move(next), fmt::format("{} more texts{}", kContinuations,
+                                   decoder->hasCache() ? ", behind a KV cache" : ""));
+  return baseline;
+} catch (const RuntimeRefusal&) {
+  return std::nullopt;
+}
+
 }  // namespace
 
 Baseline recordBaseline(Model& model, SampleSet samples, const Runner& runner) {
@@ -84,7 +122,10 @@ Baseline recordBaseline(Model& model, SampleSet samples, const Runner& runner) {
 }
 
 Baseline generateBaseline(Model& model, const GenerationOptions& options, const Runner& runner) {
-  Baseline found = searchBaseline(model, options, runner);
+  std::optional<Baseline> text;
+  if (options.prefersText && options.sizedLike == nullptr)
+    text = textBaseline(model, options, runner);
+  Baseline found = text ? std::move(*text) : searchBaseline(model, options, runner);
   if (!hasRandomNodes(model)) return found;
   // Discarded attempts have drawn numbers that another model will not.
   Baseline repeated = recordBaseline(model, std::move(found.samples), runner);

@@ -25,6 +25,9 @@ struct GenerationOptions {
   uint64_t seed = 0;
   /// A model whose inputs are narrower, and size the samples. Null for the one that is run.
   const Model* sizedLike = nullptr;
+  /// Whether a decoder writes its own samples. They show the error that users will meet, where
+  /// noise covers more shapes.
+  bool prefersText = false;
   /// Optional. Edits each sample before it is tried.
   std::function<void(NamedTensors& feed, size_t index)> adjust = {};
 };

@@ -183,7 +183,8 @@ double Deviation::error() const {
   constexpr double kLeastSpread = 1e-8;
   if (kind_.holdsLogits && centred_.squares > kLeastSpread * unmasked_.squares)
     largest = std::max(largest, centred_.relativeError());
-  if (!slices_) return largest;
+  // The values of an attention sink are tiny, and count for no more than their size.
+  if (!slices_ || kind_.isCache) return largest;
   for (const std::vector<Sums>& slices : *slices_)
     largest = std::max(largest, largestErrorOfParts(slices, unmasked_.count));
   return largest;

@@ -159,4 +159,6 @@ bool mentions(std::string_view name, std::string_view word) {
   return !std::ranges::search(name, word, {}, lower).empty();
 }
 
+bool isCacheName(std::string_view name) { return mentionsAny(name, {"past", "cache"}); }
+
 }  // namespace onnxopt

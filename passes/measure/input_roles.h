@@ -27,4 +27,7 @@ InputRole roleOf(const Value& input);
 /// Whether `name` contains `word`, which is in lower case, in any case.
 bool mentions(std::string_view name, std::string_view word);
 
+/// Whether an input of this name is about a KV cache.
+bool isCacheName(std::string_view name);
+
 }  // namespace onnxopt

@@ -107,7 +107,8 @@ std::map<std::string, OutputKind> outputKindsOf(const Model& model) {
   for (size_t i = 0; i < graph.outputCount(); ++i) {
     const std::string& name = graph.outputInfo(i).name;
     kinds[name] = {.holdsLogits = isNamedLogits(name) || comesFromLinearHead(graph.output(i)),
-                   .selectionAxis = selections.axisOf(*graph.output(i))};
+                   .selectionAxis = selections.axisOf(*graph.output(i)),
+                   .isCache = mentions(name, "present") || isCacheName(name)};
   }
   return kinds;
 }

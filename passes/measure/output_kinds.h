@@ -14,6 +14,8 @@ struct OutputKind {
   bool holdsLogits = false;
   /// The axis along which it lists what TopK, NonMaxSuppression or a threshold has selected.
   std::optional<size_t> selectionAxis = {};
+  /// Whether it is a part of a KV cache, which only the model reads.
+  bool isCache = false;
 };
 
 /// Whether an output's name says that it holds logits.

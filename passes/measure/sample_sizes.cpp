@@ -53,10 +53,6 @@ int64_t smallestWhere(const auto& holds) {
   return enough;
 }
 
-bool isCacheName(std::string_view name) {
-  return mentions(name, "past") || mentions(name, "cache");
-}
-
 bool isDecoderMask(const SampleInput& input) {
   return input.role.kind == InputRole::Kind::Mask && !input.axes.empty() &&
          !mentions(input.part.name, "encoder");

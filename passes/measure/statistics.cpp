@@ -1,13 +1,11 @@
 #include "passes/measure/statistics.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "ir/builder/builder.h"
-#include "ir/structure.h"
+#include "passes/measure/probes.h"
 #include "passes/measure/sample_set.h"
 
 // Each request becomes an output: a vector of floats that combines with those of other runs, and
@@ -20,8 +18,6 @@ namespace {
 bool isSum(Reducer reducer) {
   return reducer == Reducer::Mean || reducer == Reducer::MeanSquare || reducer == Reducer::Count;
 }
-
-std::string outputNameOf(size_t request) { return fmt::format("onnxopt.statistic.{}", request); }
 
 /// Builds the output for one request.
 class Probe : private Builder {
@@ -39,22 +35,24 @@ class Probe : private Builder {
     Value* vector = reduced();
     while (vector != nullptr && graph().owner() != nullptr) {
       Node& owner = *graph().owner();
-      vector = owner.is(Op::If) ? liftFromBranch(vector, owner) : liftFromBody(vector, owner);
+      vector = owner.is(Op::If) ? liftFromBranch(vector, neutralTensor({length()}), vectorType())
+                                : liftFromBody(vector, owner);
+      setInsertionPoint(owner.graph());
     }
     return vector;
   }
 
-  Type vectorType() const { return {.dtype = DType::Float, .shape = Dims{Dim(length())}}; }
-
  private:
+  Type vectorType() const { return {.dtype = DType::Float, .shape = Dims{Dim(length())}}; }
   int64_t length() const { return channels_ + (sums_ ? 1 : 0); }
   Op reduction() const { return sums_ ? Op::ReduceSum : Op::ReduceMax; }
 
   /// What changes neither a sum nor a maximum.
-  Value* neutral(Ints dims) {
+  TensorPtr neutralTensor(Ints dims) const {
     const std::vector<double> elements(*elementCountOf(dims), sums_ ? 0 : -HUGE_VAL);
-    return constant(Tensor::fromDoubles(DType::Float, std::move(dims), elements));
+    return Tensor::fromDoubles(DType::Float, std::move(dims), elements);
   }
+  Value* neutral(Ints dims) { return constant(neutralTensor(std::move(dims))); }
 
   /// Along the first axis, which may be empty.
   Value* combineRows(Value* rows, Ints rowShape) {
@@ -96,17 +94,6 @@ class Probe : private Builder {
     return create(Op::Where, {isFinite, magnitudes, neutral({})});
   }
 
-  Value* liftFromBranch(Value* vector, Node& owner) {
-    const Graph* own = &graph();
-    for (Graph* branch : owner.subgraphs()) {
-      setInsertionPoint(*branch);
-      Value* result = branch == own ? vector : create(Op::Identity, {neutral({length()})});
-      branch->addOutput(result, {"", {.type = vectorType()}});
-    }
-    setInsertionPoint(owner.graph());
-    return typedOutputOf(owner, vectorType());
-  }
-
   Value* liftFromBody(Value* vector, Node& owner) {
     // A Scan that names the axes of its outputs would need one more.
     const bool stacksTrips =
@@ -116,37 +103,15 @@ class Probe : private Builder {
     if (!stacksTrips) return nullptr;
     graph().addOutput(vector, {"", {.type = vectorType()}});
     setInsertionPoint(owner.graph());
-    Value* trips = typedOutputOf(owner, {.dtype = DType::Float});
+    Value* trips = owner.addOutput();
+    trips->type = {.dtype = DType::Float};
     return combineRows(reshape(trips, {-1, length()}), {length()});
-  }
-
-  static Value* typedOutputOf(Node& node, Type type) {
-    Value* output = node.addOutput();
-    output->type = std::move(type);
-    return output;
   }
 
   const StatisticRequest& request_;
   bool sums_;
   int64_t channels_;
 };
-
-void replaceOutputsByProbes(Model& model, std::span<const StatisticRequest> requests) {
-  Graph& graph = model.graph();
-  model.avoidedOps.reset();
-  graph.eraseOutputs(std::vector(graph.outputCount(), true));
-  // ONNX Runtime works towards its last output first. With the earliest value there, each is
-  // reduced and freed as soon as it is computed.
-  for (size_t i = requests.size(); i-- > 0;) {
-    Probe probe(requests[i]);
-    if (Value* vector = probe.build()) {
-      graph.addOutput(graph.addNode(Op::Identity, {vector}).output(),
-                      {outputNameOf(i), {.type = probe.vectorType()}});
-    }
-  }
-  sortTopologically(graph);
-  eraseDeadCode(model);
-}
 
 void accumulate(Statistic& total, const Statistic& more, Reducer reducer) {
   if (total.empty()) {
@@ -180,13 +145,16 @@ std::vector<Statistic> collectStatistics(Model& model, std::span<const Statistic
   if (requests.empty()) return totals;
   const auto addSample = [&](size_t, const NamedTensors& outputs) {
     for (size_t i = 0; i < requests.size(); ++i) {
-      if (const auto found = outputs.find(outputNameOf(i)); found != outputs.end())
+      if (const auto found = outputs.find(probeNameOf(i)); found != outputs.end())
         accumulate(totals[i], found->second->toDoubles().value(), requests[i].reducer);
     }
   };
   // A forked child has the values at the same addresses.
-  runner.sweep("measuring activations", model, samples, addSample,
-               {.edit = [&](Model& copy) { replaceOutputsByProbes(copy, requests); }});
+  const auto addProbes = [&](Model& copy) {
+    replaceOutputsByProbes(copy, requests.size(),
+                           [&](size_t i) { return Probe(requests[i]).build(); });
+  };
+  runner.sweep("measuring activations", model, samples, addSample, {.edit = addProbes});
   for (size_t i = 0; i < requests.size(); ++i)
     totals[i] = finished(std::move(totals[i]), requests[i].reducer);
   return totals;

@@ -74,7 +74,9 @@ const Verifier& RunChecker::verifierFor(const PassReport& report) {
   verifier_.reset();
   reference_ = cloneModel(*original_);
   verifiedChanges_ = report.intendedChanges;
-  return verifier_.emplace(*reference_, options_.passes.sampleFiles, comparison_, verifiedChanges_);
+  VerifyOptions comparison = comparison_;
+  if (options_.passes.precision.type) comparison.maxRelativeError = HUGE_VAL;
+  return verifier_.emplace(*reference_, options_.passes.sampleFiles, comparison, verifiedChanges_);
 }
 
 std::unique_ptr<Model> RunChecker::finished(const Model& trial) const {
@@ -117,7 +119,7 @@ Verdict RunChecker::compare(const Model& trial, const PassReport& report, double
 double RunChecker::estimateErrorOf(const Model& trial, const PassReport& report) {
   VerifyOptions comparison = trialOptions(HUGE_VAL);
   // Integer kernels are formed only as deployed, and halves are rounded only otherwise.
-  comparison.asDeployed = options_.passes.precision.type == Precision::Int8;
+  comparison.asDeployed = options_.passes.precision.type != Precision::Float16;
   return verifierFor(report).estimateError(*finished(trial), comparison);
 }
 

@@ -105,12 +105,21 @@ void IsolatedSession::serve(Channel& channel) const {
     session = load_();
     return stopwatch.lap();
   });
+  NamedTensors carried;
   while (session != nullptr) {
     const auto command = channel.receive<Command>();
-    const NamedTensors feed = channel.receiveTensors();
+    NamedTensors feed = channel.receiveTensors();
+    feed.merge(std::exchange(carried, {}));
     switch (command) {
       case Command::Run:
-        answer(channel, [&] { return session->run(feed); });
+        answer(channel, [&] {
+          NamedTensors outputs = session->run(feed);
+          for (const auto& [output, input] : options_.carried) {
+            carried[input] = outputs.at(output);
+            outputs.erase(output);
+          }
+          return outputs;
+        });
         break;
       case Command::Time:
         answer(channel, [&] { return session->time(feed); });

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "passes/runtime/runtime_session.h"
@@ -21,6 +22,8 @@ struct IsolationOptions {
   double timeoutSeconds = HUGE_VAL;
   /// Optional. Edits the child's copy of the model before it is loaded, and leaves it sorted.
   std::function<void(Model&)> edit = {};
+  /// Outputs that stay in the child, each with the input that it becomes on the next run.
+  std::map<std::string, std::string> carried = {};
   SessionOptions session = {};
 };
 

@@ -278,9 +278,12 @@ measure::Baseline baselineOf(Model& reference, measure::SampleSet samples,
     for (const auto& change : changes) change->adjustSample(feed, index);
     options.ports.fitSample(feed);
   };
+  const measure::GenerationOptions generation{.seed = options.seed,
+                                              .sizedLike = options.sizedLike,
+                                              .prefersText = options.maxRelativeError.has_value(),
+                                              .adjust = adjust};
   measure::Baseline baseline =
-      samples.empty() ? measure::generateBaseline(
-                            reference, {options.seed, options.sizedLike, adjust}, options.runner)
+      samples.empty() ? measure::generateBaseline(reference, generation, options.runner)
                       : measure::recordBaseline(reference, std::move(samples), options.runner);
   measure::TensorStore store(reference);
   for (const auto& change : changes) {

@@ -55,6 +55,7 @@ TEST_CASE("boxes do not drown the scores beside them, along either axis", "[meas
                       order);
   };
   CHECK(errorOf(detections(0.5), detections(0.25)) == Approx(0.5));
+  CHECK(errorOf(detections(0.5), detections(0.25), {.isCache = true}) < 0.001);
 }
 
 TEST_CASE("small probabilities and dead channels are no parts of their own", "[measure]") {
