@@ -1,5 +1,8 @@
 onnxopt_add_folders(onnxopt_core onnxopt_common ${CMAKE_CURRENT_SOURCE_DIR})
 
+find_path(EIGEN_INCLUDE_DIR Eigen/Cholesky PATH_SUFFIXES eigen3 REQUIRED)
+target_include_directories(onnxopt_passes_precision_blocks SYSTEM PRIVATE ${EIGEN_INCLUDE_DIR})
+
 # ONNX Runtime is loaded on first need, so only its headers and its folder in the run path are
 # wanted. The library is that of the onnxruntime wheel, whose release is pinned in environment.yml.
 find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h PATH_SUFFIXES onnxruntime/core/session

@@ -137,18 +137,23 @@ class Tile {
   std::unique_ptr<float[]> elements_;
 };
 
-/// The fast Walsh-Hadamard transform, down the columns of each `block` rows.
-void rotateBlocks(const Tile& tile, int64_t block) {
-  for (int64_t top = 0; top < tile.height(); top += block) {
+/// Applies `transform` to the `elements` of the rows from `first` on, which are whole blocks.
+void transformSomeRows(std::span<float> elements, int64_t first, int64_t width,
+                       const FeatureTransform& transform) {
+  const int64_t block = transform.block;
+  const auto row = [&](int64_t index) { return elements.subspan(index * width, width); };
+  for (int64_t top = 0; top * width < std::ssize(elements); top += block) {
     for (int64_t i = 0; i < block; ++i) {
-      if (hadamardEntry(i, 0) > 0) continue;
-      for (float& value : tile.row(top + i)) value = -value;
+      const float factor = static_cast<float>(hadamardEntry(i, 0)) *
+                           (transform.factors.empty() ? 1 : transform.factors[first + top + i]);
+      if (factor == 1) continue;
+      for (float& value : row(top + i)) value *= factor;
     }
+    // The fast Walsh-Hadamard transform, down the columns.
     for (int64_t distance = 1; distance < block; distance *= 2) {
       for (int64_t i = 0; i < block; ++i) {
-        if ((i & distance) != 0) continue;
-        toSumsAndDifferences(tile.row(top + i).data(), tile.row(top + i + distance).data(),
-                             tile.width());
+        if ((i & distance) == 0)
+          toSumsAndDifferences(row(top + i).data(), row(top + i + distance).data(), width);
       }
     }
   }
@@ -179,15 +184,15 @@ int64_t rowsPerChunk(int64_t width, int64_t unit) {
 }
 
 /// A column's scale depends on all rows, so this reads the matrix twice.
-std::optional<Quantized> quantizeAsStored(const Tensor& matrix, int64_t block,
+std::optional<Quantized> quantizeAsStored(const Tensor& matrix, const FeatureTransform& transform,
                                           ChunkWriter& writer) {
   const int64_t width = matrix.dims()[1];
-  const int64_t unit = std::max<int64_t>(block, 2);
+  const int64_t unit = std::max<int64_t>(transform.block, 2);
   const int64_t chunkSize = width * rowsPerChunk(width, unit);
   const auto forEachTile = [&](Chunk chunk, auto visit) {
     if (chunk.count <= kElementsPerChunk) {
       const Tile tile(matrix, chunk, width);
-      rotateBlocks(tile, block);
+      transformSomeRows(tile.all(), chunk.first / width, tile.width(), transform);
       visit(tile, 0);
       return;
     }
@@ -195,7 +200,7 @@ std::optional<Quantized> quantizeAsStored(const Tensor& matrix, int64_t block,
       const Tile tile(chunk.count / width, columns.count);
       for (int64_t i = 0; i < tile.height(); ++i)
         readFloats(matrix, chunk.first + (i * width) + columns.first, tile.row(i));
-      rotateBlocks(tile, block);
+      transformSomeRows(tile.all(), chunk.first / width, tile.width(), transform);
       visit(tile, columns.first);
     });
   };
@@ -220,7 +225,7 @@ std::optional<Quantized> quantizeAsStored(const Tensor& matrix, int64_t block,
 }
 
 /// Turns each chunk of stored rows into a panel of the result's columns, then joins the panels.
-std::optional<Quantized> quantizeTransposed(const Tensor& matrix, int64_t block,
+std::optional<Quantized> quantizeTransposed(const Tensor& matrix, const FeatureTransform& transform,
                                             ChunkWriter& writer) {
   const int64_t width = matrix.dims()[0];
   const int64_t height = matrix.dims()[1];
@@ -229,7 +234,7 @@ std::optional<Quantized> quantizeTransposed(const Tensor& matrix, int64_t block,
   const TensorPtr panels = writer.generate(
       DType::Int8, {matrix.elementCount()}, panelWidth * height, [&](Chunk chunk, char* out) {
         const Tile tile = Tile(matrix, chunk, height).transposed();
-        rotateBlocks(tile, block);
+        transformRows(tile.all(), transform);
         int32_t* own = &peaks[chunk.first / height];
         std::ranges::copy(columnPeaks(tile), own);
         writeSteps(tile, own, out, tile.width());
@@ -300,10 +305,15 @@ int hadamardEntry(int64_t row, int64_t column) {
   return flips % 2 == 0 ? 1 : -1;
 }
 
-std::optional<Quantized> quantizedByColumns(const Tensor& matrix, bool transpose, int64_t block,
+void transformRows(std::span<float> elements, const FeatureTransform& transform) {
+  transformSomeRows(elements, 0, std::ssize(elements) / transform.features, transform);
+}
+
+std::optional<Quantized> quantizedByColumns(const Tensor& matrix, bool transpose,
+                                            const FeatureTransform& transform,
                                             ChunkWriter& writer) {
-  return transpose ? quantizeTransposed(matrix, block, writer)
-                   : quantizeAsStored(matrix, block, writer);
+  return transpose ? quantizeTransposed(matrix, transform, writer)
+                   : quantizeAsStored(matrix, transform, writer);
 }
 
 }  // namespace onnxopt

@@ -33,13 +33,27 @@ std::optional<Quantized> quantizedByRows(const Tensor& tensor, size_t leadingAxe
 /// signs that spread a constant vector as evenly as they spread a spike.
 int hadamardEntry(int64_t row, int64_t column);
 
-/// For the second factor of a product, which is `matrix` or its transpose: multiplies each `block`
-/// rows of it by the transpose of H, then gives each column a scale. `block` divides the rows.
+/// A change to both factors of a product that leaves it as it is, and has them lose less to
+/// rounding. With s the factors, and H on each block of features: x W = ((x / s) H / block) (H^T (s
+/// W)).
+struct FeatureTransform {
+  int64_t features = 0;
+  /// How many features are rotated together, which spreads an outlier over them. It divides them.
+  int64_t block = 1;
+  /// One for each feature, or none.
+  std::span<const float> factors = {};
+};
+
+/// Turns the `elements` of W, which has a row for each feature, into those of H^T (s W).
+void transformRows(std::span<float> elements, const FeatureTransform& transform);
+
+/// For the second factor of a product, which is `matrix` or its transpose: applies `transform`,
+/// then gives each column a scale.
 ///
 /// Elements 2k and 2k + 1 of a column sum to at most 128 in magnitude. Without VNNI, x86 kernels
 /// add those two products with uint8 operands in 16 bits, which so cannot saturate.
 /// Absent if an element is not finite. The matrix is not empty.
-std::optional<Quantized> quantizedByColumns(const Tensor& matrix, bool transpose, int64_t block,
-                                            ChunkWriter& writer);
+std::optional<Quantized> quantizedByColumns(const Tensor& matrix, bool transpose,
+                                            const FeatureTransform& transform, ChunkWriter& writer);
 
 }  // namespace onnxopt

@@ -14,8 +14,9 @@ namespace {
 bool readsWeight(const Node& dequantize) {
   // The runtime folds these in front, pinned or not.
   const auto isFolded = [](const Node* node) {
-    return node != nullptr &&
-           (node->opName().op == Op::QuantizeLinear || node->opName().op == Op::Identity);
+    if (node == nullptr) return false;
+    const Op op = node->opName().op;
+    return op == Op::QuantizeLinear || op == Op::Identity || op == Op::Transpose;
   };
   const Value* weight = dequantize.input(0);
   while (isFolded(weight->producer())) weight = weight->producer()->input(0);

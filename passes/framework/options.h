@@ -32,7 +32,7 @@ struct PaddingOptions {
   double density = 0.9;
 };
 
-enum class Precision : uint8_t { Float16, Int8 };
+enum class Precision : uint8_t { Float16, Int8, Int4 };
 
 struct PrecisionOptions {
   std::optional<Precision> type = {};

@@ -50,6 +50,12 @@ bool isInQuantizedGroup(const Node& node) {
 
 bool marksQuantization(const Node& node) {
   if (node.output() == nullptr) return false;
+  // Folded, it would leave each branch to store the weight itself; see dequantized_weights.h.
+  if (node.is(op::Transpose) && node.graph().owner() != nullptr) {
+    const Node* reader = node.output()->soleUser();
+    return reader != nullptr && isDequantizeLinear(*reader) &&
+           reader->intAttribute("block_size", 0) > 0;
+  }
   if (isQuantizeLinear(node))
     return std::ranges::any_of(node.output()->uses(), isDequantizeLinear, &Use::user);
   if (node.is(op::Cast) || node.is(op::CastLike)) return widensQuantizedWeight(node);

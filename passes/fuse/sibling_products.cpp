@@ -227,10 +227,8 @@ void addSiblingProductRules(RuleSet& rules) {
              .roots = {op::MatMul, op::Gemm, op::MatMulInteger},
              .apply = mergeSiblingProducts,
              .late = true,
-             // Merged with a ramp, the next layer could not be skipped. In 8 bits the products
-             // share their quantized input anyway, and the Split only costs.
-             .waitsFor = rules.options().precision.type == Precision::Int8 ? Stage::Lower
-                                                                           : Stage::Restructure});
+             // Merged with a ramp, the next layer could not be skipped.
+             .waitsFor = Stage::Restructure});
 }
 
 }  // namespace onnxopt::fuse

@@ -33,10 +33,8 @@ std::vector<measure::StatisticRequest> peaksOfAllFloats(Model& model) {
 size_t keepValuesOutOfRange(const Model& model, const measure::SampleSet& samples,
                             const measure::Runner& runner, FloatNodes& kept) {
   TrialModel trial(model, kept);
-  const std::vector<Node*> originals = nodesOf(model);
   absl::flat_hash_map<const Node*, const Node*> originalOf;
-  size_t position = 0;
-  for (const Node* copy : nodesOf(*trial.model)) originalOf[copy] = originals[position++];
+  for (const Node* node : nodesOf(model)) originalOf[trial.copies[node->id()]] = node;
   const auto keep = [&](const Node* copy) {
     const auto original = originalOf.find(copy);
     if (original != originalOf.end()) kept.keep(*original->second, KeepFloat::Arithmetic);

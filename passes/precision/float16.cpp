@@ -155,8 +155,6 @@ class Float16Emitter final : public Emitter {
  public:
   explicit Float16Emitter(ChunkWriter writer) : weights_(std::move(writer)) {}
 
-  Scheme scheme() const override { return Scheme::Float16; }
-
   std::vector<Layer> layersOf(const Model& model, const FloatNodes& kept) override {
     std::vector<Layer> layers;
     absl::flat_hash_map<const Value*, size_t> positions;
@@ -167,17 +165,17 @@ class Float16Emitter final : public Emitter {
                                   ? positions.try_emplace(weight, layers.size()).first->second
                                   : layers.size();
       const uint64_t cost = weight != nullptr ? weight->constant()->byteSize() / 2 : 0;
-      if (position == layers.size()) layers.push_back({{}, weight, cost, scheme()});
+      if (position == layers.size()) layers.push_back({{}, weight, cost, Scheme::Float16});
       layers[position].nodes.push_back(&node);
     });
     return layers;
   }
 
-  size_t emit(Model& model, const FloatNodes& given, PassReport& report,
+  size_t emit(Model& model, const Plan& plan, PassReport& report,
               const Progress& progress) override {
-    if (layersOf(model, given).empty()) return 0;
+    FloatNodes kept = plan.keptFrom(Scheme::Float16);
+    if (layersOf(model, kept).empty()) return 0;
     requireOpset(model, kFloat16Opset, "fp16");
-    FloatNodes kept = given;
     clampMasks(model, kept);
     eraseDeadCode(model);
 

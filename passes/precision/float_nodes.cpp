@@ -76,12 +76,14 @@ std::vector<Node*> nodesOf(const Model& model) {
 }
 
 TrialModel::TrialModel(const Model& original, const FloatNodes& originalKept)
-    : model(cloneModel(original)) {
+    : model(cloneModel(original)), copies(original.nodeIdLimit()) {
   inferTypes(*model);
-  const std::vector<Node*> copies = nodesOf(*model);
+  const std::vector<Node*> inOrder = nodesOf(*model);
   size_t position = 0;
-  forEachNode(original.graph(),
-              [&](const Node& node) { kept.keep(*copies[position++], originalKept.of(node)); });
+  forEachNode(original.graph(), [&](const Node& node) {
+    copies[node.id()] = inOrder[position++];
+    kept.keep(*copies[node.id()], originalKept.of(node));
+  });
 }
 
 }  // namespace onnxopt::precision

@@ -43,6 +43,8 @@ struct TrialModel {
 
   std::unique_ptr<Model> model;
   FloatNodes kept;
+  /// The copy of each node, by the id of the original.
+  std::vector<const Node*> copies;
 };
 
 }  // namespace onnxopt::precision

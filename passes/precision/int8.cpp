@@ -20,6 +20,8 @@ namespace {
 /// A table with such a number holds masks or positions, beside which the rest of a row would
 /// round to zero.
 constexpr float kLargestTableEntry = 1e4;
+/// Below this, smoothing is not worth a pass of its own over the activations.
+constexpr double kLeastSmoothingGain = 1.5;
 
 /// The Reshape that gives the rows of a Gemm back the axes that were flattened for it, or null.
 /// MatMulInteger needs neither, and a Reshape into a graph output is a copy.
@@ -40,8 +42,8 @@ const Node* unflatteningOf(const Node& product) {
 /// One conversion of one model.
 class Int8Rewrite {
  public:
-  Int8Rewrite(Model& model, Int8Weights& weights)
-      : model_(model), weights_(weights), builder_(model) {}
+  Int8Rewrite(Model& model, Int8Weights& weights, const Smoothing& smoothing)
+      : model_(model), weights_(weights), smoothing_(smoothing), builder_(model) {}
 
   void convertWeight(const WeightReaders& readers) {
     smallProducts_ += readers.smallProducts;
@@ -74,15 +76,16 @@ class Int8Rewrite {
   bool convert(const WeightReaders& readers) {
     const Value& weight = *readers.weight;
     std::array<Int8Weight, 2> byTransposition;
-    for (const auto& [node, transposes, block] : readers.products) {
-      Int8Weight& columns = byTransposition[transposes ? 1 : 0];
+    for (const WeightReaders::Product& product : readers.products) {
+      Int8Weight& columns = byTransposition[product.transposes ? 1 : 0];
       if (columns.elements == nullptr) {
-        const auto quantized = weights_.byColumns(weight.constant(), transposes, block);
+        const FeatureTransform transform = transformFor(weight.constant(), product);
+        const auto quantized = weights_.byColumns(weight.constant(), product.transposes, transform);
         if (!quantized) return false;
         columns = add(*quantized, weight);
-        columns.block = block;
+        columns.transform = transform;
       }
-      products_[node] = columns;
+      products_[product.node] = columns;
     }
     const Int8Weight& transposed = byTransposition[1];
     const auto canGatherColumns = [](const Node* lookup) {
@@ -91,18 +94,28 @@ class Int8Rewrite {
     if (transposed.elements != nullptr && readers.operands.empty() && !readers.lookups.empty() &&
         std::ranges::all_of(readers.lookups, canGatherColumns)) {
       for (Node* lookup : readers.lookups)
-        replace(*lookup, builder_.tiedLookup(*lookup, transposed));
+        replaceResult(*lookup, builder_.tiedLookup(*lookup, transposed));
       ++tables_;
       return true;
     }
     return (readers.lookups.empty() && readers.operands.empty()) || storeFilters(readers);
   }
 
+  FeatureTransform transformFor(const TensorPtr& weight, WeightReaders::Product product) const {
+    FeatureTransform transform{weight->dims()[product.transposes ? 1 : 0], product.block};
+    const InputStatistics* statistics = smoothing_.of(weight, product.transposes);
+    if (statistics != nullptr &&
+        (statistics->gain >= kLeastSmoothingGain || absorbsFactors(*product.node->input(0)))) {
+      transform.factors = statistics->factors;
+    }
+    return transform;
+  }
+
   void convertProduct(Node& product, Int8Weight weight) {
     const Node* unflattening = unflatteningOf(product);
     Value* x = unflattening != nullptr ? sourceOfReshape(product.input(0)) : product.input(0);
-    replace(unflattening != nullptr ? *unflattening : product,
-            builder_.product(product, x, weight));
+    replaceResult(unflattening != nullptr ? *unflattening : product,
+                  builder_.product(product, x, weight));
   }
 
   bool storeFilters(const WeightReaders& readers) {
@@ -113,7 +126,7 @@ class Int8Rewrite {
     if (isTable && magnitudesOf(*quantized->scales, 1).largest * 128 > kLargestTableEntry)
       return true;
     const Int8Weight rows = add(*quantized, weight);
-    for (Node* lookup : readers.lookups) replace(*lookup, builder_.lookup(*lookup, rows));
+    for (Node* lookup : readers.lookups) replaceResult(*lookup, builder_.lookup(*lookup, rows));
     for (const auto& [node, index] : readers.operands)
       node->setInput(index, builder_.restore(*node, rows, *weight.constant()));
     ++(isTable ? tables_ : storedOperands_);
@@ -125,14 +138,9 @@ class Int8Rewrite {
             model_.addConstant(quantized.scales, weight.name + "_scale")};
   }
 
-  /// Leaves `node` dead.
-  static void replace(const Node& node, Value* result) {
-    result->name = node.output()->name;
-    node.output()->replaceAllUsesWith(result);
-  }
-
   Model& model_;
   Int8Weights& weights_;
+  const Smoothing& smoothing_;
   Int8Builder builder_;
   absl::flat_hash_map<const Node*, Int8Weight> products_;
   std::vector<const Value*> unusable_;
@@ -143,15 +151,16 @@ class Int8Rewrite {
 
 class Int8Emitter final : public Emitter {
  public:
-  Int8Emitter(ChunkWriter writer, std::optional<calibrated::Convolutions> convolutions)
-      : weights_(std::move(writer)), convolutions_(std::move(convolutions)) {}
-
-  Scheme scheme() const override { return Scheme::Int8; }
+  Int8Emitter(ChunkWriter writer, std::shared_ptr<const Smoothing> smoothing,
+              std::optional<calibrated::Convolutions> convolutions)
+      : weights_(std::move(writer)),
+        smoothing_(std::move(smoothing)),
+        convolutions_(std::move(convolutions)) {}
 
   std::vector<Layer> layersOf(const Model& model, const FloatNodes& kept) override {
     const auto layerOf = [&](const Value* weight) {
       const Tensor& tensor = *weight->constant();
-      return Layer{{}, weight, tensor.byteSize() - tensor.elementCount(), scheme()};
+      return Layer{{}, weight, tensor.byteSize() - tensor.elementCount(), Scheme::Int8};
     };
     std::vector<Layer> layers;
     FloatNodes taken = kept;
@@ -170,15 +179,17 @@ class Int8Emitter final : public Emitter {
     return layers;
   }
 
-  size_t emit(Model& model, const FloatNodes& kept, PassReport& report,
+  size_t emit(Model& model, const Plan& plan, PassReport& report,
               const Progress& progress) override {
+    const FloatNodes kept = plan.keptFrom(Scheme::Int8);
     const size_t convolutions = emitConvolutions(model, kept, /*isProbe=*/false);
     if (convolutions > 0)
       report.notes.push_back(fmt::format("Convolutions that run in 8 bits: {}", convolutions));
     return convolutions + emitWeights(model, kept, report, progress);
   }
 
-  void emitProbe(Model& model, const FloatNodes& kept) override {
+  void emitProbe(Model& model, const Plan& plan) override {
+    const FloatNodes kept = plan.keptFrom(Scheme::Int8);
     emitConvolutions(model, kept, /*isProbe=*/true);
     PassReport ignored;
     emitWeights(model, kept, ignored, [](uint64_t, uint64_t) {});
@@ -199,7 +210,7 @@ class Int8Emitter final : public Emitter {
     for (const WeightReaders& readers : all) total += bytesOf(readers);
     if (total > 0) requireOpset(model, kInt8Opset, "int8");
 
-    Int8Rewrite rewrite(model, weights_);
+    Int8Rewrite rewrite(model, weights_, *smoothing_);
     uint64_t done = 0;
     for (const WeightReaders& readers : all) {
       if (readers.isConverted()) progress(std::exchange(done, done + bytesOf(readers)), total);
@@ -218,14 +229,16 @@ class Int8Emitter final : public Emitter {
   }
 
   Int8Weights weights_;
+  std::shared_ptr<const Smoothing> smoothing_;
   std::optional<calibrated::Convolutions> convolutions_;
 };
 
 }  // namespace
 
-std::unique_ptr<Emitter> int8Emitter(ChunkWriter writer,
+std::unique_ptr<Emitter> int8Emitter(ChunkWriter writer, std::shared_ptr<const Smoothing> smoothing,
                                      std::optional<calibrated::Convolutions> convolutions) {
-  return std::make_unique<Int8Emitter>(std::move(writer), std::move(convolutions));
+  return std::make_unique<Int8Emitter>(std::move(writer), std::move(smoothing),
+                                       std::move(convolutions));
 }
 
 }  // namespace onnxopt::precision

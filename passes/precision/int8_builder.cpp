@@ -2,12 +2,9 @@
 
 #include <numeric>
 
-#include "ir/tensor/rounding.h"
-
-// With H a Hadamard matrix of size b on each block of features, x @ W = (x @ H / b) @ (H^T @ W).
-// The rotation spreads an outlier over its block, so both factors lose less to rounding:
+// With r the input after its FeatureTransform:
 //
-//   r = x @ H / b      peak = max|r| for each row      q = round(127 * r / peak)
+//   peak = max|r| for each row      q = round(127 * r / peak)
 //   y = MatMulInteger(q, elements) * (scales / 127) * peak
 
 namespace onnxopt::precision {
@@ -29,13 +26,9 @@ bool leavesModel(const Value* value) {
 
 Value* Int8Builder::product(Node& original, Value* x, Int8Weight weight) {
   setInsertionPoint(original.graph(), &original);
-  const DType dtype = original.input(1)->dtype();
-  const bool transposesX = original.intAttribute("transA", 0) != 0;
-  Rows& rows = rows_[{&graph(), x, transposesX, weight.block}];
-  if (rows.quantized == nullptr) {
-    if (dtype != DType::Float) x = cast(x, DType::Float);
-    rows = quantize(transposesX ? transpose(x, {1, 0}) : x, weight);
-  }
+  Value* input = transformedInput(original, x, weight.transform);
+  Rows& rows = rows_[{&graph(), input}];
+  if (rows.quantized == nullptr) rows = quantize(input);
   Node& integers = createNode(Op::MatMulInteger, {rows.quantized, weight.elements, zeroPoint()});
   integers.name = original.name;
   integers.extras = original.extras;
@@ -50,10 +43,7 @@ Value* Int8Builder::product(Node& original, Value* x, Int8Weight weight) {
     Value* scales = create(Op::Mul, {stepSize(rows.peaks), weight.scales});
     y = create(Op::Mul, {dequantize(integers.output(), scales, DType::Float), rows.peaks});
   }
-  y = converted(scaled(y, original.floatAttribute("alpha", 1), DType::Float), dtype);
-  const float beta = original.floatAttribute("beta", 1);
-  if (original.input(2) == nullptr || beta == 0) return y;
-  return create(Op::Add, {y, scaled(original.input(2), beta, dtype)});
+  return withScaleAndBias(original, y);
 }
 
 Value* Int8Builder::lookup(Node& original, Int8Weight table) {
@@ -73,7 +63,7 @@ Value* Int8Builder::tiedLookup(Node& original, Int8Weight transposedTable) {
   Value* elements = gatherColumns(original, transposedTable.elements);
   Value* scales = unsqueeze(create(Op::Gather, {transposedTable.scales, indices}), {-1});
   return converted(
-      rotate(dequantize(elements, scales, DType::Float), transposedTable, /*back=*/true),
+      restoredRows(dequantize(elements, scales, DType::Float), transposedTable.transform),
       original.input(0)->dtype());
 }
 
@@ -102,8 +92,7 @@ Value* Int8Builder::gatherColumns(const Node& original, Value* matrix) {
   return create(Op::Reshape, {transpose(columns, {1, 0}), target}, {{"allowzero", int64_t{1}}});
 }
 
-Int8Builder::Rows Int8Builder::quantize(Value* x, Int8Weight weight) {
-  Value* rotated = rotate(x, weight, /*back=*/false);
+Int8Builder::Rows Int8Builder::quantize(Value* rotated) {
   Value* magnitudes = create(Op::Abs, {rotated});
   Value* largest = reduce(Op::ReduceMax, magnitudes, {-1}, true);
   // A maximum may pass over a NaN, and integers have none. The sum carries it into the row's scale.
@@ -112,41 +101,6 @@ Int8Builder::Rows Int8Builder::quantize(Value* x, Int8Weight weight) {
   Value* peaks = create(Op::Sum, {largest, zeroOrNaN, scalar(DType::Float, kLeastPeak)});
   Value* unit = create(Op::Mul, {rotated, create(Op::Reciprocal, {peaks})});
   return {create(Op::QuantizeLinear, {unit, scalar(DType::Float, kStep), zeroPoint()}), peaks};
-}
-
-Value* Int8Builder::rotate(Value* x, Int8Weight weight, bool back) {
-  const int64_t features = weight.elements->constant()->dims()[0];
-  const int64_t block = weight.block;
-  if (block == 1) return x;
-  Value*& matrix = rotations_[{block, back}];
-  if (matrix == nullptr) {
-    std::vector<double> entries;
-    for (int64_t i = 0; i < block; ++i) {
-      for (int64_t j = 0; j < block; ++j)
-        entries.push_back((back ? hadamardEntry(j, i) : hadamardEntry(i, j)) /
-                          static_cast<double>(block));
-    }
-    matrix = model().addConstant(Tensor::fromDoubles(DType::Float, {block, block}, entries),
-                                 back ? "inverse_hadamard" : "hadamard");
-  }
-
-  // A 0 in a target copies its dimension. Both forms count on that, so empty tensors pass too.
-  Value* blocked = nullptr;
-  Value* whole = nullptr;
-  if (x->rank().value_or(0) > 0) {
-    Ints target(*x->rank(), 0);
-    target.back() = features;
-    whole = list(target);
-    target.back() /= block;
-    target.push_back(block);
-    blocked = list(target);
-  } else {
-    whole = create(Op::Shape, {x});
-    Value* leading = slice(whole, {0}, {-1}, {0});
-    blocked = concat({leading, list({features / block, block})}, 0);
-  }
-  Value* rotated = create(Op::MatMul, {create(Op::Reshape, {x, blocked}), matrix});
-  return create(Op::Reshape, {rotated, whole});
 }
 
 /// kStep, as a value that is not constant. ONNX Runtime scales a product's sums while they are in
@@ -165,15 +119,6 @@ Value* Int8Builder::stepSize(Value* anyPeaks) {
 
 Value* Int8Builder::dequantize(Value* elements, Value* scales, DType dtype) {
   return converted(create(Op::Mul, {cast(elements, DType::Float), scales}), dtype);
-}
-
-/// `x` is Float.
-Value* Int8Builder::converted(Value* x, DType dtype) {
-  return dtype == DType::Float ? x : cast(x, dtype);
-}
-
-Value* Int8Builder::scaled(Value* x, float factor, DType dtype) {
-  return factor == 1 ? x : create(Op::Mul, {x, scalar(dtype, factor)});
 }
 
 /// Activations are unsigned, as the fast kernels of x86 want them.

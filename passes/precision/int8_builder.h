@@ -2,7 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "ir/builder/builder.h"
+#include "passes/precision/product_builder.h"
 
 namespace onnxopt::precision {
 
@@ -10,14 +10,14 @@ namespace onnxopt::precision {
 struct Int8Weight {
   Value* elements = nullptr;
   Value* scales = nullptr;
-  /// How many features are rotated together.
-  int64_t block = 1;
+  /// Of the weight of a product.
+  FeatureTransform transform = {};
 };
 
 /// Builds what stands in for the readers of quantized weights, each in front of that reader.
-class Int8Builder : private Builder {
+class Int8Builder : public ProductBuilder {
  public:
-  explicit Int8Builder(Model& model) : Builder(model.graph()) {}
+  using ProductBuilder::ProductBuilder;
 
   /// The result of a MatMul or Gemm, from a weight that is quantizedByColumns. Products must come
   /// in the order of their graph, so that they can share what an earlier one built. `x` stands for
@@ -42,17 +42,13 @@ class Int8Builder : private Builder {
   };
 
   Value* gatherColumns(const Node& original, Value* matrix);
-  Rows quantize(Value* x, Int8Weight weight);
-  Value* rotate(Value* x, Int8Weight weight, bool back);
+  Rows quantize(Value* rotated);
   Value* stepSize(Value* anyPeaks);
   Value* dequantize(Value* elements, Value* scales, DType dtype);
-  Value* converted(Value* x, DType dtype);
-  Value* scaled(Value* x, float factor, DType dtype);
   Value* zeroPoint();
 
-  absl::flat_hash_map<std::tuple<const Graph*, const Value*, bool, int64_t>, Rows> rows_;
+  absl::flat_hash_map<std::pair<const Graph*, const Value*>, Rows> rows_;
   absl::flat_hash_map<const Graph*, Value*> stepSizes_;
-  absl::flat_hash_map<std::pair<int64_t, bool>, Value*> rotations_;
   Value* zeroPoint_ = nullptr;
 };
 

@@ -13,9 +13,10 @@ int64_t FilterLayout::filterSize() const {
 }
 
 std::optional<Quantized> Int8Weights::byColumns(const TensorPtr& matrix, bool transpose,
-                                                int64_t block) {
-  const auto [entry, isNew] = columns_.try_emplace({matrix, transpose, block});
-  if (isNew) entry->second = quantizedByColumns(*matrix, transpose, block, writer_);
+                                                const FeatureTransform& transform) {
+  const auto [entry, isNew] =
+      columns_.try_emplace({matrix, transpose, transform.block, transform.factors.data()});
+  if (isNew) entry->second = quantizedByColumns(*matrix, transpose, transform, writer_);
   return entry->second;
 }
 

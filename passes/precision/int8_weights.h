@@ -33,13 +33,15 @@ class Int8Weights {
   explicit Int8Weights(ChunkWriter writer) : writer_(std::move(writer)) {}
 
   /// See quantizedByColumns.
-  std::optional<Quantized> byColumns(const TensorPtr& matrix, bool transpose, int64_t block);
+  std::optional<Quantized> byColumns(const TensorPtr& matrix, bool transpose,
+                                     const FeatureTransform& transform);
   /// The elements have the dimensions of `layout`, and the scales broadcast against them.
   std::optional<Quantized> byFilters(const TensorPtr& weight, const FilterLayout& layout);
 
  private:
   ChunkWriter writer_;
-  absl::flat_hash_map<std::tuple<TensorPtr, bool, int64_t>, std::optional<Quantized>> columns_;
+  absl::flat_hash_map<std::tuple<TensorPtr, bool, int64_t, const float*>, std::optional<Quantized>>
+      columns_;
   absl::flat_hash_map<std::pair<TensorPtr, FilterLayout>, std::optional<Quantized>> filters_;
 };
 

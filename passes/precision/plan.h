@@ -7,7 +7,7 @@
 namespace onnxopt::precision {
 
 /// How a layer stores its weight and computes.
-enum class Scheme : uint8_t { Float, Float16, Int8 };
+enum class Scheme : uint8_t { Float, Float16, Int8, Int4 };
 
 /// Nodes that share a scheme, because they read one weight.
 struct Layer {

@@ -7,6 +7,8 @@
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "passes/framework/measuring.h"
+#include "passes/measure/decoder.h"
+#include "passes/precision/blocks/int4.h"
 #include "passes/precision/calibration.h"
 #include "passes/precision/exact_values.h"
 #include "passes/precision/float16.h"
@@ -56,22 +58,79 @@ std::optional<calibrated::Convolutions> calibrateConvolutions(PassContext& conte
   throw Error(fmt::format("--precision int8 cannot measure the activations: {}", error.what()));
 }
 
+/// The samples of the check, or else the user's, which `given` then holds. Null if there are none.
+const measure::SampleSet* samplesOf(PassContext& context, measure::SampleSet& given) {
+  const PassOptions& options = context.options;
+  if (options.assessor != nullptr && (options.measure.enabled || options.precision.maxError))
+    return options.assessor->samples(context.report);
+  if (options.sampleFiles.empty()) return nullptr;
+  return &(given = measure::SampleSet(options.sampleFiles, context.model));
+}
+
+std::shared_ptr<const Smoothing> smoothingFrom(const measure::SampleSet* samples, int64_t mostRows,
+                                               PassContext& context, const FloatNodes& kept) {
+  try {
+    if (samples != nullptr && context.model.opset() >= kInt8Opset) {
+      return std::make_shared<Smoothing>(context.model, kept, *samples, mostRows,
+                                         runnerOf(context.options));
+    }
+  } catch (const RuntimeRefusal& error) {
+    context.report.warnings.push_back(fmt::format(
+        "weights are rounded without statistics, as the activations cannot be measured: {}",
+        error.what()));
+  }
+  return std::make_shared<Smoothing>();
+}
+
+/// Texts that a decoder writes, other than those that judge it. Empty for any other model.
+measure::SampleSet ownTextOf(PassContext& context, int64_t tokens) {
+  constexpr int64_t kLength = 128;
+  measure::SampleSet samples;
+  const auto decoder = measure::Decoder::of(context.model);
+  if (!decoder) return samples;
+  for (const Ints& text :
+       decoder->write(context.model, tokens / kLength, kLength, ~context.options.measure.seed,
+                      runnerOf(context.options))) {
+    samples.add(decoder->feed({&text, 1}, 0, std::ssize(text)), "text that the model wrote");
+  }
+  return samples;
+}
+
+std::unique_ptr<Emitter> calibratedInt4Emitter(PassContext& context, const FloatNodes& kept,
+                                               const ChunkWriter& writer) {
+  constexpr int64_t kRows = 4096;
+  requireOpset(context.model, blocks::kInt4Opset, "int4");
+  measure::SampleSet given;
+  const measure::SampleSet* samples = samplesOf(context, given);
+  bool realistic = !context.options.sampleFiles.empty();
+  if (samples != nullptr && !realistic) {
+    given = ownTextOf(context, kRows);
+    realistic = !given.empty();
+    if (realistic) samples = &given;
+  }
+  if (!realistic) {
+    context.report.notes.emplace_back(
+        "With real samples in --inputs, rounding errors can be compensated, and 4 bits lose less");
+  }
+  return blocks::int4Emitter(writer, smoothingFrom(samples, kRows, context, kept), realistic);
+}
+
 std::unique_ptr<Emitter> emitterFor(PassContext& context, const FloatNodes& kept) {
+  constexpr int64_t kInt8Rows = 512;
   ChunkWriter writer(context.options.threads, context.model.spillFolder);
-  if (context.options.precision.type == Precision::Float16)
-    return float16Emitter(std::move(writer));
-  return int8Emitter(std::move(writer), calibrateConvolutions(context, kept));
+  const Precision type = *context.options.precision.type;
+  if (type == Precision::Float16) return float16Emitter(std::move(writer));
+  if (type == Precision::Int4) return calibratedInt4Emitter(context, kept, writer);
+  measure::SampleSet given;
+  return int8Emitter(std::move(writer),
+                     smoothingFrom(samplesOf(context, given), kInt8Rows, context, kept),
+                     calibrateConvolutions(context, kept));
 }
 
 void calibrateHalves(PassContext& context, Plan& plan) try {
   const PassOptions& options = context.options;
-  std::optional<measure::SampleSet> given;
-  const measure::SampleSet* samples = nullptr;
-  if (options.assessor != nullptr && (options.measure.enabled || options.precision.maxError)) {
-    samples = options.assessor->samples(context.report);
-  } else if (!options.sampleFiles.empty()) {
-    samples = &given.emplace(options.sampleFiles, context.model);
-  }
+  measure::SampleSet given;
+  const measure::SampleSet* samples = samplesOf(context, given);
   if (samples == nullptr) {
     context.report.notes.emplace_back(
         "Activations were not measured, and are taken to fit float16");
@@ -88,7 +147,7 @@ Plan planFor(PassContext& context, Emitter& emitter, FloatNodes kept) {
   Plan plan{std::move(kept)};
   plan.layers = emitter.layersOf(context.model, plan.kept);
   if (plan.layers.empty()) return plan;
-  if (emitter.scheme() == Scheme::Float16) calibrateHalves(context, plan);
+  if (context.options.precision.type == Precision::Float16) calibrateHalves(context, plan);
   if (context.options.assessor != nullptr && isMeasured(context.options))
     keepSensitiveLayers(context, emitter, plan);
   return plan;
@@ -112,9 +171,9 @@ size_t reducePrecision(PassContext& context) {
   const std::unique_ptr<Emitter> emitter = emitterFor(context, kept);
   const Plan plan = planFor(context, *emitter, std::move(kept));
   const measure::Runner runner = runnerOf(context.options);
-  const size_t changes = emitter->emit(
-      model, plan.keptFrom(emitter->scheme()), report,
-      [&](uint64_t done, uint64_t total) { runner.report("Converting weights", done, total); });
+  const size_t changes = emitter->emit(model, plan, report, [&](uint64_t done, uint64_t total) {
+    runner.report(kConvertingWeights, done, total);
+  });
   if (changes > 0) {
     stamp(model, type);
   } else if (plan.layers.empty() || report.figures.contains("precision_layers_kept")) {
@@ -135,6 +194,7 @@ double errorBoundOf(const PrecisionOptions& options, bool quantizesConvolutions)
   if (!options.metric.empty()) return HUGE_VAL;
   // Above what published models lose in docs/benchmarks.md, and below what a broken layer does.
   if (options.type == Precision::Float16) return 0.02;
+  if (options.type == Precision::Int4) return 0.4;
   return quantizesConvolutions ? 0.2 : 0.15;
 }
 

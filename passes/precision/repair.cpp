@@ -14,15 +14,22 @@
 namespace onnxopt::precision {
 namespace {
 
+/// The layers of one scheme, of which the search moves some to the `wider` one.
+struct Widening {
+  std::vector<size_t> layers;
+  Scheme wider = Scheme::Float;
+};
+
 /// Builds and judges the models that the search asks about.
 class Trials {
  public:
-  Trials(PassContext& context, Emitter& emitter, const Plan& plan)
+  Trials(PassContext& context, Emitter& emitter, const Plan& plan, const Widening& widening)
       : context_(context),
         options_(context.options.precision),
         assessor_(*context.options.assessor),
         emitter_(emitter),
         plan_(plan),
+        widening_(widening),
         comparesOutputs_(context.options.measure.enabled || options_.maxError) {}
 
   double harmOf(std::span<const size_t> converted) {
@@ -56,7 +63,7 @@ class Trials {
   bool finish() const {
     runnerOf(context_.options).report(kTask, most_, most_);
     PassReport& report = context_.report;
-    report.figures["precision_trials"] = static_cast<double>(count_);
+    report.figures["precision_trials"] += static_cast<double>(count_);
     if (acceptedError_) {
       report.figures["precision_error"] = *acceptedError_;
       report.notes.push_back(
@@ -70,15 +77,24 @@ class Trials {
 
   std::unique_ptr<Model> build(std::span<const size_t> converted, bool isProbe) {
     runnerOf(context_.options).report(kTask, count_++, most_);
-    Plan tried = plan_;
-    for (Layer& layer : tried.layers) layer.scheme = Scheme::Float;
-    for (const size_t index : converted) tried.layers[index].scheme = plan_.layers[index].scheme;
-    TrialModel trial(context_.model, tried.keptFrom(emitter_.scheme()));
-    PassReport ignored;
+    TrialModel trial(context_.model, plan_.kept);
+    Plan tried{trial.kept, plan_.layers};
+    for (Layer& layer : tried.layers) {
+      for (const Node*& node : layer.nodes) node = trial.copies[node->id()];
+    }
+    for (const size_t layer : widening_.layers) tried.layers[layer].scheme = widening_.wider;
+    for (const size_t index : converted) {
+      const size_t layer = widening_.layers[index];
+      tried.layers[layer].scheme = plan_.layers[layer].scheme;
+    }
     if (isProbe) {
-      emitter_.emitProbe(*trial.model, trial.kept);
+      emitter_.emitProbe(*trial.model, tried);
     } else {
-      emitter_.emit(*trial.model, trial.kept, ignored, [](uint64_t, uint64_t) {});
+      PassReport ignored;
+      emitter_.emit(*trial.model, tried, ignored, [&](uint64_t done, uint64_t total) {
+        // Only the first trial has to round all the weights.
+        if (count_ == 1) runnerOf(context_.options).report(kConvertingWeights, done, total);
+      });
     }
     return std::move(trial.model);
   }
@@ -88,9 +104,10 @@ class Trials {
   Assessor& assessor_;
   Emitter& emitter_;
   const Plan& plan_;
+  const Widening& widening_;
   bool comparesOutputs_;
   double bound_ = errorBoundOf(options_, emitter_.quantizesConvolutions());
-  size_t most_ = mostTrialsFor(plan_.layers.size());
+  size_t most_ = mostTrialsFor(widening_.layers.size());
   size_t count_ = 0;
   bool hasAccepted_ = false;
   std::optional<double> acceptedError_;
@@ -133,18 +150,48 @@ void reportKept(std::span<const Layer> layers, std::span<const size_t> kept, Pas
   }
 }
 
-}  // namespace
+void reportWidened(std::span<const Layer> layers, std::span<const size_t> widened,
+                   PassReport& report) {
+  report.figures["precision_layers_widened"] = static_cast<double>(widened.size());
+  if (widened.empty()) return;
+  report.notes.push_back(
+      fmt::format("Sensitive layers in 8 bits: {} of {}", widened.size(), layers.size()));
+  for (const size_t index : widened) {
+    const std::string label = labelOf(layers[index]);
+    report.notes.push_back("  " + pasteable({&label, 1}));
+  }
+}
 
-void keepSensitiveLayers(PassContext& context, Emitter& emitter, Plan& plan) {
-  std::vector<uint64_t> costs(plan.layers.size());
-  std::ranges::transform(plan.layers, costs.begin(), &Layer::cost);
-  Trials trials(context, emitter, plan);
-  const std::vector<size_t> kept =
+/// Moves the most sensitive layers of `scheme` to `wider`. Returns whether that was enough.
+bool widenLayers(PassContext& context, Emitter& emitter, Plan& plan, Scheme scheme, Scheme wider) {
+  Widening widening{.layers = {}, .wider = wider};
+  std::vector<uint64_t> costs;
+  for (size_t i = 0; i < plan.layers.size(); ++i) {
+    if (plan.layers[i].scheme != scheme) continue;
+    widening.layers.push_back(i);
+    costs.push_back(plan.layers[i].cost);
+  }
+  if (costs.empty()) return false;
+  Trials trials(context, emitter, plan, widening);
+  std::vector<size_t> moved =
       chooseKeptLayers(costs, {.harmOf = [&](auto converted) { return trials.harmOf(converted); },
                                .accepts = [&](auto converted) { return trials.accepts(converted); },
                                .notableHarm = trials.notableHarm()});
-  if (trials.finish()) reportKept(plan.layers, kept, context.report);
-  for (const size_t index : kept) plan.layers[index].scheme = Scheme::Float;
+  for (size_t& index : moved) {
+    index = widening.layers[index];
+    plan.layers[index].scheme = wider;
+  }
+  if (!trials.finish()) return false;
+  (wider == Scheme::Float ? reportKept : reportWidened)(plan.layers, moved, context.report);
+  return true;
+}
+
+}  // namespace
+
+void keepSensitiveLayers(PassContext& context, Emitter& emitter, Plan& plan) {
+  if (widenLayers(context, emitter, plan, Scheme::Int4, Scheme::Int8)) return;
+  // All layers have one scheme by now.
+  widenLayers(context, emitter, plan, plan.layers.front().scheme, Scheme::Float);
 }
 
 }  // namespace onnxopt::precision

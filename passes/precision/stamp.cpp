@@ -1,5 +1,7 @@
 #include "passes/precision/stamp.h"
 
+#include <array>
+
 #include "ir/io/proto/wire_reader.h"
 #include "ir/io/proto/wire_writer.h"
 
@@ -15,12 +17,14 @@ bool isStamp(const io::Field& field) {
 
 }  // namespace
 
-std::string_view spellingOf(Precision type) { return type == Precision::Int8 ? "int8" : "fp16"; }
+std::string_view spellingOf(Precision type) {
+  return std::array{"fp16", "int8", "int4"}[static_cast<size_t>(type)];
+}
 
 std::optional<Precision> stampOf(const Model& model) {
   for (const io::Field& field : io::Message(model.extras)) {
     if (!isStamp(field)) continue;
-    for (const Precision type : {Precision::Float16, Precision::Int8}) {
+    for (const Precision type : {Precision::Float16, Precision::Int8, Precision::Int4}) {
       if (io::Message(field).text(io::entry_tag::kValue) == spellingOf(type)) return type;
     }
   }

@@ -110,7 +110,7 @@ def halve_with_peer(source: Path, target: Path) -> None:
 
 def compare_converters(model: TextModel, args: argparse.Namespace, work: Path) -> None:
     def ours(precision: str, source: Path, target: Path) -> None:
-        optimize(args.onnxopt, source, target, "--precision", precision, "--verify=false")
+        optimize(args.onnxopt, source, target, "--precision", precision)
 
     converters: dict[str, Callable[[Path, Path], None]] = {
         "`--precision int8`": partial(ours, "int8"),

@@ -41,7 +41,7 @@ install(FILES onnxoptConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/onnxoptConfigVersi
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
 # A header of each library that is compiled into the executable, by which to find its licence.
-set(headers ${XXHASH_INCLUDE_DIR}/xxhash.h)
+set(headers ${XXHASH_INCLUDE_DIR}/xxhash.h ${EIGEN_INCLUDE_DIR}/Eigen/Core)
 foreach(header CLI/CLI.hpp nlohmann/json.hpp toml++/toml.h)
   find_file(path ${header} NO_CACHE)
   list(APPEND headers ${path})

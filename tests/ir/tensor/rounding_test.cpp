@@ -74,7 +74,10 @@ TEST_CASE("Columns are rotated and rounded, and no pair can saturate", "[ir][ten
       GENERATE(table<int64_t, int64_t, int64_t>({{32, 5000, 16}, {1024, 70, 32}, {7, 9, 1}}));
   const TensorPtr matrix = noise({height, width});
   ChunkWriter writer;
-  const Quantized quantized = quantizedByColumns(*matrix, false, block, writer).value();
+  std::vector<float> factors(height);
+  std::iota(factors.begin(), factors.end(), 1);
+  const FeatureTransform transform{height, block, factors};
+  const Quantized quantized = quantizedByColumns(*matrix, false, transform, writer).value();
   const std::vector<double> weights = *matrix->toDoubles();
   const std::vector<double> scales = *quantized.scales->toDoubles();
   const Ints steps = *quantized.elements->toInts();
@@ -84,14 +87,15 @@ TEST_CASE("Columns are rotated and rounded, and no pair can saturate", "[ir][ten
     const int64_t row = at / width;
     double rotated = 0;
     for (int64_t i = 0; i < block; ++i)
-      rotated += hadamardEntry(i, row % block) * weights[at + ((i - (row % block)) * width)];
+      rotated += factors[row + i - (row % block)] * hadamardEntry(i, row % block) *
+                 weights[at + ((i - (row % block)) * width)];
     largestError = std::max(largestError, std::abs(rotated / scales[at % width] - steps[at]));
     if (row % 2 == 1) largestPair = std::max(largestPair, std::abs(steps[at] + steps[at - width]));
   }
   CHECK(largestError < 0.501);
   CHECK(largestPair <= 128);
 
-  const auto other = quantizedByColumns(*transposed(matrix, Ints{1, 0}), true, block, writer);
+  const auto other = quantizedByColumns(*transposed(matrix, Ints{1, 0}), true, transform, writer);
   CHECK(sameContents(*other->elements, *quantized.elements));
   CHECK(sameContents(*other->scales, *quantized.scales));
 }
@@ -101,8 +105,11 @@ TEST_CASE("Quantizing gives the same bytes on any number of threads", "[ir][tens
   const bool transpose = GENERATE(false, true);
   ChunkWriter one;
   ChunkWriter three(3, {});
-  CHECK(sameContents(*quantizedByColumns(*matrix, transpose, 16, one)->elements,
-                     *quantizedByColumns(*matrix, transpose, 16, three)->elements));
+  CHECK(sameContents(
+      *quantizedByColumns(*matrix, transpose, {matrix->dims()[transpose ? 1 : 0], 16}, one)
+           ->elements,
+      *quantizedByColumns(*matrix, transpose, {matrix->dims()[transpose ? 1 : 0], 16}, three)
+           ->elements));
 }
 
 TEST_CASE("Each row has its own scale, even a row of zeros", "[ir][tensor]") {
@@ -122,8 +129,8 @@ TEST_CASE("Infinity and NaN are found, and not quantized", "[ir][tensor]") {
       Tensor::fromDoubles(DType::Float, {2, 2}, std::vector{0.0, odd, -8.0, 0.5});
   ChunkWriter writer;
   CHECK_FALSE(quantizedByRows(*matrix, 1, writer));
-  CHECK_FALSE(quantizedByColumns(*matrix, false, 2, writer));
-  CHECK_FALSE(quantizedByColumns(*matrix, true, 2, writer));
+  CHECK_FALSE(quantizedByColumns(*matrix, false, {2, 2}, writer));
+  CHECK_FALSE(quantizedByColumns(*matrix, true, {2, 2}, writer));
   const Magnitudes magnitudes = magnitudesOf(*matrix, 1);
   CHECK(magnitudes.smallest == 0.5);
   CHECK(magnitudes.largest == 8);

@@ -16,7 +16,7 @@ double calibratedErrorOf(Model& model, const NamedTensors& feed) {
   measure::SampleSet samples;
   samples.add(feed, "noise");
   PassReport report;
-  int8Emitter({}, calibrated::Convolutions(model, {}, samples, {}))
+  int8Emitter({}, std::make_shared<Smoothing>(), calibrated::Convolutions(model, {}, samples, {}))
       ->emit(model, {}, report, [](uint64_t, uint64_t) {});
   checkInvariants(model);
   return std::max(largestError(expected, ReferenceSession(model).run(feed)),

@@ -36,13 +36,14 @@ TEST_CASE("A layer is kept by its name, operator, result or weight", "[precision
 }
 
 TEST_CASE("A weight that is missing or not finite stays, with a warning", "[precision]") {
-  const auto model = modelWithWeights(kThreeLayers);
+  const auto model = modelWithWeights(kThreeLayers, 21);
   setWeight(*model, "w1",
             std::make_shared<const Tensor>(DType::Float, Ints{128, 128}, Tensor::Missing()));
   std::vector<double> numbers = noiseOf(128 * 128, 1, 0);
   numbers.back() = GENERATE(std::numeric_limits<double>::infinity(), std::nan(""));
   setWeight(*model, "w3", floats({128, 128}, numbers));
-  const PassReport report = runPasses(*model, only(GENERATE(Precision::Int8, Precision::Float16)));
+  const PassReport report =
+      runPasses(*model, only(GENERATE(Precision::Int4, Precision::Int8, Precision::Float16)));
   CHECK(floatWeightsOf(*model) == "w1w3");
   CHECK(mentions(report.warnings, "missing: 'w1'"));
   CHECK(mentions(report.warnings, "not finite: 'w3'"));
@@ -84,7 +85,7 @@ TEST_CASE("Samples show what overflows, in any graph", "[precision]") {
   FloatNodes kept;
   if (measures) CHECK(keepValuesOutOfRange(*model, samples, {}, kept) == 1);
   PassReport report;
-  float16Emitter({})->emit(*model, kept, report, ignoreProgress);
+  float16Emitter({})->emit(*model, {kept}, report, ignoreProgress);
   CHECK((largestError(expected, runWithRealHalves(*model, samples.feed(1))) < 0.003) == measures);
   CHECK(computedTypeOf(*model, "h") == DType::Float16);
 }

@@ -99,6 +99,17 @@ class Precision(Case):
         self.optimize(*INT8, "--verify=false")
         self.assertGreater(self.error_on(self.noise(8, 128)), 0.5)
 
+    def test_a_tighter_bound_moves_layers_from_4_bits_to_8_and_then_to_float(self):
+        self.write_layers()
+        self.save("x.npz", x=self.noise(16, 128))
+        types = []
+        for bound in (0.3, 0.1, 0.03, 0.001):
+            self.optimize("--precision=int4", "--opset=21", "--inputs=x.npz", "--max-error", bound)
+            weights = onnx.load(self.folder / "out.onnx").graph.initializer
+            large = (w for w in weights if list(w.dims) == [128, 128])
+            types.append(sorted(onnx.TensorProto.DataType.Name(w.data_type) for w in large))
+        self.assertEqual(types, [["UINT4"] * 2, ["INT8", "UINT4"], ["INT8"] * 2, ["FLOAT"] * 2])
+
     def test_a_second_run_changes_nothing(self):
         self.write_outlier()
         for precision in ("int8", "fp16"):

@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kExternalDataModes = "auto|copy|inline|external|share";
 constexpr const char* kTargets = "any|onnxruntime-cpu";
 constexpr const char* kValueInfos = "all|safe|none";
-constexpr const char* kPrecisions = "fp16|int8";
+constexpr const char* kPrecisions = "fp16|int8|int4";
 constexpr const char* kExitRules = "entropy|max-prob";
 
 FlagGroup passFlags() {
@@ -83,7 +83,7 @@ FlagGroup precisionFlags() {
       {
           {.name = "precision",
            .value = kPrecisions,
-           .help = "Store the weights and compute in float16, or in 8 bits.",
+           .help = "Store the weights and compute in float16 or in 8 bits, or store them in 4.",
            .apply =
                [](Request& r, Text v) {
                  r.options.passes.precision.type =
@@ -91,9 +91,9 @@ FlagGroup precisionFlags() {
                }},
           {.name = "max-error",
            .value = "X",
-           .help = "Keep the most sensitive layers in float, until each output's relative "
+           .help = "Keep the most sensitive layers in more bits, until each output's relative "
                    "error is below this (0.02 for fp16, 0.15 for int8, 0.2 with "
-                   "convolutions).",
+                   "convolutions, 0.4 for int4).",
            .apply = [](Request& r,
                        Text v) { r.options.passes.precision.maxError = parseReal(v, 0); },
            .needs = "--precision"},

@@ -47,7 +47,7 @@ class _ResultOptions(ComparisonOptions, total=False):
     value_info: Literal["all", "safe", "none"]
     rules: StrPath | Sequence[StrPath]
     avoid_ops: Names
-    precision: Literal["fp16", "int8"]
+    precision: Literal["fp16", "int8", "int4"]
     # A command line, or its words.
     metric: str | Sequence[StrPath]
     max_drop: float
