@@ -61,8 +61,8 @@ class Int8Rewrite {
     const auto note = [&](size_t count, std::string_view what) {
       if (count > 0) report.notes.push_back(fmt::format("{}: {}", what, count));
     };
-    note(products_.size(), "Products that run in 8 bits");
-    note(smallProducts_, "Products too small or thin to gain, which stay in float");
+    note(products_.size(), "MatMuls that run in 8 bits");
+    note(smallProducts_, "MatMuls too small or thin to gain, which stay in float");
     note(tables_, "Embedding tables stored in 8 bits");
     note(storedOperands_,
          "Weights stored in 8 bits, for convolutions and other layers that still compute in float");

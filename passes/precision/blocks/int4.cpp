@@ -44,8 +44,7 @@ size_t rewriteReaders(Model& model, std::span<const RoundedLayer> layers, PassRe
   }
   sortTopologically(model.graph());
   eraseDeadCode(model);
-  if (products > 0)
-    report.notes.push_back(fmt::format("Products with 4-bit weights: {}", products));
+  if (products > 0) report.notes.push_back(fmt::format("MatMuls with 4-bit weights: {}", products));
   if (tables > 0)
     report.notes.push_back(fmt::format("Embedding tables stored in 4 bits: {}", tables));
   if (model.irVersion < kInt4IrVersion) {
