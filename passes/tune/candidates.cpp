@@ -16,6 +16,7 @@
 #include "passes/padding/mask_search.h"
 #include "passes/padding/padding.h"
 #include "passes/pipeline/registry.h"
+#include "passes/precision/blocks/int4.h"
 
 namespace onnxopt::tune {
 namespace {
@@ -51,16 +52,6 @@ size_t countSingleTokenSamples(const measure::SampleSet& samples) {
   for (size_t i = 0; i < samples.size(); ++i) count += hasSingleTokens(samples.feed(i)) ? 1 : 0;
   return count;
 }
-
-struct LossyType {
-  /// For --precision.
-  std::string_view name;
-  bool (*mayPay)(const measure::SampleSet& samples);
-};
-
-constexpr auto kLossyTypes = std::to_array<LossyType>({
-    {"int8", [](const measure::SampleSet&) { return true; }},
-});
 
 bool hasDefaultPasses(const PassOptions& given) { return given.passes == PassOptions().passes; }
 
@@ -240,15 +231,16 @@ std::vector<Step> exitSteps(const PassOptions& given, bool holdsOut) {
 }
 
 std::vector<Step> precisionSteps(const PassOptions& given, const measure::SampleSet& samples,
-                                 bool holdsOut) {
+                                 bool holdsOut, std::optional<int64_t> raisableOpset) {
   const bool canJudge = !given.sampleFiles.empty() || !given.precision.metric.empty();
   if (!allowsLoss(given) || !canJudge || given.precision.type) return {};
-  std::vector<Step> steps;
-  for (const auto& [name, mayPay] : kLossyTypes) {
-    if (!mayPay(samples)) continue;
-    steps.push_back(
-        {std::string(name), holdingOut({{"precision", {std::string(name)}}}, holdsOut)});
-  }
+  std::vector<Step> steps = {{"int8", holdingOut({{"precision", {"int8"}}}, holdsOut)}};
+  // The runtime's 4-bit kernel beats int8 on single tokens alone.
+  if (countSingleTokenSamples(samples) == 0) return steps;
+  Flags int4 = {{"precision", {"int4"}}};
+  if (raisableOpset && *raisableOpset < precision::blocks::kInt4Opset)
+    int4 = withStep(int4, {{"opset", {fmt::to_string(firstOpset(op::Attention))}}});
+  steps.push_back({"int4", holdingOut(int4, holdsOut)});
   return steps;
 }
 

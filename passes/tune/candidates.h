@@ -53,9 +53,10 @@ std::vector<Step> interfaceSteps(const Model& model, const OptimizeOptions& give
 /// A way to choose the thresholds for each exit rule.
 std::vector<Step> exitSteps(const PassOptions& given, bool holdsOut);
 
-/// Each lower precision that may pay on requests like `samples`.
+/// Each lower precision that may pay on requests like `samples`. `raisableOpset` is the model's,
+/// unless the user chose one.
 std::vector<Step> precisionSteps(const PassOptions& given, const measure::SampleSet& samples,
-                                 bool holdsOut);
+                                 bool holdsOut, std::optional<int64_t> raisableOpset = {});
 
 /// `flags` with a stricter aim for calibration, after they missed the user's bound as `accuracy`
 /// tells. Absent if that would not help.

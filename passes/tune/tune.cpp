@@ -31,7 +31,8 @@ class Search {
         given_(options.given),
         typed_(withTypes(contest.reference())),
         exits_(exitSteps(given_.passes, contest.holdsOut())),
-        precisions_(precisionSteps(given_.passes, contest.samples(), contest.holdsOut())),
+        precisions_(precisionSteps(given_.passes, contest.samples(), contest.holdsOut(),
+                                   given_.opset ? std::nullopt : std::optional(typed_->opset()))),
         // Lossy steps gain most, so small exact ones must leave them time.
         smallStepsEnd_(exits_.empty() && precisions_.empty() ? HUGE_VAL : options.seconds / 3) {}
 

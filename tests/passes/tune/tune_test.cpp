@@ -97,6 +97,16 @@ TEST_CASE("lower precision needs a bound, and something to judge it on", "[tune]
         std::vector<Flags>{{{"precision", {"int8"}}, {"hold-out", {"4"}}}});
 }
 
+TEST_CASE("int4 is tried for single tokens, in an opset that has it", "[tune]") {
+  const PassOptions given{.sampleFiles = {"a.npz"}, .precision = {.maxError = 0.1}};
+  measure::SampleSet samples;
+  samples.add({{"ids", Tensor::fromInts(DType::Int64, {1, 1}, Ints{5})}}, "");
+  CHECK(flagsOf(tune::precisionSteps(given, samples, false, 21)).back() ==
+        Flags{{"precision", {"int4"}}});
+  CHECK(flagsOf(tune::precisionSteps(given, samples, false, 18)).back() ==
+        Flags{{"precision", {"int4"}}, {"opset", {"23"}}});
+}
+
 TEST_CASE("a candidate that misses the bound on unseen samples aims lower", "[tune]") {
   const PassOptions given{.earlyExit = {.agreement = 0.9}, .precision = {.maxError = 0.1}};
   CHECK(tune::tightened({}, given, given, {.error = 0.17}) == Flags{{"max-error", {"0.05"}}});
