@@ -146,7 +146,7 @@ MaybeAxes throughTranspose(const Node& node) {
 
 /// The axes that stay whole. throughReshape follows the others.
 MaybeAxes throughReshaping(const Node& node) {
-  if (node.is(op::Squeeze)) return allBut(node, node.input(0), axesOf(node));
+  if (node.is(Op::Squeeze)) return allBut(node, node.input(0), axesOf(node));
   const Dims& from = *node.input(0)->shape();
   const Dims& to = *node.output()->shape();
   AxisMap axes = none(node.input(0));
@@ -185,7 +185,7 @@ MaybeAxes throughTupleIndexing(const Node& node, size_t index) {
   const int64_t indexed = batch + *depth;
   AxisMap axes = none(node.input(index));
   for (int64_t axis = 0; axis < std::ssize(axes); ++axis) {
-    if (node.is(op::ScatterND)) {
+    if (node.is(Op::ScatterND)) {
       if (index == 0 && axis >= indexed) axes[axis] = axis;
       if (index == 2 && axis >= listed) axes[axis] = axis - listed + indexed;
     } else if (axis < (index == 0 ? batch : listed)) {
@@ -213,7 +213,7 @@ AxisMap throughRecurrence(const Node& node, size_t index) {
 MaybeAxes throughProductParameter(const Node& node, size_t index) {
   const Value* operand = node.input(index);
   if (isSingle(operand)) return none(operand);
-  const bool quantizesRight = node.is(op::QLinearMatMul) ? index == 4 || index == 5 : index == 3;
+  const bool quantizesRight = node.is(Op::QLinearMatMul) ? index == 4 || index == 5 : index == 3;
   const bool hasColumns = node.input(weightIndex(node.op()))->rank() >= 2;
   return quantizesRight && hasColumns ? listAlong(rankOf(node.output()) - 1, operand)
                                       : std::nullopt;
@@ -314,7 +314,7 @@ MaybeAxes throughFirstOperand(const Node& node) {
       return allBut(node, x, axesOf(node));
     case Flow::PerRow:
       return x->rank() == node.output()->rank() &&
-                     (node.is(op::ContribMatMulNBits) || node.input(1)->rank() <= 2)
+                     (node.is(Op::ContribMatMulNBits) || node.input(1)->rank() <= 2)
                  ? before(rankOf(x) - 1, unmoved(x))
                  : std::nullopt;
     case Flow::PerMatrix:

@@ -26,7 +26,7 @@ std::optional<PartDemand> demandOnPart(const Node& node, const AxisPart& part, D
     const auto source = throughReshape(part, extent, *result->shape(), *first->shape());
     return source ? std::optional(PartDemand{{0, *source}}) : std::nullopt;
   }
-  const bool isNewAxis = node.is(op::Expand) && part.axis + *first->rank() < *result->rank();
+  const bool isNewAxis = node.is(Op::Expand) && part.axis + *first->rank() < *result->rank();
   if (isNewAxis) return PartDemand();
   const std::optional<Demand> demand = demandOn(node, part.axis);
   if (!demand || hasHeadCountAttribute(node, part.axis)) return std::nullopt;

@@ -155,7 +155,7 @@ AxisRenaming AxisRenaming::transposing(std::span<const int64_t> permutation) {
 }
 
 std::optional<RemappedArguments> remappedArguments(const Node& node, const AxisRenaming& renaming) {
-  if (node.is(op::Resize)) return remapResize(node, renaming);
+  if (node.is(Op::Resize)) return remapResize(node, renaming);
   const Flow flow = flowOf(node.op());
   if (flow == Flow::Unknown || node.model().opset() < 7) return std::nullopt;
   // These contrib operators take a bias along the last axis only.

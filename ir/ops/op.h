@@ -25,10 +25,6 @@ enum class Op : uint16_t {
 };
 inline constexpr size_t kOpCount = static_cast<size_t>(Op::Opaque) + 1;
 
-namespace op {
-using enum Op;
-}
-
 /// An operator as the file names it. Interned by the model, so equal names share an address.
 struct OpName {
   std::string domain;

@@ -256,7 +256,7 @@ std::optional<std::vector<double>> scalesOf(const Node& resize) {
 
 bool readsNoElements(const Use& use) {
   const Node& node = use.user();
-  return node.is(op::Shape) || node.is(op::Size) || (node.is(op::CastLike) && use.index() == 1);
+  return node.is(Op::Shape) || node.is(Op::Size) || (node.is(Op::CastLike) && use.index() == 1);
 }
 
 std::optional<size_t> resizeEntryOf(const Node& resize, size_t axis) {

@@ -45,8 +45,8 @@ struct Masking {
 /// Reshape(Reshape(scores) + mask), where the reshapes undo each other and leave the matrices
 /// whole.
 std::optional<Masking> regroupedMaskingBy(const Node& reshape, size_t side) {
-  const Node* add = soleProducer(reshape.input(0), op::Add);
-  const Node* inner = add != nullptr ? soleProducer(add->input(side), op::Reshape) : nullptr;
+  const Node* add = soleProducer(reshape.input(0), Op::Add);
+  const Node* inner = add != nullptr ? soleProducer(add->input(side), Op::Reshape) : nullptr;
   const Value* result = reshape.output();
   if (inner == nullptr || !sameShape(inner->input(0), result) ||
       !sameShape(inner->output(), add->output()) || !sameMatrixSize(add->output(), result)) {
@@ -68,8 +68,8 @@ std::optional<Masking> regroupedMaskingBy(const Node& reshape, size_t side) {
 
 /// What `node` does, if it masks scores that come in as operand `side` of an Add.
 std::optional<Masking> maskingBy(const Node& node, size_t side) {
-  if (node.is(op::Reshape)) return regroupedMaskingBy(node, side);
-  if (!node.is(op::Add)) return std::nullopt;
+  if (node.is(Op::Reshape)) return regroupedMaskingBy(node, side);
+  if (!node.is(Op::Add)) return std::nullopt;
   return Masking{{node.input(1 - side)}, node.input(side)};
 }
 
@@ -96,7 +96,7 @@ bool matchResult(Value* probabilities, DecomposedAttention& attention) {
     if (attention.guard != nullptr) probabilities = attention.guard->output();
   };
   passGuard();
-  if (const Node* cast = soleReader(probabilities, op::Cast)) probabilities = cast->output();
+  if (const Node* cast = soleReader(probabilities, Op::Cast)) probabilities = cast->output();
   passGuard();
   // The product is one node, or three with grouped heads.
   Value* result = probabilities;
@@ -117,8 +117,8 @@ bool matchResult(Value* probabilities, DecomposedAttention& attention) {
 }  // namespace
 
 std::optional<ScalarOperation> scalingOf(const Value* value) {
-  auto scaling = scalarOperationOf(value->producer(), op::Mul);
-  if (const auto division = scalarOperationOf(value->producer(), op::Div))
+  auto scaling = scalarOperationOf(value->producer(), Op::Mul);
+  if (const auto division = scalarOperationOf(value->producer(), Op::Div))
     scaling = {division->x, 1 / division->number};
   return scaling && std::isnormal(scaling->number) && scaling->number > 0 ? scaling : std::nullopt;
 }
@@ -128,7 +128,7 @@ std::optional<DecomposedAttention> attentionAround(const Node& softmax) {
   const size_t rank = scores->rank().value_or(0);
   if ((rank != 3 && rank != 4) || axisOf(softmax) != rank - 1) return std::nullopt;
   // Half precision is often widened for the Softmax alone.
-  const Node* widening = soleProducer(scores, op::Cast);
+  const Node* widening = soleProducer(scores, Op::Cast);
   DecomposedAttention attention{.softmax = &softmax};
   if (!matchScores(widening != nullptr ? widening->input(0) : scores, kMostMasks, attention) ||
       !matchResult(softmax.output(), attention) ||

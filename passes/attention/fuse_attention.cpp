@@ -45,7 +45,7 @@ Source sourceOf(Value* value, Role role) {
   Source source{.value = value, .isTransposed = role == Role::Keys};
   for (int i = 0; i < kMostSteps; ++i) {
     const Value* current = source.value;
-    const Node* transpose = source.isTransposed ? current->producerIf(op::Transpose) : nullptr;
+    const Node* transpose = source.isTransposed ? current->producerIf(Op::Transpose) : nullptr;
     if (const auto scaling = role != Role::Values ? scalingOf(current) : std::nullopt) {
       source.value = scaling->x;
       source.factor *= scaling->number;
@@ -65,7 +65,7 @@ Source sourceOf(Value* value, Role role) {
 /// The Concat that appends to a cache, if only this attention and the graph's outputs read it.
 /// Nothing that the attention needs can then depend on it.
 Node* cacheUpdateOf(const Source& source, const Graph& graph) {
-  Node* concat = source.value->producerIf(op::Concat);
+  Node* concat = source.value->producerIf(Op::Concat);
   const bool appends = concat != nullptr && &concat->graph() == &graph && source.isPrivate &&
                        !source.isTransposed && source.value->rank() == 4 &&
                        concat->inputCount() == 2 && axisOf(*concat) == 2 &&
@@ -117,7 +117,7 @@ void expandToWholeBatch(Builder& builder, Fusion& fusion) {
   for (Source* source : {&fusion.query, &fusion.keys, &fusion.values}) {
     if (hasWholeBatch(fusion, *source)) continue;
     if (sizes == nullptr) sizes = InputDimensions(builder.model()).build(builder, target);
-    source->value = builder.create(op::Expand, {source->value, sizes});
+    source->value = builder.create(Op::Expand, {source->value, sizes});
   }
 }
 
@@ -159,7 +159,7 @@ std::optional<Fusion> fusionAround(const Node& softmax) {
     return source.value->rank() == decomposed->query->rank();
   };
   if (!hasRank(fusion.query) || !hasRank(fusion.keys) || !hasRank(fusion.values) ||
-      !hasKernel(op::Attention, fusion.dtype(), firstOpset(op::Attention)) ||
+      !hasKernel(Op::Attention, fusion.dtype(), firstOpset(Op::Attention)) ||
       !std::isnormal(fusion.scale()) || !hasOperatorsShapes(fusion)) {
     return std::nullopt;
   }
@@ -170,7 +170,7 @@ std::optional<Fusion> fusionAround(const Node& softmax) {
 Value* buildKeyCount(Builder& builder, const Fusion& fusion) {
   if (fusion.keyCache == nullptr) return sizeOf(builder, fusion.values.value, fusion.rank() - 2);
   Value* past = sizeOf(builder, fusion.keyCache->input(0), 2);
-  return builder.create(op::Add, {past, sizeOf(builder, fusion.keyCache->input(1), 2)});
+  return builder.create(Op::Add, {past, sizeOf(builder, fusion.keyCache->input(1), 2)});
 }
 
 /// The sum of `masks`, of which there must be one.
@@ -180,9 +180,9 @@ Value* buildBias(Builder& builder, std::span<const Mask> masks) {
     Value* addend = value;
     if (regrouping) {
       Value* target = InputDimensions(builder.model()).build(builder, regrouping->expansion);
-      addend = regrouping->reshaping.apply(builder, builder.create(op::Expand, {value, target}));
+      addend = regrouping->reshaping.apply(builder, builder.create(Op::Expand, {value, target}));
     }
-    bias = bias != nullptr ? builder.create(op::Add, {bias, addend}) : addend;
+    bias = bias != nullptr ? builder.create(Op::Add, {bias, addend}) : addend;
   }
   return bias;
 }
@@ -196,14 +196,14 @@ Value* buildMask(Builder& builder, const Fusion& fusion) {
   if (least <= -largestFiniteOf(fusion.dtype())) {
     // The operator may take the lowest number for -inf, so use the one next to it.
     const double belowOne = 1 - std::ldexp(1, fusion.dtype() == DType::Float16 ? -11 : -24);
-    bias = builder.create(op::Mul, {bias, builder.scalar(fusion.dtype(), belowOne)});
+    bias = builder.create(Op::Mul, {bias, builder.scalar(fusion.dtype(), belowOne)});
   }
   if (std::isinf(least) && fusion.decomposed.guard == nullptr) {
     // A row of -inf gave NaN, where the operator would give zeros. This adds NaN to it, and 0 to
     // other rows.
     const int64_t rank = std::ssize(*bias->shape());
-    Value* maxima = rank > 0 ? builder.reduce(op::ReduceMax, bias, {rank - 1}, true) : bias;
-    bias = builder.create(op::Add, {bias, builder.create(op::Sub, {maxima, maxima})});
+    Value* maxima = rank > 0 ? builder.reduce(Op::ReduceMax, bias, {rank - 1}, true) : bias;
+    bias = builder.create(Op::Add, {bias, builder.create(Op::Sub, {maxima, maxima})});
   }
   const bool hasRows = dimensionOf(bias, -2) == fusion.query.length();
   const bool hasColumns = dimensionOf(bias, -1) == fusion.keys.length();
@@ -211,7 +211,7 @@ Value* buildMask(Builder& builder, const Fusion& fusion) {
     Value* rows =
         hasRows ? builder.list({1}) : sizeOf(builder, fusion.query.value, fusion.rank() - 2);
     Value* columns = hasColumns ? builder.list({1}) : buildKeyCount(builder, fusion);
-    bias = builder.create(op::Expand, {bias, builder.concat({rows, columns}, 0)});
+    bias = builder.create(Op::Expand, {bias, builder.concat({rows, columns}, 0)});
   }
   return fusion.rank() == 3 && bias->rank() == 3 ? builder.unsqueeze(bias, {1}) : bias;
 }
@@ -229,7 +229,7 @@ Attributes attributesOf(const Fusion& fusion) {
 }
 
 Value* buildZeros(Builder& builder, DType dtype, Value* shape) {
-  return builder.create(op::ConstantOfShape, {shape},
+  return builder.create(Op::ConstantOfShape, {shape},
                         {{"value", Tensor::scalar(dtype, 0)->reshaped({1})}});
 }
 
@@ -238,15 +238,15 @@ Value* buildZeros(Builder& builder, DType dtype, Value* shape) {
 /// columns can be NaN in another row, and so they stay.
 Value* buildGuarded(Builder& builder, const Fusion& fusion, Value* result, Value* values) {
   Value* rowShape = builder.concat({builder.list({1}), buildKeyCount(builder, fusion)}, 0);
-  Value* row = builder.create(op::MatMul, {buildZeros(builder, fusion.dtype(), rowShape), values});
+  Value* row = builder.create(Op::MatMul, {buildZeros(builder, fusion.dtype(), rowShape), values});
   const int64_t heads = fusion.query.heads().offset();
   const int64_t sharedHeads = fusion.values.heads().offset();
   if (sharedHeads != heads && sharedHeads != 1) {
     Ints indices(heads);
     for (int64_t head = 0; head < heads; ++head) indices[head] = head * sharedHeads / heads;
-    row = builder.create(op::Gather, {row, builder.list(indices)}, {{"axis", int64_t{1}}});
+    row = builder.create(Op::Gather, {row, builder.list(indices)}, {{"axis", int64_t{1}}});
   }
-  return builder.create(op::Where, {builder.create(op::IsNaN, {result}), row, result});
+  return builder.create(Op::Where, {builder.create(Op::IsNaN, {result}), row, result});
 }
 
 /// Returns the result, followed by the present keys and values if there is a cache.
@@ -260,7 +260,7 @@ Values buildAttention(Builder& builder, const Fusion& fusion, Value* mask) {
   if (keys != nullptr)
     inputs = {inputs[0], keys->input(1), values->input(1), mask, keys->input(0), values->input(0)};
   Node& fused =
-      builder.createNode(op::Attention, inputs, attributesOf(fusion), keys != nullptr ? 3 : 1);
+      builder.createNode(Op::Attention, inputs, attributesOf(fusion), keys != nullptr ? 3 : 1);
   fused.name = fusion.decomposed.softmax->name;
   Values results(fused.outputs().begin(), fused.outputs().end());
   if (fusion.decomposed.guard != nullptr)
@@ -278,7 +278,7 @@ Value* buildAttentionUnlessEmpty(Builder& builder, const Fusion& fusion, Value* 
   if (fusion.mayLackBatch()) sizes.push_back(sizeOf(builder, query, 0));
   if (fusion.mayLackQueries()) sizes.push_back(sizeOf(builder, query, rowAxis));
   if (fusion.mayLackKeys()) sizes.push_back(buildKeyCount(builder, fusion));
-  Value* isFilled = builder.cast(builder.create(op::Min, sizes), DType::Bool);
+  Value* isFilled = builder.cast(builder.create(Op::Min, sizes), DType::Bool);
   Value* rows = builder.dimensions(query, 0, static_cast<int64_t>(rowAxis) + 1);
   Value* shape = builder.concat({rows, sizeOf(builder, fusion.values.value, rowAxis + 1)}, 0);
 
@@ -290,7 +290,7 @@ Value* buildAttentionUnlessEmpty(Builder& builder, const Fusion& fusion, Value* 
   filled.addOutput(buildAttention(inFilled, fusion, mask)[0], {});
   Builder inEmpty(empty);
   empty.addOutput(buildZeros(inEmpty, fusion.dtype(), shape), {});
-  return builder.create(op::If, {isFilled}, {{"then_branch", &filled}, {"else_branch", &empty}});
+  return builder.create(Op::If, {isFilled}, {{"then_branch", &filled}, {"else_branch", &empty}});
 }
 
 bool hasOperatorsFor(const Builder& builder, const Fusion& fusion) {
@@ -306,7 +306,7 @@ bool hasOperatorsFor(const Builder& builder, const Fusion& fusion) {
 // This is the operator's definition, but for rows that hide every key. Those give what they gave,
 // whatever the runtime makes of them.
 bool fuseAttention(Node& softmax, Rewriter& rewriter) {
-  if (!rewriter.has(op::Attention)) return false;
+  if (!rewriter.has(Op::Attention)) return false;
   std::optional<Fusion> fusion = fusionAround(softmax);
   if (!fusion || !hasOperatorsFor(rewriter, *fusion)) return false;
   Value* result = fusion->decomposed.result;
@@ -332,7 +332,7 @@ void addAttentionFusionRules(RuleSet& rules) {
   /// From opset 23. The KV cache becomes the operator's past and present.
   rules.add({.name = "fuse-attention",
              .summary = "Recognize Attention, with its mask, grouped heads and KV cache",
-             .roots = {op::Softmax},
+             .roots = {Op::Softmax},
              .apply = fuseAttention,
              .late = true,
              // Padding elimination and early exit cannot cut rows out of an If.

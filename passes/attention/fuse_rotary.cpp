@@ -15,7 +15,7 @@
 namespace onnxopt::attention {
 namespace {
 
-constexpr std::array kRotationEnds = {op::Add, op::Concat, op::Reshape};
+constexpr std::array kRotationEnds = {Op::Add, Op::Concat, Op::Reshape};
 
 /// Turns each pair of elements of the last axis of `x`.
 struct Rotation {
@@ -35,9 +35,9 @@ Value* wholeOf(const Value* part, size_t index, Pairing pairing) {
   const int64_t half = halfWidthOf(whole);
   if (half == 0 || dimensionOf(part, -1) != half) return nullptr;
   const bool isHalved = pairing == Pairing::Halves;
-  if (node->is(op::Split))
+  if (node->is(Op::Split))
     return isHalved && node->outputCount() == 2 && part->index() == index ? whole : nullptr;
-  const auto ranges = node->is(op::Slice) ? rangesOf(*node) : std::nullopt;
+  const auto ranges = node->is(Op::Slice) ? rangesOf(*node) : std::nullopt;
   const int64_t first = static_cast<int64_t>(index) * (isHalved ? half : 1);
   const bool isPart = ranges && ranges->size() == 1 && ranges->front().step == (isHalved ? 1 : 2) &&
                       extentOf(ranges->front(), 2 * half).first == first;
@@ -68,9 +68,9 @@ const Value* withoutUnitAxis(const Value* value) {
 
 /// Matches a Concat of two halves, and one that stacks two tensors and is then flattened.
 std::optional<Pairs> pairsJoinedBy(const Node* node) {
-  const bool isFlattened = node != nullptr && node->is(op::Reshape);
+  const bool isFlattened = node != nullptr && node->is(Op::Reshape);
   const Node* concat = isFlattened ? soleProducer(node->input(0)) : node;
-  if (concat == nullptr || !concat->is(op::Concat) || concat->inputCount() != 2 ||
+  if (concat == nullptr || !concat->is(Op::Concat) || concat->inputCount() != 2 ||
       !worksOnLastAxis(*concat))
     return std::nullopt;
   if (!isFlattened) return Pairs{concat->input(0), concat->input(1), Pairing::Halves};
@@ -81,7 +81,7 @@ std::optional<Pairs> pairsJoinedBy(const Node* node) {
 
 /// What `product` multiplies `factor` by, or null.
 Value* cofactorIn(const Value* product, const Value* factor) {
-  const Node* mul = soleProducer(product, op::Mul);
+  const Node* mul = soleProducer(product, Op::Mul);
   const bool reads = mul != nullptr && (mul->input(0) == factor || mul->input(1) == factor);
   return reads ? otherOperand(*mul, factor) : nullptr;
 }
@@ -89,7 +89,7 @@ Value* cofactorIn(const Value* product, const Value* factor) {
 /// The table of which `table` is a copy with its first half negated, or null. See
 /// share-rotary-sign.
 Value* unsignedTableOf(const Value* table) {
-  const Node* mul = table->producerIf(op::Mul);
+  const Node* mul = table->producerIf(Op::Mul);
   const TensorPtr signs = mul != nullptr ? mul->input(1)->constant() : nullptr;
   const int64_t half = halfWidthOf(table);
   if (signs == nullptr || signs->dims() != Ints{2 * half}) return nullptr;
@@ -100,11 +100,11 @@ Value* unsignedTableOf(const Value* table) {
 
 /// x * cos + Pairs(-second, first) * sin
 std::optional<Rotation> rotationEndingIn(const Value* kept, const Value* turned) {
-  const Node* mul = soleProducer(turned, op::Mul);
+  const Node* mul = soleProducer(turned, Op::Mul);
   for (size_t side = 0; side < 2 && mul != nullptr; ++side) {
     const std::optional<Pairs> swapped = pairsJoinedBy(soleProducer(mul->input(side)));
     if (!swapped) continue;
-    const Node* neg = swapped->first->producerIf(op::Neg);
+    const Node* neg = swapped->first->producerIf(Op::Neg);
     if (neg == nullptr && swapped->pairing != Pairing::Halves) continue;
     Value* x = wholeOfBoth(swapped->second, neg != nullptr ? neg->input(0) : swapped->first,
                            swapped->pairing);
@@ -117,11 +117,11 @@ std::optional<Rotation> rotationEndingIn(const Value* kept, const Value* turned)
 
 /// Pairs(first * cos - second * sin, first * sin + second * cos)
 std::optional<Rotation> rotationByParts(const Pairs& pairs) {
-  const Node* sub = soleProducer(pairs.first, op::Sub);
-  const Node* add = soleProducer(pairs.second, op::Add);
+  const Node* sub = soleProducer(pairs.first, Op::Sub);
+  const Node* add = soleProducer(pairs.second, Op::Add);
   if (sub == nullptr || add == nullptr) return std::nullopt;
-  const Node* firstCos = soleProducer(sub->input(0), op::Mul);
-  const Node* secondSin = soleProducer(sub->input(1), op::Mul);
+  const Node* firstCos = soleProducer(sub->input(0), Op::Mul);
+  const Node* secondSin = soleProducer(sub->input(1), Op::Mul);
   if (firstCos == nullptr || secondSin == nullptr) return std::nullopt;
   for (const Value* first : firstCos->inputs()) {
     for (const Value* second : secondSin->inputs()) {
@@ -162,10 +162,10 @@ std::optional<Rotation> rotationOf(const Node& last) {
   if (result == nullptr || result->rank() != 4) return std::nullopt;
   std::optional<Rotation> rotation;
   if (const auto pairs = pairsJoinedBy(&last)) rotation = rotationByParts(*pairs);
-  for (size_t side = 0; side < 2 && last.is(op::Add) && !rotation; ++side)
+  for (size_t side = 0; side < 2 && last.is(Op::Add) && !rotation; ++side)
     rotation = rotationEndingIn(last.input(side), last.input(1 - side));
   if (!rotation || !sameShape(rotation->x, result) ||
-      !hasKernel(op::RotaryEmbedding, result->dtype(), firstOpset(op::RotaryEmbedding))) {
+      !hasKernel(Op::RotaryEmbedding, result->dtype(), firstOpset(Op::RotaryEmbedding))) {
     return std::nullopt;
   }
   const int64_t width = halfWidthOf(result) * (rotation->isDoubled ? 2 : 1);
@@ -191,16 +191,16 @@ Value* buildTable(Builder& builder, Value* table, const Rotation& rotation, size
   Value* one = builder.list({1});
   Value* batch = hasBatch ? one : sizeOf(builder, rotation.x, 0);
   Value* positions = hasPositions ? one : sizeOf(builder, rotation.x, positionAxis);
-  return builder.create(op::Expand, {table, builder.concat({batch, positions, one}, 0)});
+  return builder.create(Op::Expand, {table, builder.concat({batch, positions, one}, 0)});
 }
 
 // x * cos + Pairs(-second, first) * sin -> RotaryEmbedding(x, half of cos, half of sin)
 //
 // This is the operator's definition, provided that both elements of a pair turn by one angle.
 bool fuseRotaryEmbedding(Node& last, Rewriter& rewriter) {
-  if (!rewriter.has(op::RotaryEmbedding)) return false;
+  if (!rewriter.has(Op::RotaryEmbedding)) return false;
   const std::optional<Rotation> rotation = rotationOf(last);
-  if (!rotation || !rewriter.has(op::Expand)) return false;
+  if (!rotation || !rewriter.has(Op::Expand)) return false;
   const size_t headAxis = *headAxisOf(*rotation);
   Value* cos = buildTable(rewriter, rotation->cos, *rotation, headAxis);
   Value* sin = buildTable(rewriter, rotation->sin, *rotation, headAxis);
@@ -208,7 +208,7 @@ bool fuseRotaryEmbedding(Node& last, Rewriter& rewriter) {
   if (rotation->pairing == Pairing::Neighbours) attributes.push_back({"interleaved", int64_t{1}});
   if (headAxis == 1) {
     rewriter.replaceNode(
-        last, {rewriter.create(op::RotaryEmbedding, {rotation->x, cos, sin}, attributes)});
+        last, {rewriter.create(Op::RotaryEmbedding, {rotation->x, cos, sin}, attributes)});
     return true;
   }
   // With the positions first, the operator takes the heads side by side.
@@ -216,7 +216,7 @@ bool fuseRotaryEmbedding(Node& last, Rewriter& rewriter) {
   const int64_t width = dimensionOf(rotation->x, 3).offset();
   Value* flat = rewriter.reshape(rotation->x, {0, 0, heads * width});
   attributes.push_back({"num_heads", heads});
-  Value* turned = rewriter.create(op::RotaryEmbedding, {flat, cos, sin}, attributes);
+  Value* turned = rewriter.create(Op::RotaryEmbedding, {flat, cos, sin}, attributes);
   rewriter.replaceNode(last, {rewriter.reshape(turned, {0, 0, heads, width})});
   return true;
 }

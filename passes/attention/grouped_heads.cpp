@@ -38,7 +38,7 @@ Value* headsGatheredIn(const Node& gather) {
 }
 
 Value* headsExpandedIn(const Node& reshape) {
-  const Node* expand = reshape.input(0)->producerIf(op::Expand);
+  const Node* expand = reshape.input(0)->producerIf(Op::Expand);
   const Node* unsqueeze = expand != nullptr ? expand->input(0)->producer() : nullptr;
   if (unsqueeze == nullptr || !isReshaping(unsqueeze->op()) || unsqueeze->input(0)->rank() != 4)
     return nullptr;
@@ -87,7 +87,7 @@ Value* withHeads(Builder& builder, Value* x, int64_t heads, int64_t group, Value
     if (const auto target = constantReshapeTarget(&from, to)) return builder.reshape(x, *target);
   }
   Value* rows = sizeOf(builder, like, kRowAxis);
-  if (group != 1) rows = builder.create(op::Mul, {rows, builder.list({group})});
+  if (group != 1) rows = builder.create(Op::Mul, {rows, builder.list({group})});
   // A computed 0 copies a dimension that is 0 too. ONNX Runtime turns the only computed size of a
   // target into -1, which fails if there is no batch or no column, so that size is computed too.
   Value* batch = sizeOf(builder, dimensionOf(x, 0) == dimensionOf(like, 0) ? like : x, 0);
@@ -96,7 +96,7 @@ Value* withHeads(Builder& builder, Value* x, int64_t heads, int64_t group, Value
                           !provablyLessEqual(dimensionOf(like, kRowAxis), width);
   Value* columns = readsWidth ? sizeOf(builder, x, kColumnAxis) : builder.list({0});
   const Values parts{batch, builder.list({heads}), rows, columns};
-  return builder.create(op::Reshape, {x, builder.concat(parts, 0)});
+  return builder.create(Op::Reshape, {x, builder.concat(parts, 0)});
 }
 
 // MatMul(a, RepeatHeads(b)) -> Reshape(MatMul(Reshape(a), b))
@@ -136,19 +136,19 @@ bool groupQueryHeads(Node& product, Rewriter& rewriter) {
 Value* headsRepeatedIn(const Value* value) {
   const Node* node = value->producer();
   if (node == nullptr || value->rank() != 4) return nullptr;
-  if (node->is(op::Gather)) return headsGatheredIn(*node);
-  return node->is(op::Reshape) ? headsExpandedIn(*node) : nullptr;
+  if (node->is(Op::Gather)) return headsGatheredIn(*node);
+  return node->is(Op::Reshape) ? headsExpandedIn(*node) : nullptr;
 }
 
 std::optional<HeadProduct> headProductOf(const Value* result) {
   const Node* last = result->producer();
   if (last == nullptr) return std::nullopt;
-  if (last->is(op::MatMul)) {
+  if (last->is(Op::MatMul)) {
     if (isInQuantizedGroup(*last)) return std::nullopt;
     return HeadProduct{last->input(0), last->input(1)};
   }
-  const Node* product = last->is(op::Reshape) ? soleProducer(last->input(0), op::MatMul) : nullptr;
-  const Node* first = product != nullptr ? soleProducer(product->input(0), op::Reshape) : nullptr;
+  const Node* product = last->is(Op::Reshape) ? soleProducer(last->input(0), Op::MatMul) : nullptr;
+  const Node* first = product != nullptr ? soleProducer(product->input(0), Op::Reshape) : nullptr;
   if (first == nullptr || !stacksGroupsOf(first->output(), first->input(0)) ||
       !stacksGroupsOf(product->output(), result) || product->input(1)->rank() != 4 ||
       dimensionOf(first->input(0), kHeadAxis) != dimensionOf(result, kHeadAxis) ||
@@ -162,7 +162,7 @@ void addGroupedHeadRules(RuleSet& rules) {
   /// Grouped-query attention then no longer copies its KV cache for each head. Any opset.
   rules.add({.name = "group-query-heads",
              .summary = "Stack the queries that share a head instead of repeating keys and values",
-             .roots = {op::MatMul},
+             .roots = {Op::MatMul},
              .apply = groupQueryHeads,
              .late = true});
 }

@@ -28,20 +28,20 @@ bool constantHasEqualPairs(const TensorPtr& tensor, Pairing pairing) {
 }
 
 bool joinsTwoCopies(const Node& node) {
-  return node.is(op::Concat) && node.inputCount() == 2 && node.input(0) == node.input(1) &&
+  return node.is(Op::Concat) && node.inputCount() == 2 && node.input(0) == node.input(1) &&
          worksOnLastAxis(node);
 }
 
 /// Whether `node` gives each element twice in a row, as repeat_interleave does.
 bool repeatsEachElement(const Node& node) {
-  if (node.is(op::Gather)) {
+  if (node.is(Op::Gather)) {
     const TensorPtr& indices = node.input(1)->constant();
     return indices != nullptr && indices->rank() == 1 && worksOnLastAxis(node) &&
            constantHasEqualPairs(indices, Pairing::Neighbours);
   }
-  const Node* doubling = node.is(op::Reshape) ? node.input(0)->producer() : nullptr;
+  const Node* doubling = node.is(Op::Reshape) ? node.input(0)->producer() : nullptr;
   return doubling != nullptr && dimensionOf(node.input(0), -1) == 2 &&
-         (doubling->is(op::Expand) || doubling->is(op::Tile) || joinsTwoCopies(*doubling)) &&
+         (doubling->is(Op::Expand) || doubling->is(Op::Tile) || joinsTwoCopies(*doubling)) &&
          dimensionOf(doubling->input(0), -1) == 1;
 }
 
@@ -94,7 +94,7 @@ Value* buildFirstOfPairs(Builder& builder, Value* table, Pairing pairing) {
   const Node* node = table->producer();
   if (node != nullptr && joinsTwoCopies(*node)) return node->input(0);
   // The operands of these depend on the width. Other nodes can do without the second half.
-  if (node == nullptr || hasShapeOperand(node->op()) || node->is(op::Squeeze))
+  if (node == nullptr || hasShapeOperand(node->op()) || node->is(Op::Squeeze))
     return builder.slice(table, {0}, {half}, {last});
   Values inputs = node->inputs();
   for (const OperandAxis& each : columnOperandsOf(*node))

@@ -8,7 +8,7 @@ namespace onnxopt::attention {
 namespace {
 
 bool isFirstColumnOf(const Value* column, const Value* x) {
-  const Node* slice = soleProducer(column, op::Slice);
+  const Node* slice = soleProducer(column, Op::Slice);
   const auto ranges = slice != nullptr && slice->input(0) == x ? rangesOf(*slice) : std::nullopt;
   if (!ranges || ranges->size() != 1) return false;
   const auto [axis, start, end, step] = ranges->front();
@@ -23,7 +23,7 @@ bool narrowSoftmaxGuard(Node& softmax, Rewriter& rewriter) {
   const auto axis = axisOf(softmax);
   Node* guard = axis && *axis + 1 == probabilities->rank() ? guardOf(probabilities) : nullptr;
   if (guard == nullptr || dimensionOf(probabilities, -1).upperBound() <= 1 ||
-      !rewriter.has(op::Slice)) {
+      !rewriter.has(Op::Slice)) {
     return false;
   }
   Node& test = *guard->input(0)->producer();
@@ -40,9 +40,9 @@ Node* guardOf(const Value* probabilities) {
   if (probabilities->useCount() != 2) return nullptr;
   for (const Use& use : probabilities->uses()) {
     Node& where = use.user();
-    if (!where.is(op::Where) || use.index() != 2 || &where.graph() != probabilities->graph())
+    if (!where.is(Op::Where) || use.index() != 2 || &where.graph() != probabilities->graph())
       continue;
-    const Node* test = soleProducer(where.input(0), op::IsNaN);
+    const Node* test = soleProducer(where.input(0), Op::IsNaN);
     if (test != nullptr &&
         (test->input(0) == probabilities || isFirstColumnOf(test->input(0), probabilities)) &&
         fillOf(where.input(1)) == 0 && probabilities->rank() &&
@@ -57,7 +57,7 @@ void addSoftmaxGuardRules(RuleSet& rules) {
   /// The guard is `Where(IsNaN(p), 0, p)`. A row is NaN as a whole or not at all. Any opset.
   rules.add({.name = "narrow-softmax-guard",
              .summary = "Look for NaN in one column of a Softmax, not in all",
-             .roots = {op::Softmax},
+             .roots = {Op::Softmax},
              .apply = narrowSoftmaxGuard,
              .late = true,
              // Padding elimination cannot follow a Slice of the keys.

@@ -95,16 +95,16 @@ void addDeadCodeRules(RuleSet& rules) {
              .minOpset = 1});
   rules.add({.name = "drop-unread-branch-outputs",
              .summary = "Remove the unread outputs of an If",
-             .roots = {op::If},
+             .roots = {Op::If},
              .apply = dropUnreadBranchOutputs});
   /// Before opset 11 it keeps one carried value.
   rules.add({.name = "drop-unread-loop-outputs",
              .summary = "Remove the unread outputs and carried values of a Loop",
-             .roots = {op::Loop},
+             .roots = {Op::Loop},
              .apply = dropUnreadLoopOutputs});
   rules.add({.name = "drop-unread-optional-outputs",
              .summary = "Remove unread masks and statistics",
-             .roots = {op::Dropout, op::LayerNormalization, op::Unique},
+             .roots = {Op::Dropout, Op::LayerNormalization, Op::Unique},
              .apply = dropUnreadOptionalOutputs});
 }
 

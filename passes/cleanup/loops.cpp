@@ -90,7 +90,7 @@ bool unrollShortLoop(Node& loop, Rewriter& rewriter) {
   const size_t stacked = loop.outputCount() + kFirstCarried - loop.inputCount();
   const size_t nodesPerTrip = loop.subgraph("body")->nodeCount() + stacked;
   if ((count > 1 && count * nodesPerTrip > kMostUnrolledNodes) ||
-      (stacked > 0 && !(rewriter.has(op::Unsqueeze) && rewriter.has(op::Concat)))) {
+      (stacked > 0 && !(rewriter.has(Op::Unsqueeze) && rewriter.has(Op::Concat)))) {
     return false;
   }
   rewriter.replaceNode(loop, unrollLoop(loop, rewriter));
@@ -113,7 +113,7 @@ class Trip {
     for (const Node& node : body.nodes()) {
       Values operands = node.inputs();
       for (Value*& operand : operands) operand = copyOf(operand);
-      if (node.is(op::Identity)) {
+      if (node.is(Op::Identity)) {
         copies_[node.output()] = operands[0];
         continue;
       }
@@ -182,17 +182,17 @@ void addLoopRules(RuleSet& rules) {
   /// It gives its initial values. Outputs that it stacks need a static shape.
   rules.add({.name = "drop-idle-loop",
              .summary = "Remove a Loop that makes no trip",
-             .roots = {op::Loop},
+             .roots = {Op::Loop},
              .apply = dropIdleLoop});
   /// What depends on that tensor can then fold.
   rules.add({.name = "forward-unchanged-state",
              .summary = "Read from outside a Loop what it passes on unchanged",
-             .roots = {op::Loop},
+             .roots = {Op::Loop},
              .apply = forwardUnchangedState});
   /// Up to 8 trips, and one copy or 32 nodes in all. Not with random operators or subgraphs inside.
   rules.add({.name = "unroll-short-loop",
              .summary = "Replace a Loop of a few fixed trips by copies of its body",
-             .roots = {op::Loop},
+             .roots = {Op::Loop},
              .apply = unrollShortLoop,
              .late = true});
 }

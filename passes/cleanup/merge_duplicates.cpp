@@ -55,7 +55,7 @@ bool isOverwritten(const Use& use) {
 
 bool needsOwnConstant(const Use& use) {
   const Node& user = use.user();
-  const bool isModelOutput = user.is(op::Return) && user.graph().owner() == nullptr;
+  const bool isModelOutput = user.is(Op::Return) && user.graph().owner() == nullptr;
   return isModelOutput || user.isPinned() || isOverwritten(use) ||
          risksFault("outer-quantized-weight", user);
 }
@@ -208,7 +208,7 @@ class NodeMerger {
 
   static bool isCandidate(const Node& node) {
     // An Identity that is still there gives an output its own name.
-    if (node.is(op::Return) || node.is(op::Identity) || node.hasSubgraphs() || node.isUnused())
+    if (node.is(Op::Return) || node.is(Op::Identity) || node.hasSubgraphs() || node.isUnused())
       return false;
     const auto wouldLackIdentity = [&](const Value* output) {
       return output != nullptr && output->isGraphOutput() && !identityTakes(*output, node.model());

@@ -67,7 +67,7 @@ bool forwardCommonOutputs(Node& node, Rewriter& rewriter) {
 
 // If(Not(c)) { A } else { B } -> If(c) { B } else { A }
 bool swapNegatedBranches(Node& node, Rewriter& rewriter) {
-  const Node* negation = node.input(0)->producerIf(op::Not);
+  const Node* negation = node.input(0)->producerIf(Op::Not);
   if (negation == nullptr) return false;
   Graph* yes = node.subgraph("then_branch");
   rewriter.setAttribute(node, "then_branch", node.subgraph("else_branch"));
@@ -105,8 +105,8 @@ class WherePruner {
       rewriter.replaceNode(where, {kept});
       return true;
     }
-    if (where.output()->shape() == nullptr || !rewriter.has(op::Expand) ||
-        !hasKernel(op::Expand, kept->dtype(), rewriter.opset())) {
+    if (where.output()->shape() == nullptr || !rewriter.has(Op::Expand) ||
+        !hasKernel(Op::Expand, kept->dtype(), rewriter.opset())) {
       return false;
     }
     const Dims target = expansionOf(kept, *where.output()->shape());
@@ -115,7 +115,7 @@ class WherePruner {
     if (!inputs_) inputs_.emplace(rewriter.model());
     if (!inputs_->covers(target)) return false;
     rewriter.replaceNode(where,
-                         {rewriter.create(op::Expand, {kept, inputs_->build(rewriter, target)})});
+                         {rewriter.create(Op::Expand, {kept, inputs_->build(rewriter, target)})});
     return true;
   }
 
@@ -129,26 +129,26 @@ void addPruningRules(RuleSet& rules) {
   /// The condition is a constant, or follows from shapes.
   rules.add({.name = "inline-taken-branch",
              .summary = "Replace an If whose condition is known by one branch",
-             .roots = {op::If},
+             .roots = {Op::If},
              .apply = inlineTakenBranch});
   /// Left in, such a branch could stop a runtime from loading the result, as one that is malformed
   /// in another way still may.
   rules.add({.name = "avoid-failing-branch",
              .summary = "Never take a branch whose shapes cannot fit",
-             .roots = {op::If},
+             .roots = {Op::If},
              .apply = avoidFailingBranch});
   rules.add({.name = "forward-common-outputs",
              .summary = "Bypass an If where both branches return the same value",
-             .roots = {op::If},
+             .roots = {Op::If},
              .apply = forwardCommonOutputs});
   rules.add({.name = "swap-negated-branches",
              .summary = "Swap the branches of If(Not(c))",
-             .roots = {op::If},
+             .roots = {Op::If},
              .apply = swapNegatedBranches});
   /// That side is expanded if the condition or the other side enlarged the result.
   rules.add({.name = "prune-where",
              .summary = "Replace a Where whose condition is uniform by one side",
-             .roots = {op::Where},
+             .roots = {Op::Where},
              .apply = WherePruner()});
   addLoopRules(rules);
   addValueRangeRules(rules);

@@ -12,8 +12,8 @@ namespace onnxopt::cleanup {
 namespace {
 
 bool neverHolds(const Node& comparison) {
-  const bool isLess = comparison.is(op::Less) || comparison.is(op::LessOrEqual);
-  const bool isStrict = comparison.is(op::Less) || comparison.is(op::Greater);
+  const bool isLess = comparison.is(Op::Less) || comparison.is(Op::LessOrEqual);
+  const bool isStrict = comparison.is(Op::Less) || comparison.is(Op::Greater);
   const ValueRange larger = rangeOf(comparison.input(isLess ? 1 : 0));
   const ValueRange smaller = rangeOf(comparison.input(isLess ? 0 : 1));
   return isStrict ? larger.high <= smaller.low : larger.high < smaller.low;
@@ -31,7 +31,7 @@ class ComparisonDecider {
     if (!inputs_->covers(*shape)) return false;
     const TensorPtr no = Tensor::scalar(DType::Bool, 0)->reshaped({1});
     rewriter.replaceNode(comparison,
-                         {rewriter.create(op::ConstantOfShape, {inputs_->build(rewriter, *shape)},
+                         {rewriter.create(Op::ConstantOfShape, {inputs_->build(rewriter, *shape)},
                                           {{"value", no}})});
     return true;
   }
@@ -47,7 +47,7 @@ void addValueRangeRules(RuleSet& rules) {
   /// decides that a comparison is true, because NaN would make it false.
   rules.add({.name = "decide-comparison",
              .summary = "Replace a comparison that the range of its values rules out by false",
-             .roots = {op::Greater, op::GreaterOrEqual, op::Less, op::LessOrEqual},
+             .roots = {Op::Greater, Op::GreaterOrEqual, Op::Less, Op::LessOrEqual},
              .apply = ComparisonDecider(),
              .minOpset = 9});
 }

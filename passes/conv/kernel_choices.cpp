@@ -14,9 +14,9 @@ namespace {
 //
 // ONNX Runtime has its blocked kernels only for two dimensions.
 bool liftToTwoDimensions(Node& node, Rewriter& rewriter) {
-  const auto conv = convolutionOf(node, op::Conv);
+  const auto conv = convolutionOf(node, Op::Conv);
   if (!conv || conv->window.rank() != 1 || conv->window.padsAutomatically ||
-      isInQuantizedGroup(node) || !rewriter.has(op::Unsqueeze) || !rewriter.has(op::Squeeze) ||
+      isInQuantizedGroup(node) || !rewriter.has(Op::Unsqueeze) || !rewriter.has(Op::Squeeze) ||
       !rewriter.affords(conv->weight->byteSize(), {&node})) {
     return false;
   }
@@ -44,11 +44,11 @@ bool factorResidualGate(Node& add, Rewriter& rewriter) {
     return false;
   for (size_t side = 0; side < 2; ++side) {
     Value* x = add.input(side);
-    const Node* mul = soleProducer(add.input(1 - side), op::Mul);
+    const Node* mul = soleProducer(add.input(1 - side), Op::Mul);
     if (mul == nullptr || (mul->input(0) != x && mul->input(1) != x)) continue;
     Value* gate = otherOperand(*mul, x);
     if (dimensionOf(gate, -1) != 1 || dimensionOf(x, -1) == 1 || isInQuantizedGroup(*mul)) continue;
-    Value* raised = rewriter.create(op::Add, {gate, rewriter.scalar(DType::Float, 1)});
+    Value* raised = rewriter.create(Op::Add, {gate, rewriter.scalar(DType::Float, 1)});
     rewriter.replaceNode(add, {rewriter.createLike(*mul, {x, raised}).output()});
     return true;
   }
@@ -61,7 +61,7 @@ void addKernelChoiceRules(RuleSet& rules) {
   /// Off because it only suits ONNX Runtime, whose blocked kernels need two dimensions.
   rules.add({.name = "conv-in-two-dimensions",
              .summary = "Turn a one-dimensional Conv into a two-dimensional one of height 1",
-             .roots = {op::Conv},
+             .roots = {Op::Conv},
              .apply = liftToTwoDimensions,
              .late = true,
              .byDefault = false});
@@ -69,7 +69,7 @@ void addKernelChoiceRules(RuleSet& rules) {
   /// gives NaN. `--precision int8` turns it on.
   rules.add({.name = "factor-residual-gate",
              .summary = "Turn x + x * gate into x * (gate + 1)",
-             .roots = {op::Add},
+             .roots = {Op::Add},
              .apply = factorResidualGate,
              // In 8 bits it also saves a rounding.
              .byDefault = rules.options().precision.type == Precision::Int8});

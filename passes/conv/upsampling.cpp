@@ -50,11 +50,11 @@ Value* createSubPixelConv(const Node& original, Value* x, const SubPixelFilter& 
   Attributes padding;
   if (rows * columns > 1)
     padding.push_back({"pads", Ints{rows - 1, columns - 1, rows - 1, columns - 1}});
-  Node& conv = rewriter.createNode(op::Conv, inputs, std::move(padding));
+  Node& conv = rewriter.createNode(Op::Conv, inputs, std::move(padding));
   conv.name = original.name;
   conv.extras = original.extras;
 
-  Value* full = rewriter.create(op::DepthToSpace, {conv.output()}, {{"blocksize", stride}});
+  Value* full = rewriter.create(Op::DepthToSpace, {conv.output()}, {{"blocksize", stride}});
   if (std::ranges::max(crops) == 0) return full;
   const auto endFor = [](int64_t crop) {
     return crop > 0 ? -crop : std::numeric_limits<int64_t>::max();
@@ -63,7 +63,7 @@ Value* createSubPixelConv(const Node& original, Value* x, const SubPixelFilter& 
 }
 
 bool hasSubPixelOperators(const Rewriter& rewriter) {
-  return rewriter.has(op::Conv) && rewriter.has(op::DepthToSpace) && rewriter.has(op::Slice);
+  return rewriter.has(Op::Conv) && rewriter.has(Op::DepthToSpace) && rewriter.has(Op::Slice);
 }
 
 // ConvTranspose<strides = s>(x) -> DepthToSpace<s>(Conv(x))
@@ -71,7 +71,7 @@ bool hasSubPixelOperators(const Rewriter& rewriter) {
 // The same products are summed, and those with the padding's zeros are zero as the weight is
 // finite.
 bool replaceConvTranspose(Node& node, Rewriter& rewriter) {
-  const auto conv = convolutionOf(node, op::ConvTranspose);
+  const auto conv = convolutionOf(node, Op::ConvTranspose);
   if (!conv || isInQuantizedGroup(node) || !hasSubPixelOperators(rewriter)) return false;
   const Window& window = conv->window;
   const int64_t stride = window.strides[0];
@@ -99,7 +99,7 @@ bool replaceConvTranspose(Node& node, Rewriter& rewriter) {
 /// The DepthToSpace that only the reader of `value` needs, if it keeps each phase's channels
 /// together.
 const Node* interleavingOf(const Value* value) {
-  const Node* node = soleProducer(value, op::DepthToSpace);
+  const Node* node = soleProducer(value, Op::DepthToSpace);
   const bool isPlain = node != nullptr && node->stringAttribute("mode", "DCR") == "DCR" &&
                        !isInQuantizedGroup(*node);
   return isPlain ? node : nullptr;
@@ -108,7 +108,7 @@ const Node* interleavingOf(const Value* value) {
 // f(DepthToSpace(Conv(x))) -> DepthToSpace(f(Conv(x))), so that runtimes fuse f into the Conv.
 bool activateBeforeInterleaving(Node& activation, Rewriter& rewriter) {
   const Node* toSpace = interleavingOf(activation.input(0));
-  if (toSpace == nullptr || soleProducer(toSpace->input(0), op::Conv) == nullptr) return false;
+  if (toSpace == nullptr || soleProducer(toSpace->input(0), Op::Conv) == nullptr) return false;
   Values inputs = activation.inputs();
   inputs[0] = toSpace->input(0);
   Value* activated = rewriter.createLike(activation, inputs).output();
@@ -121,7 +121,7 @@ bool activateBeforeInterleaving(Node& activation, Rewriter& rewriter) {
 // The same sums, and fewer elements to interleave.
 bool convolveBeforeInterleaving(Node& node, Rewriter& rewriter) {
   const Node* toSpace = interleavingOf(node.input(0));
-  const auto conv = toSpace != nullptr ? convolutionOf(node, op::Conv) : std::nullopt;
+  const auto conv = toSpace != nullptr ? convolutionOf(node, Op::Conv) : std::nullopt;
   if (!conv || !conv->window.isPointwise() || conv->window.groups != 1 ||
       2 * conv->weight->dims()[0] > conv->inputsPerFilter()) {
     return false;
@@ -146,7 +146,7 @@ bool convolveBeforeResize(Node& node, Rewriter& rewriter) {
   const Node* resize = soleProducer(node.input(0));
   if (resize == nullptr || !picksNearestPixels(*resize) || isInQuantizedGroup(*resize))
     return false;
-  const auto conv = convolutionOf(node, op::Conv);
+  const auto conv = convolutionOf(node, Op::Conv);
   if (!conv || !conv->window.isPointwise()) return false;
   Value* small = resize->input(0);
   for (size_t axis = kFirstSpatialAxis; axis < *small->rank(); ++axis) {
@@ -188,7 +188,7 @@ bool fuseResizeIntoConv(Node& node, Rewriter& rewriter) {
   constexpr int64_t kFewestChannels = 128;
   const Node* resize = soleProducer(node.input(0));
   if (resize == nullptr || repetitionsOf(*resize) != 2 || isInQuantizedGroup(*resize)) return false;
-  const auto conv = convolutionOf(node, op::Conv);
+  const auto conv = convolutionOf(node, Op::Conv);
   if (!conv || constantsOf(conv->window.kernel) != Ints{3, 3} || conv->window.pads != Ints(4, 1) ||
       conv->window.padsAutomatically || conv->window.isStrided() || conv->window.isDilated() ||
       conv->window.groups != 1 || conv->inputsPerFilter() < kFewestChannels ||
@@ -209,29 +209,29 @@ void addUpsamplingRules(RuleSet& rules) {
   /// Two dimensions, one group, equal strides, and a kernel that is a whole number of them.
   rules.add({.name = "replace-conv-transpose",
              .summary = "Turn a strided ConvTranspose into Conv and DepthToSpace",
-             .roots = {op::ConvTranspose},
+             .roots = {Op::ConvTranspose},
              .apply = replaceConvTranspose,
              // Scales and biases go into the ConvTranspose first.
              .late = true});
   rules.add({.name = "activate-before-interleaving",
              .summary = "Move an activation from behind DepthToSpace to the Conv before it",
-             .roots = {op::Relu, op::LeakyRelu, op::Clip, op::Sigmoid, op::HardSigmoid, op::Tanh},
+             .roots = {Op::Relu, Op::LeakyRelu, Op::Clip, Op::Sigmoid, Op::HardSigmoid, Op::Tanh},
              .apply = activateBeforeInterleaving});
   /// It at least halves the channels, and gets a group for each phase.
   rules.add({.name = "conv-before-interleaving",
              .summary = "Move a 1x1 Conv that narrows the channels in front of DepthToSpace",
-             .roots = {op::Conv},
+             .roots = {Op::Conv},
              .apply = convolveBeforeInterleaving,
              .late = true});
   rules.add({.name = "conv-before-resize",
              .summary = "Move a 1x1 Conv in front of a nearest Resize that enlarges",
-             .roots = {op::Conv},
+             .roots = {Op::Conv},
              .apply = convolveBeforeResize});
   /// At least 128 channels. It leaves 4 multiplications of 9. Off because an infinite input can
   /// give an infinity where the original gives NaN.
   rules.add({.name = "fuse-resize-into-conv",
              .summary = "Turn a nearest Resize by 2 and a 3x3 Conv into one sub-pixel Conv",
-             .roots = {op::Conv},
+             .roots = {Op::Conv},
              .apply = fuseResizeIntoConv,
              .late = true,
              .byDefault = false});

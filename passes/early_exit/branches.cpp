@@ -29,7 +29,7 @@ Test buildTest(Builder& builder, const Condition& condition) {
   }
   // Unlike a minimum or a maximum, a sum is defined for an empty batch.
   Value* exceptions = buildExceptions(builder, condition);
-  Value* count = builder.reduce(op::ReduceSum, builder.cast(exceptions, DType::Float), {}, false);
+  Value* count = builder.reduce(Op::ReduceSum, builder.cast(exceptions, DType::Float), {}, false);
   return {builder.cast(count, DType::Bool), false};
 }
 
@@ -43,7 +43,7 @@ class Brancher {
     // Earlier branches stay where they are, which keeps the chain flat.
     for (Step step = 0; step < flow_.size(); ++step) {
       const Node& node = flow_.node(step);
-      alwaysRuns_[step] = node.is(op::If) && isExitBranch(*node.subgraph("then_branch"));
+      alwaysRuns_[step] = node.is(Op::If) && isExitBranch(*node.subgraph("then_branch"));
     }
   }
 
@@ -154,7 +154,7 @@ class Brancher {
     Node* place = flow_.node(region.steps.back()).next();
     Builder builder(graph, place);
     const Test test = buildTest(builder, analysis_.choices.condition(region.guard));
-    Node& branch = graph.addNode(op::If, {test.verdict},
+    Node& branch = graph.addNode(Op::If, {test.verdict},
                                  {{"then_branch", test.skipsIfTrue ? &skip : &run},
                                   {"else_branch", test.skipsIfTrue ? &run : &skip}},
                                  0, place);

@@ -18,20 +18,20 @@ const Choice* Choices::ignoring(Step step, size_t input) const {
 }
 
 void Choices::noteDataSelector(const Node& node) {
-  if (node.is(op::Where)) dataSelectors_.insert(flags_.of(node.input(0)).root);
-  if (node.is(op::Mul) && !flags_.decidingTruthOf(node)) {
+  if (node.is(Op::Where)) dataSelectors_.insert(flags_.of(node.input(0)).root);
+  if (node.is(Op::Mul) && !flags_.decidingTruthOf(node)) {
     for (Value* input : node.inputs()) dataSelectors_.insert(flags_.of(input).root);
   }
 }
 
 void Choices::addChoices(Step step) {
   const Node& node = flow_.node(step);
-  if (node.is(op::Where) && isDecision(node, 0)) {
+  if (node.is(Op::Where) && isDecision(node, 0)) {
     add(step, 0, 2, true);
     add(step, 0, 1, false);
   }
   const std::optional<bool> deciding = flags_.decidingTruthOf(node);
-  if (!deciding && !node.is(op::Mul)) return;
+  if (!deciding && !node.is(Op::Mul)) return;
   const bool truth = deciding.value_or(false);
   const std::optional<size_t> selector = selectorOf(node, truth);
   if (!selector) return;

@@ -10,7 +10,7 @@ namespace {
 
 /// The producer of what a closed gate multiplies.
 std::optional<Step> shutOutBy(const Node& node, const DataFlow& flow, const Flags& flags) {
-  if (!node.is(op::Mul) || node.isUnused()) return std::nullopt;
+  if (!node.is(Op::Mul) || node.isUnused()) return std::nullopt;
   for (const size_t gate : {0, 1}) {
     const std::optional<Step> layer = flow.producerOf(node.input(1 - gate));
     if (layer && flags.of(node.input(gate)).isAlwaysZero()) return layer;

@@ -10,7 +10,7 @@ namespace onnxopt::early_exit {
 namespace {
 
 bool mayApplyWeights(const Node& node) {
-  return isLayer(node.op()) || node.is(op::Opaque) || node.hasSubgraphs();
+  return isLayer(node.op()) || node.is(Op::Opaque) || node.hasSubgraphs();
 }
 
 }  // namespace
@@ -28,7 +28,7 @@ DataFlow::DataFlow(Graph& graph) : graph_(&graph) {
       entry.isLearned |= isLearned(value);
     }
     entry.depth += entry.flops + 1;
-    const bool readsOnlyShape = node.is(op::Shape) || node.is(op::Size);
+    const bool readsOnlyShape = node.is(Op::Shape) || node.is(Op::Size);
     entry.isLearned = mayApplyWeights(node) || (entry.isLearned && !readsOnlyShape);
     steps_[&node] = entries_.size();
     entries_.push_back(std::move(entry));

@@ -109,7 +109,7 @@ class EarlyExit {
   size_t branch(Graph& graph) {
     const Builder builder(graph);
     const bool dropsRows = !absl::c_contains(context_.options.skip, kDropRows) &&
-                           builder.has(op::NonZero) && builder.has(op::CumSum);
+                           builder.has(Op::NonZero) && builder.has(Op::CumSum);
     const Branching made = addBranches(graph, leastFlops_, dropsRows);
     if (made_.whyRowsStay.empty()) made_.whyRowsStay = made.whyRowsStay;
     made_.rowFlops += made.rowFlops;

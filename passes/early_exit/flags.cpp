@@ -23,7 +23,7 @@ Flag asOwnRoot(Value* value, Flag::Kind kind) {
 Value* buildExceptions(Builder& builder, const Condition& condition) {
   Value* flags = condition.root;
   if (flags->dtype() != DType::Bool) flags = builder.cast(flags, DType::Bool);
-  return condition.truth ? builder.create(op::Not, {flags}) : flags;
+  return condition.truth ? builder.create(Op::Not, {flags}) : flags;
 }
 
 std::optional<int64_t> vectorAxisOf(const Value& value) {
@@ -34,7 +34,7 @@ std::optional<int64_t> vectorAxisOf(const Value& value) {
 }
 
 bool Flag::isFixed() const {
-  return root->isConstant() || root->producerIf(op::ConstantOfShape) != nullptr;
+  return root->isConstant() || root->producerIf(Op::ConstantOfShape) != nullptr;
 }
 
 bool Flag::isAlwaysZero() const {
@@ -65,8 +65,8 @@ Flag Flags::of(Value* value) const {
 }
 
 std::optional<bool> Flags::decidingTruthOf(const Node& node) const {
-  const bool isOr = node.is(op::Or) || node.is(op::Max);
-  const bool isAnd = node.is(op::And) || node.is(op::Min) || node.is(op::Mul);
+  const bool isOr = node.is(Op::Or) || node.is(Op::Max);
+  const bool isAnd = node.is(Op::And) || node.is(Op::Min) || node.is(Op::Mul);
   if (!(isOr || isAnd) || node.inputCount() != 2) return std::nullopt;
   if (!of(node.input(0)).isBinary() || !of(node.input(1)).isBinary()) return std::nullopt;
   return isOr;
@@ -76,16 +76,16 @@ std::optional<Flag> Flags::asView(const Node& node) const {
   if (node.input(0) == nullptr) return std::nullopt;
   const Flag first = of(node.input(0));
   if (onlyRearranges(node.op()) && first.kind != Flag::Kind::Data) return first;
-  if (node.is(op::Sub) && scalarOf(node.input(0)) == 1 && of(node.input(1)).isBinary()) {
+  if (node.is(Op::Sub) && scalarOf(node.input(0)) == 1 && of(node.input(1)).isBinary()) {
     return negationOf(of(node.input(1)));
   }
   if (!first.isBinary()) return std::nullopt;
-  if (node.is(op::Not)) return negationOf(first);
-  if (node.is(op::Cast) || node.is(op::CastLike)) {
+  if (node.is(Op::Not)) return negationOf(first);
+  if (node.is(Op::Cast) || node.is(Op::CastLike)) {
     const DType to = node.output()->dtype();
     if (isNumber(to) || to == DType::Bool) return first;
   }
-  if (node.is(op::Where)) {
+  if (node.is(Op::Where)) {
     const std::optional<double> yes = scalarOf(node.input(1));
     const std::optional<double> no = scalarOf(node.input(2));
     if (yes == 1 && no == 0) return first;

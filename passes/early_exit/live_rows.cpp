@@ -61,7 +61,7 @@ class LiveRowFinder {
 
   /// A Shape that can be answered without its operand.
   bool hasComputableResult(const Node& node) const {
-    const std::optional<Dims> dims = node.is(op::Shape) ? dimensionsReadBy(node) : std::nullopt;
+    const std::optional<Dims> dims = node.is(Op::Shape) ? dimensionsReadBy(node) : std::nullopt;
     return dims && placeholders_.followFromInputs(*dims);
   }
 
@@ -133,7 +133,7 @@ class LiveRowFinder {
     if (dimensionOf(value, fromEnd) != rowsOf(choice->condition)) return needAll(value, node);
     needRows(*producer, {static_cast<size_t>(fromEnd + std::ssize(*value->shape()))},
              choice->condition, node);
-    demands_[*producer].isGated |= node.is(op::Mul) && isFloat(value->dtype());
+    demands_[*producer].isGated |= node.is(Op::Mul) && isFloat(value->dtype());
   }
 
   void needAll(const Value* value, const Node& reader) {

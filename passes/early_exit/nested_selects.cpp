@@ -27,7 +27,7 @@ bool isSameView(const Node* a, const Node* b) {
   const bool sameOperand = a->input(1) == b->input(1) ||
                            (intsOf(a->input(1)) && intsOf(a->input(1)) == intsOf(b->input(1)));
   // Adding or removing the same axes of size 1 does not change how two tensors broadcast.
-  const bool movesSameAxes = (a->is(op::Squeeze) || a->is(op::Unsqueeze)) && axesOf(*a) &&
+  const bool movesSameAxes = (a->is(Op::Squeeze) || a->is(Op::Unsqueeze)) && axesOf(*a) &&
                              axesOf(*a) == axesOf(*b) && a->input(0)->rank() == b->input(0)->rank();
   return sameOperand && (movesSameAxes || sameShape(a->input(0), b->input(0))) &&
          sameAttributes(a->attributes(), b->attributes());
@@ -54,7 +54,7 @@ class Unnester {
 
  private:
   bool isSelect(Step step) const {
-    return !visited_[step] && flow_.node(step).is(op::Where) && !analysis_.choices.at(step).empty();
+    return !visited_[step] && flow_.node(step).is(Op::Where) && !analysis_.choices.at(step).empty();
   }
 
   /// The select that `choice` alone ignores, unless their conditions are one running flag already.
@@ -93,8 +93,8 @@ class Unnester {
     for (size_t i = 0; i < chain.size(); ++i) {
       const Link& link = chain[i];
       Value* own = link.where->input(0);
-      if (link.rest != head.rest) own = once(op::Not, {own});
-      flag = i == 0 ? own : combine(swapped ? op::And : op::Or, flag, own, kMostSharedViews);
+      if (link.rest != head.rest) own = once(Op::Not, {own});
+      flag = i == 0 ? own : combine(swapped ? Op::And : Op::Or, flag, own, kMostSharedViews);
       Value* later = i + 1 < chain.size() ? chain[i + 1].answer() : link.where->input(link.rest);
       const Values inputs{flag, swapped ? later : result, swapped ? result : later};
       result = builder_.createLike(*link.where, inputs).output();

@@ -84,7 +84,7 @@ Value* Placeholders::build(Builder& builder, const Value& value, bool exact) con
   for (const Dim dim : fixed ? Dims() : shape) {
     parts.push_back(ingredientsOf(dim) == Dims{dim} ? read(builder, dim) : compute(builder, dim));
   }
-  return builder.create(op::ConstantOfShape,
+  return builder.create(Op::ConstantOfShape,
                         {fixed ? builder.list(*fixed) : builder.concat(parts, 0)},
                         {{"value", Tensor::scalar(value.dtype(), 0)->reshaped({1})}});
 }

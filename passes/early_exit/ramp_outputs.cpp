@@ -89,16 +89,16 @@ Value* buildVerdict(Builder& builder, const Ramps& ramps, size_t index, ExitRule
   const bool hasProbabilities = ramps.givesProbabilities[index];
   Value* scores = ramps.values[index];
   if (scores->dtype() != DType::Float) scores = builder.cast(scores, DType::Float);
-  Value* p = hasProbabilities ? scores : builder.create(op::Softmax, {scores}, {{"axis", axis}});
+  Value* p = hasProbabilities ? scores : builder.create(Op::Softmax, {scores}, {{"axis", axis}});
   if (rule == ExitRule::MaxProbability) {
-    return builder.create(op::Greater, {builder.reduce(op::ReduceMax, p, {axis}, true), threshold});
+    return builder.create(Op::Greater, {builder.reduce(Op::ReduceMax, p, {axis}, true), threshold});
   }
   // A class that is masked out with -inf must add 0 to the entropy, and not NaN.
-  Value* logP = hasProbabilities ? builder.create(op::Log, {p})
-                                 : builder.create(op::LogSoftmax, {scores}, {{"axis", axis}});
-  logP = builder.create(op::Max, {logP, builder.scalar(DType::Float, kLowestLogProbability)});
-  Value* sum = builder.reduce(op::ReduceSum, builder.create(op::Mul, {p, logP}), {axis}, true);
-  return builder.create(op::Less, {builder.create(op::Neg, {sum}), threshold});
+  Value* logP = hasProbabilities ? builder.create(Op::Log, {p})
+                                 : builder.create(Op::LogSoftmax, {scores}, {{"axis", axis}});
+  logP = builder.create(Op::Max, {logP, builder.scalar(DType::Float, kLowestLogProbability)});
+  Value* sum = builder.reduce(Op::ReduceSum, builder.create(Op::Mul, {p, logP}), {axis}, true);
+  return builder.create(Op::Less, {builder.create(Op::Neg, {sum}), threshold});
 }
 
 /// Puts the two new outputs where the first ramp was.
@@ -168,16 +168,16 @@ void selectAmongRamps(Model& model, const Ramps& ramps, ExitRule rule,
   Value* logits = ramps.values[0];
   for (int64_t i = 0; i < last; ++i) {
     Value* position = builder.scalar(DType::Int64, static_cast<double>(i));
-    Value* threshold = builder.create(op::Gather, {input, position});
+    Value* threshold = builder.create(Op::Gather, {input, position});
     Value* sure = buildVerdict(builder, ramps, i, rule, threshold);
-    done.push_back(i == 0 ? sure : builder.create(op::Or, {done.back(), sure}));
-    logits = builder.create(op::Where, {done.back(), logits, ramps.values[i + 1]});
+    done.push_back(i == 0 ? sure : builder.create(Op::Or, {done.back(), sure}));
+    logits = builder.create(Op::Where, {done.back(), logits, ramps.values[i + 1]});
   }
   // A row that leaves at ramp k is done after each ramp from k on.
   Value* flags = builder.cast(builder.concat(done, axis), DType::Int64);
-  Value* timesDone = builder.reduce(op::ReduceSum, flags, {axis}, false);
+  Value* timesDone = builder.reduce(Op::ReduceSum, flags, {axis}, false);
   Value* index =
-      builder.create(op::Sub, {builder.scalar(DType::Int64, static_cast<double>(last)), timesDone});
+      builder.create(Op::Sub, {builder.scalar(DType::Int64, static_cast<double>(last)), timesDone});
   replaceOutputs(model.graph(), {ramps.names.begin(), ramps.names.end()}, logits, index);
 }
 

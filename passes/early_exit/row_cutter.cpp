@@ -13,16 +13,16 @@ RowCutter::RowCutter(Graph& branch, const Condition& guard, const Placeholders& 
       rows_(rowCountOf(guard)),
       liveCount_(branch.model().dims().symbol("")),
       goesOn_(builder_.reshape(buildExceptions(builder_, guard), {-1})),
-      live_(builder_.squeeze(builder_.create(op::NonZero, {goesOn_}), {0})) {
+      live_(builder_.squeeze(builder_.create(Op::NonZero, {goesOn_}), {0})) {
   branch.model().dims().assumeNonZero(liveCount_);
   Value* ones = builder_.cast(goesOn_, DType::Int64);
-  Value* counts = builder_.create(op::CumSum, {ones, builder_.scalar(DType::Int64, 0)});
-  places_ = builder_.create(op::Sub, {counts, builder_.scalar(DType::Int64, 1)});
+  Value* counts = builder_.create(Op::CumSum, {ones, builder_.scalar(DType::Int64, 0)});
+  places_ = builder_.create(Op::Sub, {counts, builder_.scalar(DType::Int64, 1)});
 }
 
 void RowCutter::add(Node& node, const RowCut* cut) {
   builder_.setInsertionPoint(builder_.graph(), &node);
-  if (node.is(op::Shape) && cuts_.contains(node.input(0)->producer())) answerShapeRead(node);
+  if (node.is(Op::Shape) && cuts_.contains(node.input(0)->producer())) answerShapeRead(node);
   if (cut == nullptr) return;
   cuts_[&node] = cut;
   // What the file says of the results holds for the whole batch.
@@ -41,14 +41,14 @@ Value* RowCutter::withAllRows(Value& value) {
   const RowCut& cut = *found->second;
   builder_.setInsertionPoint(builder_.graph());
   Value* indices = indicesAlong(places_, live_, (*value.shape())[cut.rows.axis], cut.rows.step);
-  Value* all = builder_.create(op::Gather, {&value, indices},
+  Value* all = builder_.create(Op::Gather, {&value, indices},
                                {{"axis", static_cast<int64_t>(cut.rows.axis)}});
   if (!cut.isGated || !isFloat(value.dtype())) return all;
   // A closed gate would let a neighbour's NaN through.
   Ints column(*value.rank(), 1);
   column[cut.rows.axis] = -1;
   Value* isLive = builder_.reshape(goesOn_, column);
-  return builder_.create(op::Where, {isLive, all, builder_.scalar(value.dtype(), 0)});
+  return builder_.create(Op::Where, {isLive, all, builder_.scalar(value.dtype(), 0)});
 }
 
 Value* RowCutter::liveRowsOf(const Node& node, const OperandPart& operand, const RowCut& cut) {
@@ -61,9 +61,9 @@ Value* RowCutter::liveRowsOf(const Node& node, const OperandPart& operand, const
       operand.mayBroadcast ? (*node.output()->shape())[cut.rows.axis] : dimensionOf(value, axis);
   Value* indices = indicesAlong(live_, goesOn_, size, operand.part.step);
   if (operand.mayBroadcast) {
-    indices = builder_.create(op::Mod, {indices, builder_.dimensions(value, axis, axis + 1)});
+    indices = builder_.create(Op::Mod, {indices, builder_.dimensions(value, axis, axis + 1)});
   }
-  result = builder_.create(op::Gather, {value, indices}, {{"axis", axis}});
+  result = builder_.create(Op::Gather, {value, indices}, {{"axis", axis}});
   return result;
 }
 
@@ -74,16 +74,16 @@ Value* RowCutter::indicesAlong(Value* rows, Value* count, Dim size, Dim step) {
   const auto range = [&](Dim end) {
     Value* limit = builder_.squeeze(placeholders_.list(builder_, Dims{end}), {0});
     return builder_.create(
-        op::Range, {builder_.scalar(DType::Int64, 0), limit, builder_.scalar(DType::Int64, 1)});
+        Op::Range, {builder_.scalar(DType::Int64, 0), limit, builder_.scalar(DType::Int64, 1)});
   };
   const auto nest = [&](Value* outer, Value* length, Value* inner) {
-    Value* starts = builder_.create(op::Mul, {builder_.unsqueeze(outer, {1}), length});
-    return builder_.reshape(builder_.create(op::Add, {starts, inner}), {-1});
+    Value* starts = builder_.create(Op::Mul, {builder_.unsqueeze(outer, {1}), length});
+    return builder_.reshape(builder_.create(Op::Add, {starts, inner}), {-1});
   };
   Value* blocks = range(exactDiv(size, step * rows_));
-  Value* picked = nest(blocks, builder_.create(op::Shape, {count}), rows);
+  Value* picked = nest(blocks, builder_.create(Op::Shape, {count}), rows);
   Value* within = range(step);
-  return nest(picked, builder_.create(op::Shape, {within}), within);
+  return nest(picked, builder_.create(Op::Shape, {within}), within);
 }
 
 // Shapes that the model computed still count the whole batch, so the sizes are rebuilt.
@@ -95,7 +95,7 @@ void RowCutter::resizeTarget(Node& node, const RowCut& cut) {
                   : resizedShape(x, cut.operands.front().part.axis, rows_, liveCount_),
       .to = resizedShape(*node.output(), cut.rows.axis, rows_, liveCount_)};
   const auto read = [&](Dim symbol) {
-    return symbol == liveCount_ ? builder_.create(op::Shape, {live_})
+    return symbol == liveCount_ ? builder_.create(Op::Shape, {live_})
                                 : placeholders_.list(builder_, Dims{symbol});
   };
   retarget(builder_, node, resizing,

@@ -80,7 +80,7 @@ bool isSkippable(const Node& node) {
 double skippableFlops(const DataFlow& flow, Step step) {
   const Node& node = flow.node(step);
   double flops = flow.flops(step);
-  if (!node.is(op::If)) return flops;
+  if (!node.is(Op::If)) return flops;
   for (const Graph* branch : node.subgraphs()) flops = std::min(flops, estimateFlops(*branch));
   return flops;
 }

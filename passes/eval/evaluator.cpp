@@ -147,8 +147,8 @@ uint64_t distinctBytes(std::span<const TensorPtr> tensors) {
 
 /// Kernels that sum in float16 differ between processors and versions by more than one rounding.
 bool sumsInHalf(const Call& call) {
-  constexpr std::array kSumming = {op::Attention, op::Conv, op::ConvTranspose, op::Gemm,
-                                   op::MatMul};
+  constexpr std::array kSumming = {Op::Attention, Op::Conv, Op::ConvTranspose, Op::Gemm,
+                                   Op::MatMul};
   return std::ranges::count(kSumming, call.node.op()) != 0 &&
          call.inputs[0]->dtype() == DType::Float16;
 }

@@ -51,30 +51,30 @@ bool handlesEmptyOperands(const Call& call) {
   const Op op = call.node.op();
   if (isUnaryElementwise(op) || isBroadcasting(op)) return true;
   switch (op) {
-    case op::Resize:
+    case Op::Resize:
       return !isEmpty(call.inputs[0]);
-    case op::ReduceMean:
+    case Op::ReduceMean:
       return !isEmpty(call.inputs[0]) || isFloat(call.inputs[0]->dtype());
-    case op::CastLike:
-    case op::Clip:
-    case op::Concat:
-    case op::ConstantOfShape:
-    case op::Expand:
-    case op::Flatten:
-    case op::Gather:
-    case op::NonZero:
-    case op::Reshape:
-    case op::Shape:
-    case op::Size:
-    case op::Slice:
-    case op::Split:
-    case op::Squeeze:
-    case op::StringConcat:
-    case op::StringSplit:
-    case op::RegexFullMatch:
-    case op::Transpose:
-    case op::Trilu:
-    case op::Unsqueeze:
+    case Op::CastLike:
+    case Op::Clip:
+    case Op::Concat:
+    case Op::ConstantOfShape:
+    case Op::Expand:
+    case Op::Flatten:
+    case Op::Gather:
+    case Op::NonZero:
+    case Op::Reshape:
+    case Op::Shape:
+    case Op::Size:
+    case Op::Slice:
+    case Op::Split:
+    case Op::Squeeze:
+    case Op::StringConcat:
+    case Op::StringSplit:
+    case Op::RegexFullMatch:
+    case Op::Transpose:
+    case Op::Trilu:
+    case Op::Unsqueeze:
       return true;
     default:
       return isReduction(op);
@@ -85,27 +85,27 @@ bool handlesEmptyOperands(const Call& call) {
 bool hasWildOperand(const Call& call) {
   const std::span<const TensorPtr> inputs = call.inputs;
   switch (call.node.op()) {
-    case op::Div:
-    case op::Mod:
+    case Op::Div:
+    case Op::Mod:
       return divisionTraps(*inputs[0], *inputs[1]);
-    case op::STFT:
+    case Op::STFT:
       return !allWithin(inputs[1], 1, kLargestCount) ||
              (call.input(2) == nullptr && call.input(3) == nullptr) ||
              (call.input(3) != nullptr && !allWithin(inputs[3], 1, kLargestCount));
-    case op::Trilu:
+    case Op::Trilu:
       return call.input(1) != nullptr && !allWithin(inputs[1], -kLargestCount, kLargestCount);
-    case op::Col2Im:
+    case Op::Col2Im:
       return !allWithin(inputs[1], 1, kLargestCount) || !allWithin(inputs[2], 1, kLargestCount);
-    case op::DFT:
+    case Op::DFT:
       return call.input(1) != nullptr && !allWithin(inputs[1], 1, kLargestCount);
-    case op::RoiAlign:
+    case Op::RoiAlign:
       return inputs[0]->rank() != 4 || !allWithin(inputs[1], -0x1p14, 0x1p14) ||
              !allWithin(inputs[2], 0, static_cast<double>(inputs[0]->dims()[0] - 1)) ||
              !(std::abs(call.node.floatAttribute("spatial_scale", 1)) <= 2) ||
              call.node.intAttribute("sampling_ratio", 0) > 256;
-    case op::GridSample:
+    case Op::GridSample:
       return !allWithin(inputs[1], -0x1p14, 0x1p14);
-    case op::MaxUnpool: {
+    case Op::MaxUnpool: {
       const auto dims = call.node.output() != nullptr && call.node.output()->shape() != nullptr
                             ? constantsOf(*call.node.output()->shape())
                             : std::nullopt;
@@ -124,21 +124,21 @@ bool hasWildShape(const Call& call) {
   };
   if (isReduction(call.node.op())) return isNoList(1);
   switch (call.node.op()) {
-    case op::AffineGrid:
+    case Op::AffineGrid:
       return isNoList(1);
-    case op::STFT:
+    case Op::STFT:
       return isNoList(2) || call.inputs[0]->rank() < 2;
-    case op::Resize:
-    case op::Upsample:
+    case Op::Resize:
+    case Op::Upsample:
       return isNoList(1) || isNoList(2) || isNoList(3);
-    case op::Col2Im:
+    case Op::Col2Im:
       return isNoList(1) || call.inputs[1]->dims() != call.inputs[2]->dims();
-    case op::GRU:
-    case op::LSTM:
-    case op::RNN:
+    case Op::GRU:
+    case Op::LSTM:
+    case Op::RNN:
       return std::ranges::any_of(call.inputs.first(3),
                                  [](const TensorPtr& x) { return x->rank() != 3; });
-    case op::GatherND: {
+    case Op::GatherND: {
       const Ints& data = call.inputs[0]->dims();
       const Ints& indices = call.inputs[1]->dims();
       const int64_t batch = call.node.intAttribute("batch_dims", 0);

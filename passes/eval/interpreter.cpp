@@ -212,16 +212,16 @@ std::optional<Data> Interpreter::runGraph(const Graph* graph, const Data& inputs
 
 std::optional<Data> Interpreter::compute(const Node& node, const Data& inputs) {
   switch (node.op()) {
-    case op::If: {
+    case Op::If: {
       const auto condition = soleInteger(inputs[0]);
       if (!condition) return std::nullopt;
       return runGraph(node.subgraph(*condition != 0 ? "then_branch" : "else_branch"), {});
     }
-    case op::Loop:
+    case Op::Loop:
       return runLoop(node, inputs);
-    case op::Scan:
+    case Op::Scan:
       return runScan(node, inputs);
-    case op::SequenceMap:
+    case Op::SequenceMap:
       return runSequenceMap(node, inputs);
     default:
       if (auto result = evaluateSequenceOperator(node, inputs)) return Data{std::move(*result)};

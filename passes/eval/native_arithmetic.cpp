@@ -20,15 +20,15 @@ int64_t wrap(uint64_t value) { return static_cast<int64_t>(value); }
 template <typename T>
 std::optional<T> compare(Op op, T a, T b) {
   switch (op) {
-    case op::Equal:
+    case Op::Equal:
       return a == b;
-    case op::Less:
+    case Op::Less:
       return a < b;
-    case op::LessOrEqual:
+    case Op::LessOrEqual:
       return a <= b;
-    case op::Greater:
+    case Op::Greater:
       return a > b;
-    case op::GreaterOrEqual:
+    case Op::GreaterOrEqual:
       return a >= b;
     default:
       return std::nullopt;
@@ -42,34 +42,34 @@ std::optional<int64_t> apply(const Node& node, int64_t a, int64_t b) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);
   switch (node.op()) {
-    case op::Add:
+    case Op::Add:
       return wrap(x + y);
-    case op::Sub:
+    case Op::Sub:
       return wrap(x - y);
-    case op::Mul:
+    case Op::Mul:
       return wrap(x * y);
-    case op::Div:
+    case Op::Div:
       return a / b;
-    case op::Mod: {
+    case Op::Mod: {
       const int64_t rest = a % b;
       const bool followsDivisor = node.intAttribute("fmod", 0) == 0;
       return followsDivisor && rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
     }
-    case op::Min:
+    case Op::Min:
       return std::min(a, b);
-    case op::Max:
+    case Op::Max:
       return std::max(a, b);
-    case op::Neg:
+    case Op::Neg:
       return wrap(-x);
-    case op::Abs:
+    case Op::Abs:
       return a < 0 ? wrap(-x) : a;
-    case op::Not:
+    case Op::Not:
       return a == 0;
-    case op::And:
+    case Op::And:
       return a != 0 && b != 0;
-    case op::Or:
+    case Op::Or:
       return a != 0 || b != 0;
-    case op::Xor:
+    case Op::Xor:
       return (a != 0) != (b != 0);
     default:
       return compare(node.op(), a, b);
@@ -78,27 +78,27 @@ std::optional<int64_t> apply(const Node& node, int64_t a, int64_t b) {
 
 std::optional<double> apply(const Node& node, double a, double b) {
   switch (node.op()) {
-    case op::Add:
+    case Op::Add:
       return a + b;
-    case op::Sub:
+    case Op::Sub:
       return a - b;
-    case op::Mul:
+    case Op::Mul:
       return a * b;
-    case op::Div:
+    case Op::Div:
       return a / b;
-    case op::Pow:
+    case Op::Pow:
       return b == 0.5 && a > 0 ? std::optional(std::sqrt(a)) : std::nullopt;
-    case op::Neg:
+    case Op::Neg:
       return -a;
-    case op::Abs:
+    case Op::Abs:
       return std::abs(a);
-    case op::Sqrt:
+    case Op::Sqrt:
       return std::sqrt(a);
-    case op::Reciprocal:
+    case Op::Reciprocal:
       return 1 / a;
-    case op::Floor:
+    case Op::Floor:
       return std::floor(a);
-    case op::Ceil:
+    case Op::Ceil:
       return std::ceil(a);
     default:
       return compare(node.op(), a, b);
@@ -234,15 +234,15 @@ TensorPtr evaluateArithmetic(const Call& call) {
   const Node& node = call.node;
   if (call.inputs.empty() || std::ranges::count(call.inputs, nullptr) != 0) return nullptr;
   switch (node.op()) {
-    case op::Cast:
+    case Op::Cast:
       return cast(call.inputs[0], static_cast<DType>(node.intAttribute("to", 0)));
-    case op::CastLike:
+    case Op::CastLike:
       return cast(call.inputs[0], call.inputs[1]->dtype());
-    case op::Where:
+    case Op::Where:
       return where(call);
-    case op::Range:
+    case Op::Range:
       return range(call);
-    case op::ReduceProd:
+    case Op::ReduceProd:
       return product(call);
     default:
       // Before opset 7, `axis` aligned the operands in another way.

@@ -189,32 +189,32 @@ TensorPtr tile(const Call& call) {
 
 TensorPtr move(const Call& call) {
   switch (call.node.op()) {
-    case op::Identity:
+    case Op::Identity:
       return call.inputs[0];
-    case op::Shape:
-    case op::Size:
+    case Op::Shape:
+    case Op::Size:
       return shapeOrSizeOf(call.node, call.inputs[0]->dims());
-    case op::Reshape:
+    case Op::Reshape:
       return reshape(call);
-    case op::Flatten:
+    case Op::Flatten:
       return flatten(call);
-    case op::Squeeze:
+    case Op::Squeeze:
       return squeeze(call);
-    case op::Unsqueeze:
+    case Op::Unsqueeze:
       return unsqueeze(call);
-    case op::Transpose:
+    case Op::Transpose:
       return transpose(call);
-    case op::Concat:
+    case Op::Concat:
       return concat(call);
-    case op::Slice:
+    case Op::Slice:
       return slice(call);
-    case op::Gather:
+    case Op::Gather:
       return gather(call);
-    case op::Expand:
+    case Op::Expand:
       return expand(call, call.inputs[0], call.inputs[1]);
-    case op::ConstantOfShape:
+    case Op::ConstantOfShape:
       return constantOfShape(call);
-    case op::Tile:
+    case Op::Tile:
       return tile(call);
     default:
       return nullptr;
@@ -224,14 +224,14 @@ TensorPtr move(const Call& call) {
 }  // namespace
 
 std::optional<Tensors> evaluateMovement(const Call& call) {
-  if (call.node.is(op::Split)) return split(call);
+  if (call.node.is(Op::Split)) return split(call);
   TensorPtr result = move(call);
   if (result == nullptr) return std::nullopt;
   return Tensors{std::move(result)};
 }
 
 TensorPtr shapeOrSizeOf(const Node& node, const Ints& dims) {
-  if (node.is(op::Size)) {
+  if (node.is(Op::Size)) {
     const auto count = elementCountOf(dims);
     return count ? Tensor::fromInts(DType::Int64, {}, {&*count, 1}) : nullptr;
   }

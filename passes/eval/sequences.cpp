@@ -59,19 +59,19 @@ std::optional<Datum> useSequence(const Node& node, const Tensors& elements, cons
                                  const Datum& third) {
   const int64_t size = std::ssize(elements);
   const auto index =
-      node.is(op::SequenceInsert) ? indexOf(third, size, size) : indexOf(second, size, size - 1);
+      node.is(Op::SequenceInsert) ? indexOf(third, size, size) : indexOf(second, size, size - 1);
   switch (node.op()) {
-    case op::SequenceLength:
+    case Op::SequenceLength:
       return Datum{Tensor::fromInts(DType::Int64, {}, {&size, 1})};
-    case op::ConcatFromSequence:
+    case Op::ConcatFromSequence:
       return tensorDatum(concatFromSequence(node, elements));
-    case op::SequenceAt:
+    case Op::SequenceAt:
       return tensorDatum(index ? elements[*index] : nullptr);
-    case op::SequenceInsert:
-    case op::SequenceErase: {
+    case Op::SequenceInsert:
+    case Op::SequenceErase: {
       if (!index) return std::nullopt;
       Tensors edited = elements;
-      if (node.is(op::SequenceErase)) {
+      if (node.is(Op::SequenceErase)) {
         edited.erase(edited.begin() + *index);
       } else {
         edited.insert(edited.begin() + *index, second.tensor);
@@ -97,20 +97,20 @@ std::optional<Datum> evaluateSequenceOperator(const Node& node, const Data& inpu
   Datum first = input(0);
   const bool present = first.tensor != nullptr || first.sequence != nullptr;
   switch (node.op()) {
-    case op::Identity:
-    case op::Optional:
+    case Op::Identity:
+    case Op::Optional:
       return first;
-    case op::OptionalGetElement:
+    case Op::OptionalGetElement:
       return present ? std::optional(first) : std::nullopt;
-    case op::OptionalHasElement:
+    case Op::OptionalHasElement:
       return Datum{Tensor::scalar(DType::Bool, present ? 1 : 0)};
-    case op::SequenceEmpty:
-    case op::SequenceConstruct: {
+    case Op::SequenceEmpty:
+    case Op::SequenceConstruct: {
       Tensors elements;
       for (const Datum& element : inputs) elements.push_back(element.tensor);
       return sequenceDatum(std::move(elements));
     }
-    case op::SplitToSequence:
+    case Op::SplitToSequence:
       return sequenceDatum(splitToSequence(node, first.tensor, input(1)));
     default:
       if (first.sequence == nullptr) return std::nullopt;

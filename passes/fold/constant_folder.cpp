@@ -123,7 +123,7 @@ struct ConstantFolder::Cone {
 
 bool ConstantFolder::fold(Node& node, Rewriter& rewriter) {
   // An Identity that forward-constant leaves gives a graph output its name.
-  if (node.is(op::Identity) && node.input(0)->isConstant()) return false;
+  if (node.is(Op::Identity) && node.input(0)->isConstant()) return false;
   Node* const root = &node;
   return foldTogether({&root, 1}, rewriter);
 }
@@ -179,7 +179,7 @@ bool ConstantFolder::isCandidate(const Node& node) const {
   for (const Use& operand : node.operands()) {
     if (operand.value() != nullptr && !isAvailable(operand.value())) return false;
   }
-  if (node.is(op::Return) || node.is(op::Constant) || node.isUnused()) return false;
+  if (node.is(Op::Return) || node.is(Op::Constant) || node.isUnused()) return false;
   if (node.hasSubgraphs() && !bodiesMayBeFolded(node)) return false;
   return isDeterministic(node) && !isContribNode(node) && !marksQuantization(node);
 }

@@ -31,7 +31,7 @@ bool forwardConstant(Node& node, Rewriter& rewriter) {
   if (node.output()->isGraphOutput()) {
     for (const Use& use : node.output()->uses()) {
       const Node& user = use.user();
-      if (user.is(op::Return) && !canBeOutput(*constant, user.graph(), use.index())) return false;
+      if (user.is(Op::Return) && !canBeOutput(*constant, user.graph(), use.index())) return false;
     }
   }
   rewriter.replaceNode(node, {constant});
@@ -44,13 +44,13 @@ void addFoldingRules(RuleSet& rules) {
   /// It needs no data.
   rules.add({.name = "fold-static-shape",
              .summary = "Shape or Size of a value whose dimensions are all known",
-             .roots = {op::Shape, op::Size},
+             .roots = {Op::Shape, Op::Size},
              .apply = foldStaticShape,
              .minOpset = 1});
   /// The constant is not copied.
   rules.add({.name = "forward-constant",
              .summary = "Identity of a constant",
-             .roots = {op::Identity},
+             .roots = {Op::Identity},
              .apply = forwardConstant,
              .minOpset = 1});
   rules.add(

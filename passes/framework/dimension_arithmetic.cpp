@@ -8,7 +8,7 @@
 namespace onnxopt {
 namespace {
 
-Op extremeOf(const Atom& atom) { return atom.kind == Atom::Kind::Min ? op::Min : op::Max; }
+Op extremeOf(const Atom& atom) { return atom.kind == Atom::Kind::Min ? Op::Min : Op::Max; }
 
 bool hasIntegerExtreme(const Builder& builder, const Atom& atom) {
   return builder.has(extremeOf(atom)) && hasKernel(extremeOf(atom), DType::Int64, builder.opset());
@@ -16,19 +16,19 @@ bool hasIntegerExtreme(const Builder& builder, const Atom& atom) {
 
 bool canCompute(const Builder& builder, const Atom& atom) {
   if (atom.kind == Atom::Kind::FloorDiv) {
-    return atom.right.isPositive() && builder.has(op::Div) &&
-           (atom.left.isNonNegative() || (builder.has(op::Mod) && builder.has(op::Sub)));
+    return atom.right.isPositive() && builder.has(Op::Div) &&
+           (atom.left.isNonNegative() || (builder.has(Op::Mod) && builder.has(Op::Sub)));
   }
   if (atom.kind == Atom::Kind::Broadcast)
-    return builder.has(op::ConstantOfShape) && builder.has(op::Expand);
-  return hasIntegerExtreme(builder, atom) || (builder.has(op::Less) && builder.has(op::Where));
+    return builder.has(Op::ConstantOfShape) && builder.has(Op::Expand);
+  return hasIntegerExtreme(builder, atom) || (builder.has(Op::Less) && builder.has(Op::Where));
 }
 
 bool collectSymbols(const Builder& builder, Dim dim, Dims& symbols) {
   const Terms terms = termsOf(dim);
-  if (terms.size() > 1 && !builder.has(op::Add)) return false;
+  if (terms.size() > 1 && !builder.has(Op::Add)) return false;
   for (const Term& term : terms) {
-    if (term.factors.size() > (term.coefficient == 1 ? 1 : 0) && !builder.has(op::Mul))
+    if (term.factors.size() > (term.coefficient == 1 ? 1 : 0) && !builder.has(Op::Mul))
       return false;
     for (Atom* atom : term.factors) {
       if (atom->isSymbol()) {
@@ -46,18 +46,18 @@ Value* applyAtom(Builder& builder, const Atom& atom, Value* left, Value* right) 
   if (atom.kind == Atom::Kind::FloorDiv) {
     // Div rounds towards zero, and Mod takes the sign of the divisor.
     if (!atom.left.isNonNegative())
-      left = builder.create(op::Sub, {left, builder.create(op::Mod, {left, right})});
-    return builder.create(op::Div, {left, right});
+      left = builder.create(Op::Sub, {left, builder.create(Op::Mod, {left, right})});
+    return builder.create(Op::Div, {left, right});
   }
   if (atom.kind == Atom::Kind::Broadcast) {
     // Inference could not tell that a Where on the two sizes is their broadcast.
-    Value* vector = builder.create(op::ConstantOfShape, {left});
-    return builder.create(op::Shape, {builder.create(op::Expand, {vector, right})});
+    Value* vector = builder.create(Op::ConstantOfShape, {left});
+    return builder.create(Op::Shape, {builder.create(Op::Expand, {vector, right})});
   }
   if (hasIntegerExtreme(builder, atom)) return builder.create(extremeOf(atom), {left, right});
-  Value* isLess = builder.create(op::Less, {left, right});
+  Value* isLess = builder.create(Op::Less, {left, right});
   if (atom.kind == Atom::Kind::Max) std::swap(left, right);
-  return builder.create(op::Where, {isLess, left, right});
+  return builder.create(Op::Where, {isLess, left, right});
 }
 
 }  // namespace
@@ -80,9 +80,9 @@ Value* materialize(Builder& builder, Dim dim, SymbolReader readSymbol) {
         term.coefficient != 1 || term.factors.empty() ? builder.list({term.coefficient}) : nullptr;
     for (Atom* atom : term.factors) {
       Value* factor = valueOf(*atom);
-      product = product != nullptr ? builder.create(op::Mul, {product, factor}) : factor;
+      product = product != nullptr ? builder.create(Op::Mul, {product, factor}) : factor;
     }
-    sum = sum != nullptr ? builder.create(op::Add, {sum, product}) : product;
+    sum = sum != nullptr ? builder.create(Op::Add, {sum, product}) : product;
   }
   return sum != nullptr ? sum : builder.list({0});
 }

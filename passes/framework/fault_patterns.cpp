@@ -24,24 +24,24 @@ bool hasOperand(const Node& node, Op op, Test test) {
 }
 
 bool scalesNormalized(const Node& mul) {
-  const auto normalizes = [](const Node& div) { return isProducedBy(div.input(1), op::Sqrt); };
-  return hasOperand(mul, op::Div, normalizes);
+  const auto normalizes = [](const Node& div) { return isProducedBy(div.input(1), Op::Sqrt); };
+  return hasOperand(mul, Op::Div, normalizes);
 }
 
 bool halvesGelu(const Node& mul) {
   const auto isGate = [](const Node& add) {
     return std::ranges::any_of(add.operands(), [](const Use& use) {
       return use.value() != nullptr &&
-             (isProducedBy(use.value(), op::Erf) || isProducedBy(use.value(), op::Tanh));
+             (isProducedBy(use.value(), Op::Erf) || isProducedBy(use.value(), Op::Tanh));
     });
   };
-  return hasOperand(mul, op::Mul,
-                    [&](const Node& gated) { return hasOperand(gated, op::Add, isGate); });
+  return hasOperand(mul, Op::Mul,
+                    [&](const Node& gated) { return hasOperand(gated, Op::Add, isGate); });
 }
 
 bool reachesConvolution(const Value* value, int steps) {
   return mayBeReadBy(value, [&](const Node& reader) {
-    if (reader.opName().op == op::Conv) return true;
+    if (reader.opName().op == Op::Conv) return true;
     const bool keepsChannels =
         isRelayout(reader.op()) || isReshaping(reader.op()) || isElementwise(reader.op());
     return steps > 0 && keepsChannels && reader.outputCount() <= kMostSiblings &&
@@ -52,7 +52,7 @@ bool reachesConvolution(const Value* value, int steps) {
 }
 
 bool squaresDifference(const Node& node) {
-  return node.is(op::Pow) && isProducedBy(node.input(0), op::Sub);
+  return node.is(Op::Pow) && isProducedBy(node.input(0), Op::Sub);
 }
 
 /// Whether `node` is one of the steps from Pow(x - mean) to the factor that normalizes.
@@ -71,8 +71,8 @@ bool followsSquaredDifference(const Node* node, int steps) {
 }  // namespace
 
 bool castsLossyCastToBool(const Node& cast) {
-  const Node* skipped = cast.input(0)->producerIf(op::Cast);
-  const Node* earlier = skipped != nullptr ? skipped->input(0)->producerIf(op::Cast) : nullptr;
+  const Node* skipped = cast.input(0)->producerIf(Op::Cast);
+  const Node* earlier = skipped != nullptr ? skipped->input(0)->producerIf(Op::Cast) : nullptr;
   return earlier != nullptr && cast.output()->dtype() == DType::Bool &&
          !isLossless(earlier->input(0)->dtype(), earlier->output()->dtype());
 }
@@ -89,15 +89,15 @@ bool dividesIntegers(const Node& node) {
 }
 
 bool givesDimensionToTopK(const Node& reshape) {
-  const Node* gather = reshape.input(0)->producerIf(op::Gather);
-  return gather != nullptr && isProducedBy(gather->input(0), op::Shape) &&
+  const Node* gather = reshape.input(0)->producerIf(Op::Gather);
+  return gather != nullptr && isProducedBy(gather->input(0), Op::Shape) &&
          mayBeReadBy(reshape.output(),
-                     [](const Node& reader) { return reader.opName().op == op::TopK; });
+                     [](const Node& reader) { return reader.opName().op == Op::TopK; });
 }
 
 bool poolsAxisThatPadFills(const Node& pool) {
-  const Node* transpose = pool.input(0)->producerIf(op::Transpose);
-  const Node* pad = (transpose != nullptr ? *transpose : pool).input(0)->producerIf(op::Pad);
+  const Node* transpose = pool.input(0)->producerIf(Op::Transpose);
+  const Node* pad = (transpose != nullptr ? *transpose : pool).input(0)->producerIf(Op::Pad);
   if (pad == nullptr) return false;
   const auto axes = transpose != nullptr ? permutationOf(*transpose)
                                          : identityOf(pad->input(0)->rank().value_or(0));
@@ -118,19 +118,19 @@ bool feedsConvolution(const Node& node) { return reachesConvolution(node.output(
 
 bool completesRmsNormByDivision(const Node& mul) {
   // ONNX Runtime makes a division of Div(1, root) and Mul by itself, but not of Reciprocal.
-  return hasOperand(mul, op::Reciprocal, [](const Node& reciprocal) {
+  return hasOperand(mul, Op::Reciprocal, [](const Node& reciprocal) {
     const auto root = rootOfMeanPowerOf(reciprocal.input(0));
-    return root && !(root->isRootMeanSquare() && isProducedBy(root->base, op::Sub));
+    return root && !(root->isRootMeanSquare() && isProducedBy(root->base, Op::Sub));
   });
 }
 
 bool completesLayerNormFormula(const Node& node) {
   constexpr int kMostSteps = 7;
   // From this opset, fuse-layer-norm takes the formula before the runtime sees it.
-  if (node.model().opset() >= firstOpset(op::LayerNormalization)) return false;
+  if (node.model().opset() >= firstOpset(Op::LayerNormalization)) return false;
   return followsSquaredDifference(&node, kMostSteps) ||
          mayBeReadBy(node.output(), [](const Node& reader) {
-           return reader.is(op::Sub) && mayBeReadBy(reader.output(), squaresDifference);
+           return reader.is(Op::Sub) && mayBeReadBy(reader.output(), squaresDifference);
          });
 }
 
@@ -139,28 +139,28 @@ bool raisesRankOfRotaryTable(const Node& reshape) {
   if (!isReshaping(reshape.op()) || reshape.output()->rank() != 4) return false;
   const Node* node = reshape.input(0)->producer();
   for (int step = 0; step < kMostSteps && node != nullptr; ++step) {
-    if (node->is(op::Cos) || node->is(op::Sin)) return true;
-    const bool scales = node->is(op::Cast) || node->is(op::Mul);
+    if (node->is(Op::Cos) || node->is(Op::Sin)) return true;
+    const bool scales = node->is(Op::Cast) || node->is(Op::Mul);
     node = scales ? node->input(0)->producer() : nullptr;
   }
   return false;
 }
 
 bool averagesRowsToNormalize(const Node& node) {
-  if (!node.is(op::ReduceMean) || node.intAttribute("keepdims", 1) == 0) return false;
+  if (!node.is(Op::ReduceMean) || node.intAttribute("keepdims", 1) == 0) return false;
   const auto axes = axesOf(node);
   return axes && *axes == Ints{std::ssize(*node.input(0)->shape()) - 1} &&
-         (isProducedBy(node.input(0), op::Pow) ||
-          mayBeReadBy(node.output(), [](const Node& reader) { return reader.is(op::Sub); }));
+         (isProducedBy(node.input(0), Op::Pow) ||
+          mayBeReadBy(node.output(), [](const Node& reader) { return reader.is(Op::Sub); }));
 }
 
 bool updatesStatistics(const Node& node) {
-  return node.opName().op == op::BatchNormalization && node.outputCount() > 1;
+  return node.opName().op == Op::BatchNormalization && node.outputCount() > 1;
 }
 
 bool completesDecomposedFusion(const Node& node) {
-  if (node.is(op::Add)) return hasOperand(node, op::Mul, scalesNormalized);
-  return node.is(op::Mul) && (scalesNormalized(node) || halvesGelu(node));
+  if (node.is(Op::Add)) return hasOperand(node, Op::Mul, scalesNormalized);
+  return node.is(Op::Mul) && (scalesNormalized(node) || halvesGelu(node));
 }
 
 }  // namespace onnxopt::faults

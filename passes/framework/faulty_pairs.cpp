@@ -38,7 +38,7 @@ bool isMissingScalar(const Value* value) {
 
 /// The permutation of the Transpose that gives `value` to a MatMul, or an empty one.
 Ints permutationBeforeMatMul(const Value& value, const Use& use) {
-  const Node* transpose = runsAs(use.user(), op::MatMul) ? madeBy(&value, op::Transpose) : nullptr;
+  const Node* transpose = runsAs(use.user(), Op::MatMul) ? madeBy(&value, Op::Transpose) : nullptr;
   return transpose != nullptr ? permutationOf(*transpose).value_or(Ints()) : Ints();
 }
 
@@ -49,9 +49,9 @@ bool hasOneConstantScale(const Node& quantizer) {
 
 /// Whether `size` is Unsqueeze(Gather(Shape(x), axis)), for any `x`.
 bool picksDimension(const Value* size, int64_t axis) {
-  const Node* unsqueeze = madeBy(size, op::Unsqueeze);
-  const Node* gather = unsqueeze != nullptr ? madeBy(unsqueeze->input(0), op::Gather) : nullptr;
-  return gather != nullptr && madeBy(gather->input(0), op::Shape) != nullptr &&
+  const Node* unsqueeze = madeBy(size, Op::Unsqueeze);
+  const Node* gather = unsqueeze != nullptr ? madeBy(unsqueeze->input(0), Op::Gather) : nullptr;
+  return gather != nullptr && madeBy(gather->input(0), Op::Shape) != nullptr &&
          intOf(gather->input(1)) == axis;
 }
 
@@ -65,7 +65,7 @@ bool passesQuantizationOn(const Use& use) {
 }  // namespace
 
 TensorPtr tensorAtRunTime(const Value* value) {
-  if (const Node* pinned = madeBy(value, op::Constant)) return tensorOfConstantNode(*pinned);
+  if (const Node* pinned = madeBy(value, Op::Constant)) return tensorOfConstantNode(*pinned);
   return value != nullptr ? value->constant() : nullptr;
 }
 
@@ -88,7 +88,7 @@ const Value* passedThroughTo(const Value& value) {
     case Op::Div: {
       if (isMissingScalar(node.input(1))) return x;
       if (isMissingScalar(x) && isCommutative(node.opName().op)) return node.input(1);
-      const double neutral = runsAs(node, op::Add) || runsAs(node, op::Sub) ? 0 : 1;
+      const double neutral = runsAs(node, Op::Add) || runsAs(node, Op::Sub) ? 0 : 1;
       const auto operation = scalarOperationOf(&node, node.op());
       return operation && operation->number == neutral ? operation->x : nullptr;
     }
@@ -98,7 +98,7 @@ const Value* passedThroughTo(const Value& value) {
 }
 
 bool gathersByNegativeRange(const Value& value, const Use& use) {
-  const Node* range = isOperand(use, op::Gather, 1) ? madeBy(&value, op::Range) : nullptr;
+  const Node* range = isOperand(use, Op::Gather, 1) ? madeBy(&value, Op::Range) : nullptr;
   return range != nullptr &&
          !(isNeverNegative(range->input(0)) && isNeverNegative(range->input(1)));
 }
@@ -113,7 +113,7 @@ bool multipliesHalfBatchTranspose(const Value& value, const Use& use) {
 }
 
 bool multipliesTransposeByVector(const Value& value, const Use& use) {
-  if (!isOperand(use, op::MatMul, 0) || use.user().input(1)->rank() != 1) return false;
+  if (!isOperand(use, Op::MatMul, 0) || use.user().input(1)->rank() != 1) return false;
   Ints permutation = permutationBeforeMatMul(value, use);
   if (permutation.size() < 2) return false;
   std::iter_swap(permutation.end() - 2, permutation.end() - 1);
@@ -133,7 +133,7 @@ bool movesOddlyDequantized(const Value& value, const Use& use) {
 
 bool quantizesClipWithDequantizedBound(const Value& value, const Use& use) {
   const Node* clip =
-      isQuantizeLinear(use.user()) && use.index() == 0 ? madeBy(&value, op::Clip) : nullptr;
+      isQuantizeLinear(use.user()) && use.index() == 0 ? madeBy(&value, Op::Clip) : nullptr;
   return clip != nullptr && (isDequantized(clip->input(1)) || isDequantized(clip->input(2)));
 }
 
@@ -147,7 +147,7 @@ bool joinsTwoQuantizers(const Value& value, const Use& use) {
 }
 
 bool multipliesOddScalesAsIntegers(const Value& value, const Use& use) {
-  if (!runsAs(use.user(), op::MatMul) || !isDequantized(&value) ||
+  if (!runsAs(use.user(), Op::MatMul) || !isDequantized(&value) ||
       !isDequantized(otherOperand(use.user(), use.value()))) {
     return false;
   }
@@ -174,7 +174,7 @@ bool multipliesByInnerHalfWeight(const Value& value, const Use& use) {
 
 bool computesOneSizeBesideEmpty(const Value& value, const Use& use) {
   const Node& reshape = use.user();
-  const Node* concat = isOperand(use, op::Reshape, 1) ? madeBy(&value, op::Concat) : nullptr;
+  const Node* concat = isOperand(use, Op::Reshape, 1) ? madeBy(&value, Op::Concat) : nullptr;
   if (concat == nullptr || concat->inputCount() > kMostSiblings) return false;
   // The runtime writes 0 for a size that it sees is a copy, and -1 for the one size that is left.
   int copies = 0;
@@ -206,7 +206,7 @@ bool computesOneSizeBesideEmpty(const Value& value, const Use& use) {
 
 bool splitsIntoOtherNumberOfParts(const Value& value, const Use& use) {
   const auto hasNoSizes = [](const Node& node) {
-    return runsAs(node, op::Split) && node.input(1) == nullptr &&
+    return runsAs(node, Op::Split) && node.input(1) == nullptr &&
            node.findAttribute("split") == nullptr && node.findAttribute("num_outputs") == nullptr;
   };
   return hasNoSizes(use.user()) && mayBeReadBy(&value, [&](const Node& other) {
@@ -215,7 +215,7 @@ bool splitsIntoOtherNumberOfParts(const Value& value, const Use& use) {
 }
 
 bool multipliesByOddReciprocal(const Value& value, const Use& use) {
-  const Node* div = runsAs(use.user(), op::Mul) ? madeBy(&value, op::Div) : nullptr;
+  const Node* div = runsAs(use.user(), Op::Mul) ? madeBy(&value, Op::Div) : nullptr;
   if (div == nullptr || scalarOf(div->input(0)) != 1) return false;
   const size_t others = std::max(div->input(1)->rank().value_or(0),
                                  otherOperand(use.user(), use.value())->rank().value_or(0));
@@ -223,48 +223,48 @@ bool multipliesByOddReciprocal(const Value& value, const Use& use) {
 }
 
 bool clipsReluOfOtherType(const Value& value, const Use& use) {
-  return isOperand(use, op::Clip, 0) && madeBy(&value, op::Relu) != nullptr &&
+  return isOperand(use, Op::Clip, 0) && madeBy(&value, Op::Relu) != nullptr &&
          value.type.isTensor() && value.dtype() != DType::Float && value.dtype() != DType::Float16;
 }
 
 bool dividesLikeNormalization(const Value& value, const Use& use) {
-  const auto root = runsAs(use.user(), op::Div) ? rootOfMeanPowerOf(&value) : std::nullopt;
+  const auto root = runsAs(use.user(), Op::Div) ? rootOfMeanPowerOf(&value) : std::nullopt;
   if (!root) return false;
   if (!root->isRootMeanSquare()) return true;
   if (root->base != otherOperand(use.user(), use.value())) return false;
   if (use.index() == 0) return true;
-  const Node* difference = madeBy(root->base, op::Sub);
+  const Node* difference = madeBy(root->base, Op::Sub);
   if (difference == nullptr) return false;
-  const Node* mean = madeBy(difference->input(1), op::ReduceMean);
+  const Node* mean = madeBy(difference->input(1), Op::ReduceMean);
   return mean != nullptr ? mean->input(0) != difference->input(0)
-                         : madeBy(difference->input(0), op::ReduceMean) != nullptr;
+                         : madeBy(difference->input(0), Op::ReduceMean) != nullptr;
 }
 
 bool normalizesDoubles(const Value& value, const Use& use) {
-  return value.dtype() == DType::Double && isOperand(use, op::Div, 1) && rootOfMeanPowerOf(&value);
+  return value.dtype() == DType::Double && isOperand(use, Op::Div, 1) && rootOfMeanPowerOf(&value);
 }
 
 bool normalizesRowsOfMatMul(const Value& value, const Use& use) {
   constexpr int kMostSteps = 8;
-  if (!isOperand(use, op::BatchNormalization, 0)) return false;
+  if (!isOperand(use, Op::BatchNormalization, 0)) return false;
   bool keepsColumns = true;
   const Value* source = &value;
   for (int step = 0; step < kMostSteps; ++step) {
-    const Node* transpose = madeBy(source, op::Transpose);
-    if (transpose == nullptr && madeBy(source, op::Reshape) == nullptr) break;
+    const Node* transpose = madeBy(source, Op::Transpose);
+    if (transpose == nullptr && madeBy(source, Op::Reshape) == nullptr) break;
     keepsColumns &= transpose == nullptr && value.rank() == 2;
     source = source->producer()->input(0);
   }
-  const Node* matMul = madeBy(source, op::MatMul);
+  const Node* matMul = madeBy(source, Op::MatMul);
   return !keepsColumns && matMul != nullptr && matMul->input(1)->isConstant() &&
          dimensionOf(matMul->input(1), -1) == dimensionOf(use.user().input(1), 0);
 }
 
 bool poolsZeroPadding(const Value& value, const Use& use) {
   const Node& pool = use.user();
-  const bool takesMax = isOperand(use, op::MaxPool, 0);
+  const bool takesMax = isOperand(use, Op::MaxPool, 0);
   const Node* pad =
-      takesMax || isOperand(use, op::AveragePool, 0) ? madeBy(&value, op::Pad) : nullptr;
+      takesMax || isOperand(use, Op::AveragePool, 0) ? madeBy(&value, Op::Pad) : nullptr;
   const auto padding = constantPaddingOf(pad);
   const auto window = padding && padding->fill == 0 ? windowOf(pool) : std::nullopt;
   const auto kernel = window ? constantsOf(window->kernel) : std::nullopt;
@@ -272,14 +272,14 @@ bool poolsZeroPadding(const Value& value, const Use& use) {
   const int64_t widest = std::ranges::max(padding->amounts) + std::ranges::max(window->pads);
   // After Relu, a zero is as good a padding for a maximum as none.
   return widest >= std::ranges::min(*kernel) || window->roundsUp ||
-         (takesMax && madeBy(padding->x, op::Relu) == nullptr);
+         (takesMax && madeBy(padding->x, Op::Relu) == nullptr);
 }
 
 bool convolvesWithPaddedWeight(const Value& value, const Use& use) {
-  if (!runsAs(use.user(), op::Conv) || use.index() == 0) return false;
+  if (!runsAs(use.user(), Op::Conv) || use.index() == 0) return false;
   // The fusion looks through one Cast.
-  const Node* cast = madeBy(&value, op::Cast);
-  return madeBy(cast != nullptr ? cast->input(0) : &value, op::Pad) != nullptr;
+  const Node* cast = madeBy(&value, Op::Cast);
+  return madeBy(cast != nullptr ? cast->input(0) : &value, Op::Pad) != nullptr;
 }
 
 }  // namespace onnxopt::faults

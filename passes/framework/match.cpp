@@ -20,7 +20,7 @@ void collectFactors(const Node& node, int depth, Product& product);
 
 void collectFactor(Value* value, int depth, Product& product) {
   const Node* producer = depth < kMostProductDepth ? soleProducer(value) : nullptr;
-  if (producer != nullptr && (producer->is(op::Mul) || scalarOperationOf(producer, op::Div))) {
+  if (producer != nullptr && (producer->is(Op::Mul) || scalarOperationOf(producer, Op::Div))) {
     collectFactors(*producer, depth + 1, product);
   } else {
     product.factors.push_back(value);
@@ -28,13 +28,13 @@ void collectFactor(Value* value, int depth, Product& product) {
 }
 
 void collectFactors(const Node& node, int depth, Product& product) {
-  if (const auto scaled = scalarOperationOf(&node, op::Mul)) {
+  if (const auto scaled = scalarOperationOf(&node, Op::Mul)) {
     product.coefficient *= scaled->number;
     collectFactor(scaled->x, depth, product);
-  } else if (const auto divided = scalarOperationOf(&node, op::Div)) {
+  } else if (const auto divided = scalarOperationOf(&node, Op::Div)) {
     product.coefficient /= divided->number;
     collectFactor(divided->x, depth, product);
-  } else if (node.is(op::Mul)) {
+  } else if (node.is(Op::Mul)) {
     collectFactor(node.input(0), depth, product);
     collectFactor(node.input(1), depth, product);
   }
@@ -42,23 +42,23 @@ void collectFactors(const Node& node, int depth, Product& product) {
 
 bool isStep(const Node& node) {
   switch (node.opName().op) {
-    case op::Ceil:
-    case op::DynamicQuantizeLinear:
-    case op::Equal:
-    case op::Floor:
-    case op::Greater:
-    case op::GreaterOrEqual:
-    case op::Less:
-    case op::LessOrEqual:
-    case op::Mod:
-    case op::QuantizeLinear:
-    case op::Range:
-    case op::Resize:
-    case op::Round:
-    case op::Sign:
+    case Op::Ceil:
+    case Op::DynamicQuantizeLinear:
+    case Op::Equal:
+    case Op::Floor:
+    case Op::Greater:
+    case Op::GreaterOrEqual:
+    case Op::Less:
+    case Op::LessOrEqual:
+    case Op::Mod:
+    case Op::QuantizeLinear:
+    case Op::Range:
+    case Op::Resize:
+    case Op::Round:
+    case Op::Sign:
       return true;
-    case op::Cast:
-    case op::CastLike:
+    case Op::Cast:
+    case Op::CastLike:
       return !isFloat(node.output()->dtype());
     default:
       return false;
@@ -108,7 +108,7 @@ bool mayBeReadBy(const Value* value, absl::FunctionRef<bool(const Node&)> test) 
                               std::ranges::any_of(value->uses(), test, &Use::user));
 }
 
-bool isBarrier(const Node& node) { return node.is(op::Concat) && node.inputCount() == 1; }
+bool isBarrier(const Node& node) { return node.is(Op::Concat) && node.inputCount() == 1; }
 
 const Value* behindBarrier(const Value* value) {
   const Node* producer = value != nullptr ? value->producer() : nullptr;
@@ -134,10 +134,10 @@ std::optional<ScalarOperation> scalarOperationOf(const Node* node, Op op) {
 }
 
 Value* squaredBy(const Node* node) {
-  if (const auto power = scalarOperationOf(node, op::Pow)) {
+  if (const auto power = scalarOperationOf(node, Op::Pow)) {
     return power->number == 2 ? power->x : nullptr;
   }
-  const bool squares = node != nullptr && node->is(op::Mul) && node->input(0) == node->input(1);
+  const bool squares = node != nullptr && node->is(Op::Mul) && node->input(0) == node->input(1);
   return squares ? node->input(0) : nullptr;
 }
 
@@ -148,7 +148,7 @@ Product productOf(const Node& root) {
 }
 
 std::optional<ConstantPadding> constantPaddingOf(const Node* pad) {
-  if (pad == nullptr || pad->opName().op != op::Pad ||
+  if (pad == nullptr || pad->opName().op != Op::Pad ||
       pad->stringAttribute("mode", "constant") != "constant") {
     return std::nullopt;
   }
@@ -166,11 +166,11 @@ std::optional<ConstantPadding> constantPaddingOf(const Node* pad) {
 }
 
 std::optional<RootOfMeanPower> rootOfMeanPowerOf(const Value* value) {
-  const Node* root = value != nullptr ? value->producerIf(op::Sqrt) : nullptr;
-  const Node* sum = root != nullptr ? root->input(0)->producerIf(op::Add) : nullptr;
+  const Node* root = value != nullptr ? value->producerIf(Op::Sqrt) : nullptr;
+  const Node* sum = root != nullptr ? root->input(0)->producerIf(Op::Add) : nullptr;
   for (size_t side = 0; sum != nullptr && side < 2; ++side) {
-    const Node* mean = sum->input(side)->producerIf(op::ReduceMean);
-    const Node* power = mean != nullptr ? mean->input(0)->producerIf(op::Pow) : nullptr;
+    const Node* mean = sum->input(side)->producerIf(Op::ReduceMean);
+    const Node* power = mean != nullptr ? mean->input(0)->producerIf(Op::Pow) : nullptr;
     if (power == nullptr) continue;
     return RootOfMeanPower{power->input(0), scalarOf(power->input(1)),
                            scalarOf(sum->input(1 - side))};
@@ -202,7 +202,7 @@ bool feedsDiscontinuity(const Value* value) {
     for (const Use& use : reached[next]->uses()) {
       const Node& reader = use.user();
       // Resize is smooth in its data, but rounds what it computes from its scales.
-      if (isStep(reader) && (!reader.is(op::Resize) || use.index() > 0)) return true;
+      if (isStep(reader) && (!reader.is(Op::Resize) || use.index() > 0)) return true;
       if (--budget == 0) return false;
       for (const Value* output : reader.outputs().first(std::min(reader.outputCount(), budget))) {
         if (output != nullptr && isFloat(output->dtype()) && reached.size() < kStepHorizon &&
@@ -221,7 +221,7 @@ bool holdsOneElement(const Value* value) {
 }
 
 bool dependsOnOrder(const Node& node) {
-  return (node.is(op::ReduceMax) || node.is(op::ReduceMin)) && !isInteger(node.input(0)->dtype());
+  return (node.is(Op::ReduceMax) || node.is(Op::ReduceMin)) && !isInteger(node.input(0)->dtype());
 }
 
 bool hasSameKindOfType(const Value& a, const Value* b) {
@@ -231,7 +231,7 @@ bool hasSameKindOfType(const Value& a, const Value* b) {
 }
 
 Value* returnedBy(const Graph& subgraph, size_t index) {
-  const Node* identity = subgraph.output(index)->producerIf(op::Identity);
+  const Node* identity = subgraph.output(index)->producerIf(Op::Identity);
   return identity != nullptr ? identity->input(0) : subgraph.output(index);
 }
 
@@ -245,7 +245,7 @@ std::optional<double> fillOf(const Value* value) {
   for (int step = 0; step < kMostSteps && value != nullptr; ++step) {
     const Node* producer = value->producer();
     if (producer == nullptr) return uniformValueOf(value);
-    if (producer->is(op::ConstantOfShape)) {
+    if (producer->is(Op::ConstantOfShape)) {
       const auto* fill = producer->attribute<TensorPtr>("value");
       return fill != nullptr ? (*fill)->uniformValue() : 0.0;
     }

@@ -22,11 +22,11 @@ bool widensQuantizedWeight(const Node& cast) {
 }  // namespace
 
 bool isQuantizeLinear(const Node& node) {
-  return node.opName().op == op::QuantizeLinear || node.opName().op == op::ContribQuantizeLinear;
+  return node.opName().op == Op::QuantizeLinear || node.opName().op == Op::ContribQuantizeLinear;
 }
 bool isDequantizeLinear(const Node& node) {
-  return node.opName().op == op::DequantizeLinear ||
-         node.opName().op == op::ContribDequantizeLinear;
+  return node.opName().op == Op::DequantizeLinear ||
+         node.opName().op == Op::ContribDequantizeLinear;
 }
 
 bool haveSameGrid(const Node& a, const Node& b) {
@@ -51,14 +51,14 @@ bool isInQuantizedGroup(const Node& node) {
 bool marksQuantization(const Node& node) {
   if (node.output() == nullptr) return false;
   // Folded, it would leave each branch to store the weight itself; see dequantized_weights.h.
-  if (node.is(op::Transpose) && node.graph().owner() != nullptr) {
+  if (node.is(Op::Transpose) && node.graph().owner() != nullptr) {
     const Node* reader = node.output()->soleUser();
     return reader != nullptr && isDequantizeLinear(*reader) &&
            reader->intAttribute("block_size", 0) > 0;
   }
   if (isQuantizeLinear(node))
     return std::ranges::any_of(node.output()->uses(), isDequantizeLinear, &Use::user);
-  if (node.is(op::Cast) || node.is(op::CastLike)) return widensQuantizedWeight(node);
+  if (node.is(Op::Cast) || node.is(Op::CastLike)) return widensQuantizedWeight(node);
   return isDequantizeLinear(node);
 }
 

@@ -50,15 +50,15 @@ Value* Reshaping::apply(Builder& builder, Value* x) const {
 
 std::optional<Reshaping> planReshape(const Builder& builder, const Dims& from, const Dims& to) {
   if (from == to) return Reshaping{};
-  if (auto axes = unitAxesBetween(to, from); axes && builder.has(op::Unsqueeze))
+  if (auto axes = unitAxesBetween(to, from); axes && builder.has(Op::Unsqueeze))
     return Reshaping{Op::Unsqueeze, std::move(*axes)};
-  if (auto axes = unitAxesBetween(from, to); axes && builder.has(op::Squeeze))
+  if (auto axes = unitAxesBetween(from, to); axes && builder.has(Op::Squeeze))
     return Reshaping{Op::Squeeze, std::move(*axes)};
-  if (auto target = constantReshapeTarget(&from, to); target && builder.has(op::Reshape)) {
+  if (auto target = constantReshapeTarget(&from, to); target && builder.has(Op::Reshape)) {
     return Reshaping{Op::Reshape, std::move(*target)};
   }
   // Before opset 9, Flatten takes only floats.
-  const auto axis = builder.opset() >= 9 && builder.has(op::Flatten) ? flattenAxisBetween(from, to)
+  const auto axis = builder.opset() >= 9 && builder.has(Op::Flatten) ? flattenAxisBetween(from, to)
                                                                      : std::nullopt;
   return axis ? std::optional(Reshaping{Op::Flatten, {*axis}}) : std::nullopt;
 }

@@ -43,7 +43,7 @@ Target reshapeTarget(const Resizing& resizing, int64_t opset) {
 }
 
 Target targetOf(const Node& node, const Resizing& resizing) {
-  return node.is(op::Expand) ? expandTarget(resizing)
+  return node.is(Op::Expand) ? expandTarget(resizing)
                              : reshapeTarget(resizing, node.model().opset());
 }
 
@@ -66,7 +66,7 @@ Dims resizedShape(const Value& value, size_t axis, Dim oldExtent, Dim newExtent)
 
 std::optional<Dims> sizesToList(const Builder& builder, const Node& node,
                                 const Resizing& resizing) {
-  if (!node.is(op::Expand) && simplerReshaping(builder, resizing)) return Dims();
+  if (!node.is(Op::Expand) && simplerReshaping(builder, resizing)) return Dims();
   const Target target = targetOf(node, resizing);
   const bool isUsable = target.isExact && std::ranges::count(target.entries, -1) <= 1;
   return isUsable ? std::optional(target.entries) : std::nullopt;
@@ -78,14 +78,14 @@ Value* reshapeResized(Builder& builder, Value* x, const Resizing& resizing, Size
   const Target target = reshapeTarget(resizing, builder.opset());
   Attributes attributes;
   if (target.allowsZero) attributes.push_back({"allowzero", int64_t{1}});
-  return builder.create(op::Reshape, {x, listTarget(builder, target, listOf)}, attributes);
+  return builder.create(Op::Reshape, {x, listTarget(builder, target, listOf)}, attributes);
 }
 
 Value* rebuildResized(Builder& builder, const Node& node, Value* x, const Resizing& resizing,
                       SizeLister listOf) {
   Value* result =
-      node.is(op::Expand)
-          ? builder.create(op::Expand, {x, listTarget(builder, expandTarget(resizing), listOf)})
+      node.is(Op::Expand)
+          ? builder.create(Op::Expand, {x, listTarget(builder, expandTarget(resizing), listOf)})
           : reshapeResized(builder, x, resizing, listOf);
   if (result != x) {
     result->producer()->name = node.name;

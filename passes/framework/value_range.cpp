@@ -42,7 +42,7 @@ ValueRange rangeOfProduct(ValueRange a, ValueRange b) {
 }
 
 bool dividesByOwnSum(const Node& div) {
-  const Node* sum = div.input(1)->producerIf(op::ReduceSum);
+  const Node* sum = div.input(1)->producerIf(Op::ReduceSum);
   return sum != nullptr && sum->input(0) == div.input(0) && sum->intAttribute("keepdims", 1) != 0;
 }
 

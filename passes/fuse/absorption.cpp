@@ -52,7 +52,7 @@ class Search {
   static std::vector<Pushdown> takeNext(Plan& plan) {
     // A Split comes last, when it is known which of its outputs are wanted.
     auto next = std::ranges::find_if(plan.demands, [](const WantedMap& demand) {
-      return demand.isWantedByAll() && !demand.value->producer()->is(op::Split);
+      return demand.isWantedByAll() && !demand.value->producer()->is(Op::Split);
     });
     if (next != plan.demands.end()) {
       auto pushdowns = pushdownsThrough(*next->value->producer(), next->affine);
@@ -119,7 +119,7 @@ bool changesConstant(const Pushdown& pushdown, const OperandMap& map) {
 bool keepsRanges(const Plan& plan, DType dtype) {
   if (bitWidth(dtype) > 16) return true;
   const Node& node = *plan.pushdowns.front().node;
-  return plan.pushdowns.size() == 1 && (hasWeightsAndBias(node) || node.is(op::MatMul));
+  return plan.pushdowns.size() == 1 && (hasWeightsAndBias(node) || node.is(Op::MatMul));
 }
 
 /// The bytes that the new constants take beyond those that they replace.

@@ -77,18 +77,18 @@ std::optional<AffineOperation> arithmeticOf(const Node& node) {
   const size_t side = node.input(1)->constant() != nullptr ? 1 : 0;
   const TensorPtr& constant = node.input(side)->constant();
   Value* x = node.input(1 - side);
-  if (constant == nullptr || (node.is(op::Div) && side == 0)) return std::nullopt;
+  if (constant == nullptr || (node.is(Op::Div) && side == 0)) return std::nullopt;
   const auto axesAfter = channelAxisOf(*constant, x);
   auto numbers = axesAfter ? constant->toDoubles() : std::nullopt;
   if (!numbers) return std::nullopt;
 
   Affine affine{.axesAfter = *axesAfter};
-  if (node.is(op::Sub) && side == 0) affine.scale.assign(numbers->size(), -1);
+  if (node.is(Op::Sub) && side == 0) affine.scale.assign(numbers->size(), -1);
   for (double& number : *numbers) {
-    if (node.is(op::Div)) number = 1 / number;
-    if (node.is(op::Sub) && side == 1) number = -number;
+    if (node.is(Op::Div)) number = 1 / number;
+    if (node.is(Op::Sub) && side == 1) number = -number;
   }
-  (node.is(op::Mul) || node.is(op::Div) ? affine.scale : affine.shift) = std::move(*numbers);
+  (node.is(Op::Mul) || node.is(Op::Div) ? affine.scale : affine.shift) = std::move(*numbers);
   return AffineOperation{x, std::move(affine)};
 }
 
@@ -204,16 +204,16 @@ bool Affine::erasesChannel() const { return std::ranges::count(scale, 0.0) > 0; 
 std::optional<AffineOperation> affineOperationOf(const Node& node) {
   if (node.output() == nullptr || !isFloat(node.output()->dtype())) return std::nullopt;
   std::optional<AffineOperation> operation;
-  if (node.is(op::Neg)) {
+  if (node.is(Op::Neg)) {
     operation = {node.input(0), {.scale = {-1}}};
-  } else if (node.is(op::BatchNormalization)) {
+  } else if (node.is(Op::BatchNormalization)) {
     operation = batchNormOf(node);
-  } else if (node.is(op::Add) || node.is(op::Sub) || node.is(op::Mul) || node.is(op::Div)) {
+  } else if (node.is(Op::Add) || node.is(Op::Sub) || node.is(Op::Mul) || node.is(Op::Div)) {
     operation = arithmeticOf(node);
   }
   if (!operation || !isOrdinary(operation->affine, node.output()->dtype())) return std::nullopt;
   // Trained networks have channels that their BatchNormalization switches off.
-  if (operation->affine.erasesChannel() && !node.is(op::BatchNormalization)) return std::nullopt;
+  if (operation->affine.erasesChannel() && !node.is(Op::BatchNormalization)) return std::nullopt;
   return operation;
 }
 
@@ -232,7 +232,7 @@ bool mayRewriteFor(const Node& step, const Tensor& constant) {
   // Whatever lies between the steps to come may yet be simplified away, unless it is a product.
   const Node* node = soleReader(step.output());
   for (int i = 0; i < kHorizon && node != nullptr && length <= kLongestRun; ++i) {
-    if (node->is(op::Conv) || node->is(op::Gemm) || node->is(op::MatMul)) break;
+    if (node->is(Op::Conv) || node->is(Op::Gemm) || node->is(Op::MatMul)) break;
     if (affineOperationOf(*node)) ++length;
     node = soleReader(node->output());
   }
@@ -241,7 +241,7 @@ bool mayRewriteFor(const Node& step, const Tensor& constant) {
 
 bool isInferenceBatchNorm(const Node& node) {
   // Before opset 14, having further outputs is what selects training.
-  return node.is(op::BatchNormalization) && node.outputCount() == 1 &&
+  return node.is(Op::BatchNormalization) && node.outputCount() == 1 &&
          node.intAttribute("training_mode", 0) == 0 && node.intAttribute("spatial", 1) == 1;
 }
 

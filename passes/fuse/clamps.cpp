@@ -29,14 +29,14 @@ Value* createClamp(const Clamp& clamp, Rewriter& rewriter) {
   const auto& [x, low, high] = clamp;
   const auto bound = [&](double number) { return rewriter.scalar(clamp.x->dtype(), number); };
   if (high == kUnbounded && low == -kUnbounded) return x;
-  if (high == kUnbounded && low == 0 && isFloat(x->dtype())) return rewriter.create(op::Relu, {x});
+  if (high == kUnbounded && low == 0 && isFloat(x->dtype())) return rewriter.create(Op::Relu, {x});
   // Before opset 8, Min and Max do not broadcast.
   if (rewriter.opset() >= 8) {
-    if (high == kUnbounded) return rewriter.create(op::Max, {x, bound(low)});
-    if (low == -kUnbounded) return rewriter.create(op::Min, {x, bound(high)});
+    if (high == kUnbounded) return rewriter.create(Op::Max, {x, bound(low)});
+    if (low == -kUnbounded) return rewriter.create(Op::Min, {x, bound(high)});
   }
-  if (rewriter.opset() >= 11) return rewriter.create(op::Clip, {x, bound(low), bound(high)});
-  return rewriter.create(op::Clip, {x},
+  if (rewriter.opset() >= 11) return rewriter.create(Op::Clip, {x, bound(low), bound(high)});
+  return rewriter.create(Op::Clip, {x},
                          {{"min", static_cast<float>(low)}, {"max", static_cast<float>(high)}});
 }
 
@@ -45,7 +45,7 @@ Value* createClamp(const Clamp& clamp, Rewriter& rewriter) {
 // Exact, also for ranges that do not overlap: a clamp never decreases, and passes NaN on.
 bool mergeClamps(Node& node, Rewriter& rewriter) {
   // Shape inference follows integers through Min and Max, but not through Clip.
-  if (!hasKernel(op::Clip, node.output()->dtype(), rewriter.opset()) || node.output()->contents) {
+  if (!hasKernel(Op::Clip, node.output()->dtype(), rewriter.opset()) || node.output()->contents) {
     return false;
   }
   const auto outer = clampOf(node);
@@ -74,13 +74,13 @@ bool mergeClamps(Node& node, Rewriter& rewriter) {
 
 std::optional<Clamp> clampOf(const Node& node) {
   std::optional<Clamp> clamp;
-  if (node.is(op::Relu)) {
+  if (node.is(Op::Relu)) {
     clamp = {node.input(0), 0, kUnbounded};
-  } else if (const auto max = scalarOperationOf(&node, op::Max)) {
+  } else if (const auto max = scalarOperationOf(&node, Op::Max)) {
     clamp = {max->x, max->number, kUnbounded};
-  } else if (const auto min = scalarOperationOf(&node, op::Min)) {
+  } else if (const auto min = scalarOperationOf(&node, Op::Min)) {
     clamp = {min->x, -kUnbounded, min->number};
-  } else if (node.is(op::Clip)) {
+  } else if (node.is(Op::Clip)) {
     const auto low = boundOf(node, 1, "min", -1);
     const auto high = boundOf(node, 2, "max", 1);
     if (low && high) clamp = {node.input(0), *low, *high};
@@ -93,7 +93,7 @@ void addClampRules(RuleSet& rules) {
   /// Constant bounds in order. Types other than float need opset 12.
   rules.add({.name = "merge-clamps",
              .summary = "Merge two of Relu, Clip, Min and Max",
-             .roots = {op::Relu, op::Clip, op::Min, op::Max},
+             .roots = {Op::Relu, Op::Clip, Op::Min, Op::Max},
              .apply = mergeClamps});
 }
 

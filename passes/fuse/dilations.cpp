@@ -13,7 +13,7 @@ Ints batchAndChannelsSwapped() { return {1, 0, 2, 3}; }
 
 /// The producer of what `value` is with batch and channels swapped, if it is an `op`.
 const Node* producerBehindSwap(const Value* value, Op op) {
-  const Node* swap = soleProducer(value, op::Transpose);
+  const Node* swap = soleProducer(value, Op::Transpose);
   const bool swaps = swap != nullptr && permutationOf(*swap) == batchAndChannelsSwapped();
   return swaps ? soleProducer(swap->input(0), op) : nullptr;
 }
@@ -24,16 +24,16 @@ const Node* producerBehindSwap(const Value* value, Op op) {
 // the pixels that are a block apart, which are those that a dilated window sees together.
 bool fuseDilatedConv(Node& toSpace, Rewriter& rewriter) {
   constexpr int64_t kLargestBlock = 1 << 16;
-  const Node* conv = producerBehindSwap(toSpace.input(0), op::Conv);
+  const Node* conv = producerBehindSwap(toSpace.input(0), Op::Conv);
   const Node* toDepth =
-      conv != nullptr ? producerBehindSwap(conv->input(0), op::SpaceToDepth) : nullptr;
+      conv != nullptr ? producerBehindSwap(conv->input(0), Op::SpaceToDepth) : nullptr;
   const auto window = conv != nullptr ? windowOf(*conv) : std::nullopt;
   const int64_t block = toSpace.intAttribute("blocksize", 0);
   if (toDepth == nullptr || toDepth->intAttribute("blocksize", 0) != block || block < 1 ||
       block > kLargestBlock || toSpace.stringAttribute("mode", "DCR") != "DCR" ||
       toDepth->stringAttribute("mode", "DCR") != "DCR" || !window || window->isPadded() ||
       window->isStrided() || window->isDilated() || isInQuantizedGroup(*conv) ||
-      !rewriter.has(op::Transpose)) {
+      !rewriter.has(Op::Transpose)) {
     return false;
   }
   Values inputs = conv->inputs();
@@ -49,7 +49,7 @@ void addDilationRules(RuleSet& rules) {
   /// As TensorFlow exports it. The Conv has no stride, dilation or padding of its own.
   rules.add({.name = "fuse-dilated-conv",
              .summary = "Turn space to batch, Conv and batch to space into a dilated Conv",
-             .roots = {op::DepthToSpace},
+             .roots = {Op::DepthToSpace},
              .apply = fuseDilatedConv});
 }
 

@@ -108,7 +108,7 @@ Labelled summedDownTo(const Ints& wanted, const Labelled& x, Builder& builder) {
   for (const int64_t label : x.labels) {
     if (!absl::c_contains(wanted, label)) axes.push_back(x.axisOf(label));
   }
-  return {axes.empty() ? x.value : builder.reduce(op::ReduceSum, x.value, axes, false),
+  return {axes.empty() ? x.value : builder.reduce(Op::ReduceSum, x.value, axes, false),
           labelsWhere(x.labels, [&](int64_t l) { return absl::c_contains(wanted, l); })};
 }
 
@@ -120,7 +120,7 @@ Labelled contracted(Labelled a, Labelled b, const Ints& wanted, Builder& builder
   Value* right = arrangedAs(contraction.right, b, builder);
   // A vector on the left would lose the axis that stands for its one row.
   if (contraction.sums && left->rank() == 1) left = builder.unsqueeze(left, {0});
-  Value* product = builder.create(contraction.sums ? op::MatMul : op::Mul, {left, right});
+  Value* product = builder.create(contraction.sums ? Op::MatMul : Op::Mul, {left, right});
   return summedDownTo(wanted, {product, contraction.result}, builder);
 }
 
@@ -185,8 +185,8 @@ bool mergeNeighbors(std::span<Labelled> terms, size_t axis) {
 bool replaceEinsum(Node& einsum, Rewriter& rewriter) {
   const auto equation = einsum.inputCount() == 2 ? equationWithoutDiagonals(einsum) : std::nullopt;
   if (!equation || einsum.output()->rank() != equation->result.size() ||
-      !rewriter.has(op::MatMul) || !rewriter.has(op::Transpose) ||
-      !hasKernel(op::MatMul, einsum.input(0)->dtype(), rewriter.opset()) ||
+      !rewriter.has(Op::MatMul) || !rewriter.has(Op::Transpose) ||
+      !hasKernel(Op::MatMul, einsum.input(0)->dtype(), rewriter.opset()) ||
       isInQuantizedGroup(einsum)) {
     return false;
   }
@@ -235,7 +235,7 @@ void addEinsumRules(RuleSet& rules) {
   /// as the heads of a weight, count as one.
   rules.add({.name = "replace-einsum",
              .summary = "Use MatMul for an Einsum that multiplies matrices",
-             .roots = {op::Einsum},
+             .roots = {Op::Einsum},
              .apply = replaceEinsum});
 }
 

@@ -63,8 +63,8 @@ std::optional<Affine> weightMap(const Node& layer, const Affine& affine) {
   const Value* weights = layer.input(1);
   if (weights->constant() == nullptr || weights->constant()->rank() == 0) return std::nullopt;
   if (affine.isUniform()) return affine.withoutShift();
-  if (layer.is(op::ConvTranspose)) return transposedKernelMap(layer, affine);
-  const bool channelsLast = layer.is(op::Gemm) && layer.intAttribute("transB", 0) == 0;
+  if (layer.is(Op::ConvTranspose)) return transposedKernelMap(layer, affine);
+  const bool channelsLast = layer.is(Op::Gemm) && layer.intAttribute("transB", 0) == 0;
   Affine map = affine.withoutShift().along(channelsLast ? 0 : weights->constant()->rank() - 1);
   if (weights->constant()->elementCount() == 1 || !fits(weights, map)) return std::nullopt;
   return map;
@@ -73,7 +73,7 @@ std::optional<Affine> weightMap(const Node& layer, const Affine& affine) {
 /// How many axes of a layer's result follow the one that its weights and bias index.
 std::optional<size_t> channelAxisOf(const Node& layer) {
   const size_t rank = layer.output()->rank().value_or(0);
-  if (layer.is(op::LayerNormalization) || layer.is(op::RMSNormalization)) {
+  if (layer.is(Op::LayerNormalization) || layer.is(Op::RMSNormalization)) {
     const bool plain = rank > 0 && axisOf(layer) == rank - 1 && layer.input(1)->rank() == 1U;
     return plain ? std::optional<size_t>(0) : std::nullopt;
   }
@@ -89,7 +89,7 @@ bool mapBias(const Node& layer, const Affine& affine, size_t axesAfter, Pushdown
     if (!channels || *channels <= 0 || *channels > kMostChannels) return false;
     const size_t times = affine.isUniform() ? *channels : 1;
     pushdown.operands.push_back({2, {.shift = repeated(affine.shift, times)}});
-    return !layer.is(op::RMSNormalization);
+    return !layer.is(Op::RMSNormalization);
   }
   Affine map = affine.along(0);
   if (const double beta = layer.floatAttribute("beta", 1); beta != 1) {
@@ -104,7 +104,7 @@ bool mapBias(const Node& layer, const Affine& affine, size_t axesAfter, Pushdown
 // (w . x + b) * s + t = (w * s) . x + (b * s + t), for each output channel.
 Pushdowns throughLayer(Node& layer, const Affine& affine) {
   // The parameters of a BatchNormalization may have fewer bits than its result.
-  if (layer.is(op::BatchNormalization) && layer.input(1)->dtype() != layer.output()->dtype()) {
+  if (layer.is(Op::BatchNormalization) && layer.input(1)->dtype() != layer.output()->dtype()) {
     return {};
   }
   const auto axesAfter = channelAxisOf(layer);
@@ -174,7 +174,7 @@ Pushdowns throughDiv(Node& div, const Affine& affine) {
 /// Whether two offsets may be added up beforehand. In (1 - x) + 1e-9 the second would be lost,
 /// while after a MatMul the first is a bias, which takes what a layer's own would.
 bool mayMergeOffsets(const Value* x, const Value* offset, const Affine& affine) {
-  if (x->producerIf(op::MatMul) != nullptr) return true;
+  if (x->producerIf(Op::MatMul) != nullptr) return true;
   const auto first = scalarOf(offset);
   if (!first || !affine.isUniform() || !affine.scale.empty()) return false;
   const auto isPlain = [](double number) {
@@ -192,7 +192,7 @@ Pushdowns throughSum(Node& sum, const Affine& affine) {
   Affine offsetMap = affine;
   if (!affine.shift.empty()) {
     if (!offset->isConstant() || !mayMergeOffsets(x, offset, affine)) return {};
-    if (sum.is(op::Sub) && side == 1) {
+    if (sum.is(Op::Sub) && side == 1) {
       for (double& number : offsetMap.shift) number = -number;
     }
   }
@@ -255,7 +255,7 @@ Pushdowns throughCopy(Node& node, const Affine& affine) {
   }
   if (isReshaping(node.op())) return throughReshaping(node, affine);
   const auto axis = resultAxisOf(node, affine);
-  if (node.is(op::Concat) && axis && axisOf(node) == axis) return throughJoinedAxis(node, affine);
+  if (node.is(Op::Concat) && axis && axisOf(node) == axis) return throughJoinedAxis(node, affine);
   const auto demand = axis ? demandOn(node, *axis) : std::nullopt;
   if (!demand || demand->size() != data.size()) return {};
   for (const OperandAxis& source : *demand) {
@@ -271,16 +271,16 @@ Pushdowns throughCopy(Node& node, const Affine& affine) {
 Pushdowns throughHomogeneous(Node& node, const Affine& affine) {
   Pushdowns toInput{{&node, {{0, affine}}}};
   switch (node.op()) {
-    case op::Mul:
+    case Op::Mul:
       return throughEither(node, affine);
-    case op::MatMul:
+    case Op::MatMul:
       return throughMatMul(node, affine);
-    case op::Div:
+    case Op::Div:
       return throughDiv(node, affine);
-    case op::Neg:
+    case Op::Neg:
       return toInput;
-    case op::Relu:
-    case op::LeakyRelu:
+    case Op::Relu:
+    case Op::LeakyRelu:
       return std::ranges::min(affine.scale) > 0 ? toInput : Pushdowns{};
     default:
       return {};
@@ -291,12 +291,12 @@ Pushdowns throughHomogeneous(Node& node, const Affine& affine) {
 
 bool hasWeightsAndBias(const Node& node) {
   switch (node.op()) {
-    case op::Conv:
-    case op::ConvTranspose:
-    case op::Gemm:
-    case op::InstanceNormalization:
-    case op::LayerNormalization:
-    case op::RMSNormalization:
+    case Op::Conv:
+    case Op::ConvTranspose:
+    case Op::Gemm:
+    case Op::InstanceNormalization:
+    case Op::LayerNormalization:
+    case Op::RMSNormalization:
       return true;
     default:
       return isInferenceBatchNorm(node);
@@ -306,10 +306,10 @@ bool hasWeightsAndBias(const Node& node) {
 std::vector<Pushdown> pushdownsThrough(Node& node, const Affine& affine) {
   if (node.outputCount() != 1 || node.inputCount() > kMostOperands || isInQuantizedGroup(node))
     return {};
-  if (node.is(op::Gemm)) return throughGemm(node, affine);
+  if (node.is(Op::Gemm)) return throughGemm(node, affine);
   if (hasWeightsAndBias(node)) return throughLayer(node, affine);
-  if (node.is(op::Add) || node.is(op::Sub)) return throughSum(node, affine);
-  if (node.is(op::Concat) || (onlyCopies(node.op()) && !node.is(op::Split))) {
+  if (node.is(Op::Add) || node.is(Op::Sub)) return throughSum(node, affine);
+  if (node.is(Op::Concat) || (onlyCopies(node.op()) && !node.is(Op::Split))) {
     return throughCopy(node, affine);
   }
   return affine.shift.empty() ? throughHomogeneous(node, affine) : Pushdowns{};

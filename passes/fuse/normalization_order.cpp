@@ -20,18 +20,18 @@ struct Gain {
 /// Such a root is neither 0 nor so small that a quotient by it overflows.
 bool isRootWithEpsilon(const Value* value) {
   constexpr double kLeastEpsilon = 0x1p-60;
-  const Node* root = value->producerIf(op::Sqrt);
+  const Node* root = value->producerIf(Op::Sqrt);
   const auto sum =
-      root != nullptr ? scalarOperationOf(root->input(0)->producer(), op::Add) : std::nullopt;
+      root != nullptr ? scalarOperationOf(root->input(0)->producer(), Op::Add) : std::nullopt;
   return sum && sum->number >= kLeastEpsilon && value->dtype() == DType::Float;
 }
 
 std::optional<Gain> quotientOf(const Node* node) {
   if (node == nullptr) return std::nullopt;
-  if (node->is(op::Reciprocal) && isRootWithEpsilon(node->input(0))) {
+  if (node->is(Op::Reciprocal) && isRootWithEpsilon(node->input(0))) {
     return Gain{node->input(0), nullptr};
   }
-  if (!node->is(op::Div) || !node->input(0)->isConstant() || !isRootWithEpsilon(node->input(1))) {
+  if (!node->is(Op::Div) || !node->input(0)->isConstant() || !isRootWithEpsilon(node->input(1))) {
     return std::nullopt;
   }
   const bool isOne =
@@ -40,7 +40,7 @@ std::optional<Gain> quotientOf(const Node* node) {
 }
 
 std::optional<Gain> gainOf(const Value* value) {
-  const Node* mul = value->producerIf(op::Mul);
+  const Node* mul = value->producerIf(Op::Mul);
   if (mul == nullptr) return quotientOf(value->producer());
   const size_t side = mul->input(0)->isConstant() ? 0 : 1;
   const auto gain = quotientOf(soleProducer(mul->input(1 - side)));
@@ -50,7 +50,7 @@ std::optional<Gain> gainOf(const Value* value) {
 
 bool isMean(const Value* value, const Value* x) {
   const Node* mean = value->producer();
-  return mean != nullptr && (mean->is(op::ReduceMean) || mean->is(op::GlobalAveragePool)) &&
+  return mean != nullptr && (mean->is(Op::ReduceMean) || mean->is(Op::GlobalAveragePool)) &&
          mean->input(0) == x;
 }
 
@@ -65,9 +65,9 @@ struct Offset {
 std::optional<Offset> offsetOf(const Node& root, size_t side) {
   const Node* node = soleProducer(root.input(side));
   if (node == nullptr) return std::nullopt;
-  if (node->is(op::Mul)) return Offset{node, nullptr, root.is(op::Add)};
-  const Node* product = node->is(op::Sub) ? soleProducer(node->input(1), op::Mul) : nullptr;
-  if (product == nullptr || !root.is(op::Add)) return std::nullopt;
+  if (node->is(Op::Mul)) return Offset{node, nullptr, root.is(Op::Add)};
+  const Node* product = node->is(Op::Sub) ? soleProducer(node->input(1), Op::Mul) : nullptr;
+  if (product == nullptr || !root.is(Op::Add)) return std::nullopt;
   return Offset{product, node->input(0), false};
 }
 
@@ -76,8 +76,8 @@ std::optional<Offset> offsetOf(const Node& root, size_t side) {
 // Only rounding differs, and for the better. An infinite x makes the mean and the result NaN alike.
 bool centerBeforeScaling(Node& root, Rewriter& rewriter) {
   const auto found = lateCenteringOf(root);
-  if (!found || !rewriter.has(op::Sub)) return false;
-  Value* centered = rewriter.create(op::Sub, {found->x, found->mean});
+  if (!found || !rewriter.has(Op::Sub)) return false;
+  Value* centered = rewriter.create(Op::Sub, {found->x, found->mean});
   const Node& scaling = *found->scaling;
   Value* y = rewriter.createLike(scaling, {centered, otherOperand(scaling, found->x)}).output();
   if (found->bias != nullptr) y = rewriter.createLike(root, {y, found->bias}).output();
@@ -96,7 +96,7 @@ bool scaleAfterNormalizing(Node& mul, Rewriter& rewriter) {
     if (!gain || gain->scale == nullptr || x->isConstant() || scalarOf(gain->scale)) continue;
     if (risksFault("norm-of-large-mean", mul)) return false;
     Value* unit =
-        producer->is(op::Div)
+        producer->is(Op::Div)
             ? rewriter.createLike(*producer, {x, gain->root}).output()
             : rewriter.createLike(*producer, {x, otherOperand(*producer, gain->scale)}).output();
     rewriter.replaceNode(mul, {rewriter.createLike(mul, {unit, gain->scale}).output()});
@@ -108,8 +108,8 @@ bool scaleAfterNormalizing(Node& mul, Rewriter& rewriter) {
 }  // namespace
 
 std::optional<LateCentering> lateCenteringOf(const Node& root) {
-  for (size_t side = root.is(op::Sub) ? 1 : 0; side < 2; ++side) {
-    const Node* scaled = soleProducer(root.input(1 - side), op::Mul);
+  for (size_t side = root.is(Op::Sub) ? 1 : 0; side < 2; ++side) {
+    const Node* scaled = soleProducer(root.input(1 - side), Op::Mul);
     const auto offset = scaled != nullptr ? offsetOf(root, side) : std::nullopt;
     if (!offset) continue;
     Value* factor = scaled->input(gainOf(scaled->input(0)) ? 0 : 1);
@@ -118,7 +118,7 @@ std::optional<LateCentering> lateCenteringOf(const Node& root) {
     const auto gain = gainOf(factor);
     if (!gain || otherOperand(*offset->product, mean) != factor) continue;
     if (offset->isNegated) {
-      const Node* negation = mean->producerIf(op::Neg);
+      const Node* negation = mean->producerIf(Op::Neg);
       if (negation == nullptr) continue;
       mean = negation->input(0);
     }
@@ -133,13 +133,13 @@ void addNormalizationOrderRules(RuleSet& rules) {
   /// and the gain is a constant over a root with an epsilon.
   rules.add({.name = "center-before-scaling",
              .summary = "Subtract the mean from the data instead of from the bias",
-             .roots = {op::Add, op::Sub},
+             .roots = {Op::Add, Op::Sub},
              .apply = centerBeforeScaling});
   /// `x * (scale / root)` becomes `(x / root) * scale`, for the root of a variance with an epsilon.
   /// With `center-before-scaling`, this brings Keras and Flax exports to the usual formula.
   rules.add({.name = "scale-after-normalizing",
              .summary = "Multiply by the scale of a normalization last",
-             .roots = {op::Mul},
+             .roots = {Op::Mul},
              .apply = scaleAfterNormalizing});
 }
 

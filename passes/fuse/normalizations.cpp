@@ -26,7 +26,7 @@ std::optional<Ints> keptAxesOf(const Node* node, Op reduction) {
 
 /// The axes of which `node` takes the mean and which it keeps.
 std::optional<Ints> averagedAxesOf(const Node* node) {
-  if (node == nullptr || !node->is(op::GlobalAveragePool)) return keptAxesOf(node, op::ReduceMean);
+  if (node == nullptr || !node->is(Op::GlobalAveragePool)) return keptAxesOf(node, Op::ReduceMean);
   const Ints all = identityOf(node->input(0)->rank().value_or(0));
   return all.size() > 2 ? std::optional(Ints(all.begin() + 2, all.end())) : std::nullopt;
 }
@@ -37,8 +37,8 @@ bool isMeanOf(const Value* value, const Value* x, const Ints& axes) {
 
 /// The root that `value` is the reciprocal of, if nothing else reads either.
 const Node* invertedRootOf(const Value* value) {
-  const Node* reciprocal = soleProducer(value, op::Reciprocal);
-  return reciprocal != nullptr ? soleProducer(reciprocal->input(0), op::Sqrt) : nullptr;
+  const Node* reciprocal = soleProducer(value, Op::Reciprocal);
+  return reciprocal != nullptr ? soleProducer(reciprocal->input(0), Op::Sqrt) : nullptr;
 }
 
 /// x / Sqrt(spread + epsilon), by Div or by Reciprocal, where nothing else reads the steps between.
@@ -52,11 +52,11 @@ struct Standardization {
 /// hide the overflows of float16.
 std::optional<Standardization> standardizationOf(const Node& root) {
   if (root.output()->dtype() != DType::Float) return std::nullopt;
-  const size_t side = root.is(op::Mul) && invertedRootOf(root.input(0)) != nullptr ? 0 : 1;
+  const size_t side = root.is(Op::Mul) && invertedRootOf(root.input(0)) != nullptr ? 0 : 1;
   const Node* sqrt =
-      root.is(op::Div) ? soleProducer(root.input(1), op::Sqrt) : invertedRootOf(root.input(side));
+      root.is(Op::Div) ? soleProducer(root.input(1), Op::Sqrt) : invertedRootOf(root.input(side));
   const auto sum =
-      sqrt != nullptr ? scalarOperationOf(soleProducer(sqrt->input(0)), op::Add) : std::nullopt;
+      sqrt != nullptr ? scalarOperationOf(soleProducer(sqrt->input(0)), Op::Add) : std::nullopt;
   const Node* spread = sum && sum->number >= 0 ? soleProducer(sum->x) : nullptr;
   if (spread == nullptr) return std::nullopt;
   return Standardization{root.input(1 - side), spread, sum->number};
@@ -83,7 +83,7 @@ std::optional<Ints> extentAlong(const Value* x, const Ints& axes) {
 
 /// The `reduction` that `node` divides by the number of its terms, if nothing else reads it.
 const Node* sumAveragedBy(const Node* node, Op reduction) {
-  if (node == nullptr || !(node->is(op::Div) || node->is(op::Mul))) return nullptr;
+  if (node == nullptr || !(node->is(Op::Div) || node->is(Op::Mul))) return nullptr;
   const auto scaled = scalarOperationOf(node, node->op());
   const Node* sum = scaled ? soleProducer(scaled->x, reduction) : nullptr;
   const auto axes = sum != nullptr ? axesOf(*sum) : std::nullopt;
@@ -91,7 +91,7 @@ const Node* sumAveragedBy(const Node* node, Op reduction) {
   const auto count = extent ? elementCountOf(*extent) : std::nullopt;
   if (!count) return nullptr;
   const auto terms = static_cast<double>(*count);
-  const bool averages = node->is(op::Div) ? scaled->number == terms
+  const bool averages = node->is(Op::Div) ? scaled->number == terms
                                           : isRoundingOf(scaled->number, 1 / terms, DType::Float) &&
                                                 !feedsDiscontinuity(node->output());
   return averages ? sum : nullptr;
@@ -105,13 +105,13 @@ struct MeanSquare {
 };
 
 std::optional<MeanSquare> meanSquareOf(const Node* mean, const Value* x) {
-  const Node* sum = sumAveragedBy(mean, op::ReduceSumSquare);
-  if (auto axes = keptAxesOf(sum, op::ReduceSumSquare); axes && sum->input(0) == x)
+  const Node* sum = sumAveragedBy(mean, Op::ReduceSumSquare);
+  if (auto axes = keptAxesOf(sum, Op::ReduceSumSquare); axes && sum->input(0) == x)
     return MeanSquare{std::move(*axes), 1};
   auto axes = averagedAxesOf(mean);
   const Node* square = axes ? soleProducer(mean->input(0)) : nullptr;
   if (squaredBy(square) != x) return std::nullopt;
-  return MeanSquare{std::move(*axes), square->is(op::Mul) ? 2U : 1U};
+  return MeanSquare{std::move(*axes), square->is(Op::Mul) ? 2U : 1U};
 }
 
 /// x / Sqrt(ReduceMean(x^2) + epsilon)
@@ -127,7 +127,7 @@ bool isVarianceByMoments(const Node* node, const Value* x, const Ints& axes) {
   if (const auto clamp = clampOf(*node); clamp && clamp->low == 0 && std::isinf(clamp->high)) {
     node = soleProducer(clamp->x);
   }
-  if (node == nullptr || !node->is(op::Sub)) return false;
+  if (node == nullptr || !node->is(Op::Sub)) return false;
   const auto secondMoment = meanSquareOf(soleProducer(node->input(0)), x);
   const Value* mean = squaredBy(soleProducer(node->input(1)));
   return secondMoment && secondMoment->axes == axes && mean != nullptr && isMeanOf(mean, x, axes);
@@ -136,7 +136,7 @@ bool isVarianceByMoments(const Node* node, const Value* x, const Ints& axes) {
 /// (x - ReduceMean(x)) / Sqrt(variance + epsilon)
 std::optional<Normalization> centeredNormalizationOf(const Node& root) {
   const auto found = standardizationOf(root);
-  const Node* centering = found ? found->x->producerIf(op::Sub) : nullptr;
+  const Node* centering = found ? found->x->producerIf(Op::Sub) : nullptr;
   const auto axes =
       centering != nullptr ? averagedAxesOf(centering->input(1)->producer()) : std::nullopt;
   if (!axes || !isMeanOf(centering->input(1), centering->input(0), *axes)) return std::nullopt;
@@ -169,9 +169,9 @@ bool replaceNormalization(Node& div, const Normalization& pattern, Op normalizat
   const int64_t first = rank - std::ssize(pattern.axes);
   // The operators normalize the last axes. Any other is moved there and back.
   const bool trailing = pattern.axes[0] == first;
-  if (!trailing && (pattern.axes.size() > 1 || !rewriter.has(op::Transpose))) return false;
+  if (!trailing && (pattern.axes.size() > 1 || !rewriter.has(Op::Transpose))) return false;
 
-  Node* last = trailing ? soleReader(div.output(), op::Mul) : nullptr;
+  Node* last = trailing ? soleReader(div.output(), Op::Mul) : nullptr;
   Value* scale = last != nullptr ? otherOperand(*last, div.output()) : nullptr;
   if (staticShapeOf(scale) != extent) {
     scale = createFilled(*extent, 1, rewriter);
@@ -203,12 +203,12 @@ std::optional<int64_t> trailingAxisOf(const Value* x, const Ints& axes) {
 bool fuseLateCenteredLayerNorm(Node& root, Rewriter& rewriter) {
   const auto found = lateCenteringOf(root);
   const auto axes = found ? averagedAxesOf(found->mean->producer()) : std::nullopt;
-  if (!axes || !rewriter.has(op::LayerNormalization)) return false;
-  const auto sum = scalarOperationOf(found->deviation->producer()->input(0)->producer(), op::Add);
+  if (!axes || !rewriter.has(Op::LayerNormalization)) return false;
+  const auto sum = scalarOperationOf(found->deviation->producer()->input(0)->producer(), Op::Add);
   const Node* variance = soleProducer(sum->x);
   Value* centered =
       averagedAxesOf(variance) == axes ? squaredBy(soleProducer(variance->input(0))) : nullptr;
-  const Node* centering = centered != nullptr ? centered->producerIf(op::Sub) : nullptr;
+  const Node* centering = centered != nullptr ? centered->producerIf(Op::Sub) : nullptr;
   const auto axis = trailingAxisOf(found->x, *axes);
   const auto extent = extentAlong(found->x, *axes);
   if (centering == nullptr || centering->input(0) != found->x ||
@@ -217,7 +217,7 @@ bool fuseLateCenteredLayerNorm(Node& root, Rewriter& rewriter) {
   }
   Value* scale = found->scale != nullptr ? found->scale : createFilled(*extent, 1, rewriter);
   if (staticShapeOf(scale) != extent) return false;
-  Value* y = rewriter.create(op::LayerNormalization, {centered, scale},
+  Value* y = rewriter.create(Op::LayerNormalization, {centered, scale},
                              {{"axis", *axis}, {"epsilon", static_cast<float>(sum->number)}});
   if (found->bias != nullptr) y = rewriter.createLike(root, {y, found->bias}).output();
   rewriter.replaceNode(root, {y});
@@ -229,14 +229,14 @@ bool fuseLateCenteredLayerNorm(Node& root, Rewriter& rewriter) {
 // The operator would subtract the mean of x itself, but some kernels then lose the variance: see
 // norm-of-large-mean among the faults of consumers.
 bool fuseLayerNorm(Node& root, Rewriter& rewriter) {
-  if (root.is(op::Add) || root.is(op::Sub)) return fuseLateCenteredLayerNorm(root, rewriter);
+  if (root.is(Op::Add) || root.is(Op::Sub)) return fuseLateCenteredLayerNorm(root, rewriter);
   const auto pattern = centeredNormalizationOf(root);
-  return pattern && replaceNormalization(root, *pattern, op::LayerNormalization, rewriter);
+  return pattern && replaceNormalization(root, *pattern, Op::LayerNormalization, rewriter);
 }
 
 // LayerNormalization(x - ReduceMean(x)) -> LayerNormalization(x), by definition.
 bool dropNormalizationCentering(Node& norm, Rewriter& rewriter) {
-  const Node* centering = norm.input(0)->producerIf(op::Sub);
+  const Node* centering = norm.input(0)->producerIf(Op::Sub);
   const auto axes =
       centering != nullptr ? averagedAxesOf(centering->input(1)->producer()) : std::nullopt;
   if (!axes || norm.outputCount() != 1) return false;
@@ -254,7 +254,7 @@ bool dropNormalizationCentering(Node& norm, Rewriter& rewriter) {
 // A last axis of constant size is more likely a layer's features, which runtimes fuse themselves.
 bool fuseInstanceNorm(Node& div, Rewriter& rewriter) {
   const auto pattern = centeredNormalizationOf(div);
-  if (!pattern || !rewriter.has(op::InstanceNormalization)) return false;
+  if (!pattern || !rewriter.has(Op::InstanceNormalization)) return false;
   Value* x = pattern->x;
   const int64_t channels = dimensionOf(x, 1).constant().value_or(0);
   if (channels <= 0 || pattern->axes[0] != 2 || pattern->axes.size() + 2 != x->rank() ||
@@ -264,7 +264,7 @@ bool fuseInstanceNorm(Node& div, Rewriter& rewriter) {
   Value* scale = createFilled({channels}, 1, rewriter);
   if (scale == nullptr) return false;
   Value* bias = createFilled({channels}, 0, rewriter);
-  rewriter.replaceNode(div, {rewriter.create(op::InstanceNormalization, {x, scale, bias},
+  rewriter.replaceNode(div, {rewriter.create(Op::InstanceNormalization, {x, scale, bias},
                                              {{"epsilon", static_cast<float>(pattern->epsilon)}})});
   return true;
 }
@@ -272,7 +272,7 @@ bool fuseInstanceNorm(Node& div, Rewriter& rewriter) {
 // x / Sqrt(ReduceMean(x^2) + epsilon) * scale is the definition of RMSNormalization.
 bool fuseRmsNorm(Node& div, Rewriter& rewriter) {
   const auto pattern = rmsNormalizationOf(div);
-  return pattern && replaceNormalization(div, *pattern, op::RMSNormalization, rewriter);
+  return pattern && replaceNormalization(div, *pattern, Op::RMSNormalization, rewriter);
 }
 
 // Cast(RMSNormalization(Cast(x: float16), ones)) -> RMSNormalization(x, ones)
@@ -280,12 +280,12 @@ bool fuseRmsNorm(Node& div, Rewriter& rewriter) {
 // With its default stash_type the operator computes in float, and rounds once, as the Casts did.
 bool absorbNormalizationCasts(Node& narrowing, Rewriter& rewriter) {
   const Node* norm = soleProducer(narrowing.input(0));
-  if (norm == nullptr || !(norm->is(op::RMSNormalization) || norm->is(op::LayerNormalization)) ||
+  if (norm == nullptr || !(norm->is(Op::RMSNormalization) || norm->is(Op::LayerNormalization)) ||
       norm->outputCount() != 1 || norm->input(2) != nullptr ||
       norm->intAttribute("stash_type", 1) != 1 || norm->input(0)->dtype() != DType::Float) {
     return false;
   }
-  const Node* widening = norm->input(0)->producerIf(op::Cast);
+  const Node* widening = norm->input(0)->producerIf(Op::Cast);
   if (widening == nullptr || widening->input(0)->dtype() != DType::Float16 ||
       narrowing.output()->dtype() != DType::Float16 || uniformValueOf(norm->input(1)) != 1) {
     return false;
@@ -302,7 +302,7 @@ bool absorbNormalizationCasts(Node& narrowing, Rewriter& rewriter) {
 // Unlike folding, it needs neither a constant nor its data.
 bool fuseLayerNormBias(Node& add, Rewriter& rewriter) {
   for (size_t side = 0; side < 2; ++side) {
-    const Node* norm = soleProducer(add.input(side), op::LayerNormalization);
+    const Node* norm = soleProducer(add.input(side), Op::LayerNormalization);
     Value* bias = add.input(1 - side);
     if (norm == nullptr || norm->outputCount() != 1 || norm->input(2) != nullptr ||
         !sameShape(bias, norm->input(1)) || !sameShape(add.output(), norm->output())) {
@@ -319,21 +319,21 @@ bool fuseLayerNormBias(Node& add, Rewriter& rewriter) {
 //
 // Without the maximum, Exp would overflow where Softmax does not.
 bool fuseSoftmax(Node& div, Rewriter& rewriter) {
-  const Node* exp = div.input(0)->producerIf(op::Exp);
+  const Node* exp = div.input(0)->producerIf(Op::Exp);
   const Node* sum = exp != nullptr ? soleProducer(div.input(1)) : nullptr;
-  const auto axes = keptAxesOf(sum, op::ReduceSum);
+  const auto axes = keptAxesOf(sum, Op::ReduceSum);
   if (!axes || axes->size() != 1 || sum->input(0) != exp->output() ||
       exp->output()->useCount() != 2 || div.output()->dtype() != DType::Float ||
-      !rewriter.has(op::Softmax)) {
+      !rewriter.has(Op::Softmax)) {
     return false;
   }
-  const Node* shift = soleProducer(exp->input(0), op::Sub);
+  const Node* shift = soleProducer(exp->input(0), Op::Sub);
   const Node* max = shift != nullptr ? shift->input(1)->producer() : nullptr;
-  if (keptAxesOf(max, op::ReduceMax) != axes || max->input(0) != shift->input(0)) return false;
+  if (keptAxesOf(max, Op::ReduceMax) != axes || max->input(0) != shift->input(0)) return false;
   Value* x = shift->input(0);
   // Before opset 13, Softmax spans all axes from its own to the last.
   if (rewriter.opset() < 13 && axes->front() != std::ssize(*x->shape()) - 1) return false;
-  rewriter.replaceNode(div, {rewriter.create(op::Softmax, {x}, {{"axis", axes->front()}})});
+  rewriter.replaceNode(div, {rewriter.create(Op::Softmax, {x}, {{"axis", axes->front()}})});
   return true;
 }
 
@@ -352,29 +352,29 @@ bool replaceReduction(Node& root, const Node& original, Op reduction, Value* x,
 bool fuseSumOfPowers(Node& sum, Rewriter& rewriter) {
   const Node* term = soleProducer(sum.input(0));
   if (Value* x = squaredBy(term)) {
-    const Node* abs = x->producerIf(op::Abs);
-    return replaceReduction(sum, sum, op::ReduceSumSquare, abs != nullptr ? abs->input(0) : x,
+    const Node* abs = x->producerIf(Op::Abs);
+    return replaceReduction(sum, sum, Op::ReduceSumSquare, abs != nullptr ? abs->input(0) : x,
                             rewriter);
   }
-  return term != nullptr && term->is(op::Abs) &&
-         replaceReduction(sum, sum, op::ReduceL1, term->input(0), rewriter);
+  return term != nullptr && term->is(Op::Abs) &&
+         replaceReduction(sum, sum, Op::ReduceL1, term->input(0), rewriter);
 }
 
 // Sqrt(ReduceSumSquare(x)) -> ReduceL2(x), by definition. Pow by 0.5 differs from Sqrt only at
 // -inf, which no sum of squares is.
 bool fuseEuclideanNorm(Node& root, Rewriter& rewriter) {
-  const Node* sum = soleProducer(root.input(0), op::ReduceSumSquare);
+  const Node* sum = soleProducer(root.input(0), Op::ReduceSumSquare);
   if (sum == nullptr) return false;
-  const auto power = scalarOperationOf(&root, op::Pow);
-  return (root.is(op::Sqrt) || (power && power->number == 0.5)) &&
-         replaceReduction(root, *sum, op::ReduceL2, sum->input(0), rewriter);
+  const auto power = scalarOperationOf(&root, Op::Pow);
+  return (root.is(Op::Sqrt) || (power && power->number == 0.5)) &&
+         replaceReduction(root, *sum, Op::ReduceL2, sum->input(0), rewriter);
 }
 
 // ReduceSum(x) / n -> ReduceMean(x), where n is the number of terms.
 bool fuseMean(Node& root, Rewriter& rewriter) {
-  const Node* sum = sumAveragedBy(&root, op::ReduceSum);
+  const Node* sum = sumAveragedBy(&root, Op::ReduceSum);
   return sum != nullptr && !risksFault("norm-of-large-mean", root) &&
-         replaceReduction(root, *sum, op::ReduceMean, sum->input(0), rewriter);
+         replaceReduction(root, *sum, Op::ReduceMean, sum->input(0), rewriter);
 }
 
 }  // namespace
@@ -384,56 +384,56 @@ void addNormalizationRules(RuleSet& rules) {
   /// variance may come from moments or from ReduceSumSquare.
   rules.add({.name = "fuse-layer-norm",
              .summary = "Recognize LayerNormalization",
-             .roots = {op::Div, op::Mul, op::Add, op::Sub},
+             .roots = {Op::Div, Op::Mul, Op::Add, Op::Sub},
              .apply = fuseLayerNorm,
-             .minOpset = firstOpset(op::LayerNormalization)});
+             .minOpset = firstOpset(Op::LayerNormalization)});
   /// It saves two nodes. Off because a large mean then spoils the result in ONNX Runtime 1.26.
   rules.add({.name = "drop-norm-centering",
              .summary = "Leave it to LayerNormalization to subtract the mean",
-             .roots = {op::LayerNormalization},
+             .roots = {Op::LayerNormalization},
              .apply = dropNormalizationCentering,
              .byDefault = false});
   /// All axes after a constant number of channels. With one such axis, its size is dynamic.
   rules.add({.name = "fuse-instance-norm",
              .summary = "Recognize InstanceNormalization",
-             .roots = {op::Div, op::Mul},
+             .roots = {Op::Div, Op::Mul},
              .apply = fuseInstanceNorm});
   /// Any type. The bias has the scale's shape.
   rules.add({.name = "fuse-layer-norm-bias",
              .summary = "Make an Add the bias of the LayerNormalization before it",
-             .roots = {op::Add},
+             .roots = {Op::Add},
              .apply = fuseLayerNormBias});
   /// Opset 23, and as for `fuse-layer-norm`.
   rules.add({.name = "fuse-rms-norm",
              .summary = "Recognize RMSNormalization",
-             .roots = {op::Div, op::Mul},
+             .roots = {Op::Div, Op::Mul},
              .apply = fuseRmsNorm,
-             .minOpset = firstOpset(op::RMSNormalization)});
+             .minOpset = firstOpset(Op::RMSNormalization)});
   /// A layer or RMS normalization. Its scale is all ones, and it has no bias.
   rules.add({.name = "absorb-norm-casts",
              .summary = "Let a normalization widen float16 itself",
-             .roots = {op::Cast},
+             .roots = {Op::Cast},
              .apply = absorbNormalizationCasts});
   /// ReduceSum over its constant number of terms.
   rules.add({.name = "fuse-mean",
              .summary = "Recognize ReduceMean",
-             .roots = {op::Div, op::Mul},
+             .roots = {Op::Div, Op::Mul},
              .apply = fuseMean});
   /// `e / ReduceSum(e)`, where `e` is `Exp(x - ReduceMax(x))`. Before opset 13, the last axis.
   rules.add({.name = "fuse-softmax",
              .summary = "Recognize Softmax",
-             .roots = {op::Div},
+             .roots = {Op::Div},
              .apply = fuseSoftmax});
   /// At least one axis. Off because it is slower along the last axis.
   rules.add({.name = "fuse-sum-of-powers",
              .summary = "Recognize ReduceSumSquare and ReduceL1",
-             .roots = {op::ReduceSum},
+             .roots = {Op::ReduceSum},
              .apply = fuseSumOfPowers,
              .byDefault = false});
   /// Sqrt, or Pow by 0.5, of ReduceSumSquare.
   rules.add({.name = "fuse-euclidean-norm",
              .summary = "Recognize ReduceL2",
-             .roots = {op::Sqrt, op::Pow},
+             .roots = {Op::Sqrt, Op::Pow},
              .apply = fuseEuclideanNorm});
 }
 

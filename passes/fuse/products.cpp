@@ -17,8 +17,8 @@ constexpr int kMostBatchedNodes = 16;
 /// Whether `node` multiplies two matrices of a type for which runtimes have Gemm.
 bool isMatrixProduct(const Node& node) {
   const DType dtype = node.output()->dtype();
-  return (node.is(op::MatMul) || node.is(op::Gemm)) && node.input(0)->rank() == 2U &&
-         node.input(1)->rank() == 2U && hasKernel(op::Gemm, dtype, node.model().opset()) &&
+  return (node.is(Op::MatMul) || node.is(Op::Gemm)) && node.input(0)->rank() == 2U &&
+         node.input(1)->rank() == 2U && hasKernel(Op::Gemm, dtype, node.model().opset()) &&
          !isInQuantizedGroup(node);
 }
 
@@ -35,7 +35,7 @@ Value* createAs(Op op, const Node& original, const Values& inputs, Attributes at
 //
 // Gemm broadcasts c to the product, but not the product to c.
 bool fuseMatMulAdd(Node& add, Rewriter& rewriter) {
-  if (add.inputCount() != 2 || !rewriter.has(op::Gemm)) return false;
+  if (add.inputCount() != 2 || !rewriter.has(Op::Gemm)) return false;
   for (size_t side = 0; side < 2; ++side) {
     const Node* product = soleProducer(add.input(side));
     Value* addend = add.input(1 - side);
@@ -48,7 +48,7 @@ bool fuseMatMulAdd(Node& add, Rewriter& rewriter) {
     std::erase_if(attributes, [](const Attribute& attribute) { return attribute.name == "beta"; });
     const Values inputs{product->input(0), product->input(1), addend};
     rewriter.replaceNode(add,
-                         {createAs(op::Gemm, *product, inputs, std::move(attributes), rewriter)});
+                         {createAs(Op::Gemm, *product, inputs, std::move(attributes), rewriter)});
     return true;
   }
   return false;
@@ -58,10 +58,10 @@ bool fuseMatMulAdd(Node& add, Rewriter& rewriter) {
 bool fuseTransposedOperand(Node& product, Rewriter& rewriter) {
   // Before opset 11, Gemm needs its third input.
   if (!isMatrixProduct(product) ||
-      (product.is(op::MatMul) && (rewriter.opset() < 11 || !rewriter.has(op::Gemm))))
+      (product.is(Op::MatMul) && (rewriter.opset() < 11 || !rewriter.has(Op::Gemm))))
     return false;
   for (size_t side = 0; side < 2; ++side) {
-    const Node* transpose = product.input(side)->producerIf(op::Transpose);
+    const Node* transpose = product.input(side)->producerIf(Op::Transpose);
     if (transpose == nullptr || permutationOf(*transpose) != Ints{1, 0} ||
         isDequantized(behindBarrier(transpose->input(0)))) {
       continue;
@@ -70,9 +70,9 @@ bool fuseTransposedOperand(Node& product, Rewriter& rewriter) {
     const auto flipped = static_cast<int64_t>(product.intAttribute(flag, 0) == 0);
     Values inputs = product.inputs();
     inputs[side] = transpose->input(0);
-    Value* result = product.is(op::Gemm)
+    Value* result = product.is(Op::Gemm)
                         ? rewriter.createLike(product, inputs, {{flag, flipped}}).output()
-                        : createAs(op::Gemm, product, inputs, {{flag, flipped}}, rewriter);
+                        : createAs(Op::Gemm, product, inputs, {{flag, flipped}}, rewriter);
     rewriter.replaceNode(product, {result});
     return true;
   }
@@ -109,7 +109,7 @@ bool isPlainLinear(const Node& product) {
 /// Where two of them are 0, Reshape would copy other sizes instead, for a result as empty.
 Dims requestedShapeOf(const Node& reshaping, Value* rows) {
   const Dims& source = *sourceOfReshape(rows)->shape();
-  const auto target = reshaping.is(op::Reshape) ? contentsOf(reshaping.input(1)) : std::nullopt;
+  const auto target = reshaping.is(Op::Reshape) ? contentsOf(reshaping.input(1)) : std::nullopt;
   const bool restores = target && !source.empty() && target->size() == source.size() &&
                         target->back().isPositive() &&
                         std::equal(source.begin(), source.end() - 1, target->begin());
@@ -121,7 +121,7 @@ Dims requestedShapeOf(const Node& reshaping, Value* rows) {
 // Each row is multiplied alone, so it does not matter how the rows are grouped.
 bool unflattenLinear(Node& reshaping, Rewriter& rewriter) {
   const Node* product = soleProducer(reshaping.input(0));
-  if (product == nullptr || !isPlainLinear(*product) || !rewriter.has(op::MatMul)) return false;
+  if (product == nullptr || !isPlainLinear(*product) || !rewriter.has(Op::MatMul)) return false;
   Dims shape = requestedShapeOf(reshaping, product->input(0));
   const Dim columns = dimensionOf(product->output(), 1);
   if (shape.size() < 3 || shape.back() != columns || !columns.isPositive()) return false;
@@ -135,8 +135,8 @@ bool unflattenLinear(Node& reshaping, Rewriter& rewriter) {
     return false;
 
   Value* y =
-      createAs(op::MatMul, *product, {rows->build(rewriter), product->input(1)}, {}, rewriter);
-  rewriter.replaceNode(reshaping, {bias != nullptr ? rewriter.create(op::Add, {y, bias}) : y});
+      createAs(Op::MatMul, *product, {rows->build(rewriter), product->input(1)}, {}, rewriter);
+  rewriter.replaceNode(reshaping, {bias != nullptr ? rewriter.create(Op::Add, {y, bias}) : y});
   return true;
 }
 
@@ -156,7 +156,7 @@ class Unflattening {
     const auto demand = node != nullptr && canUnflatten(*node) ? demandOn(*node, 0) : std::nullopt;
     if (!demand || demand->empty()) return false;
     // Against several batch axes, a single matrix meets the consumer fault empty-batch.
-    if (node->is(op::MatMul) && demand->size() != 2) return false;
+    if (node->is(Op::MatMul) && demand->size() != 2) return false;
     hasProduct_ |= isProduct(node->op());
     return std::ranges::all_of(*demand, [&](const OperandAxis& stacked) {
       return stacked.axis == 0 && accepts(node->input(stacked.operand));
@@ -174,8 +174,8 @@ class Unflattening {
     for (const OperandAxis& stacked : demand) {
       inputs[stacked.operand] = build(inputs[stacked.operand]);
     }
-    if (node.is(op::MatMul)) return rewriter_.createLike(node, inputs).output();
-    if (!node.is(op::Transpose)) return rewriter_.rebuild(node, inputs, renaming()).output();
+    if (node.is(Op::MatMul)) return rewriter_.createLike(node, inputs).output();
+    if (!node.is(Op::Transpose)) return rewriter_.rebuild(node, inputs, renaming()).output();
     Ints permutation = identityOf(batch_.size());
     const Ints old = *permutationOf(node);
     for (const int64_t axis : std::span(old).subspan(1))
@@ -191,9 +191,9 @@ class Unflattening {
   bool canUnflatten(const Node& node) const {
     if (node.outputCount() != 1 || node.inputCount() > kMostBatchedNodes) return false;
     // MatMul takes any number of batch axes as it is.
-    if (node.is(op::MatMul)) return node.input(0)->rank() == 3U && node.input(1)->rank() == 3U;
-    return node.is(op::Transpose) ||
-           (!node.is(op::Gather) && flowOf(node.op()) != Flow::Quantization &&
+    if (node.is(Op::MatMul)) return node.input(0)->rank() == 3U && node.input(1)->rank() == 3U;
+    return node.is(Op::Transpose) ||
+           (!node.is(Op::Gather) && flowOf(node.op()) != Flow::Quantization &&
             canRebuild(node, renaming()));
   }
 
@@ -233,12 +233,12 @@ void addProductRules(RuleSet& rules) {
   /// result.
   rules.add({.name = "fuse-matmul-add",
              .summary = "Turn MatMul and Add of matrices into Gemm",
-             .roots = {op::Add, op::Sum},
+             .roots = {Op::Add, Op::Sum},
              .apply = fuseMatMulAdd});
   /// Rank 2. For MatMul, opset 11.
   rules.add({.name = "fuse-gemm-transpose",
              .summary = "Let Gemm transpose its own operands",
-             .roots = {op::Gemm, op::MatMul},
+             .roots = {Op::Gemm, Op::MatMul},
              .apply = fuseTransposedOperand});
   /// Gemm neither scales nor transposes, and its bias is a vector. Where two leading axes are both
   /// empty, the result keeps their 0s, which Reshape would have replaced by other sizes.

@@ -31,11 +31,11 @@ bool isAlongLastAxis(const Node& node) {
 }
 
 std::optional<Turn> turnOf(Node* mul) {
-  if (mul == nullptr || !mul->is(op::Mul)) return std::nullopt;
+  if (mul == nullptr || !mul->is(Op::Mul)) return std::nullopt;
   for (size_t side = 0; side < 2; ++side) {
-    const Node* concat = soleProducer(mul->input(side), op::Concat);
+    const Node* concat = soleProducer(mul->input(side), Op::Concat);
     if (concat != nullptr && concat->inputCount() == 2 && isAlongLastAxis(*concat)) {
-      return Turn{mul, concat, soleProducer(concat->input(0), op::Neg), mul->input(1 - side)};
+      return Turn{mul, concat, soleProducer(concat->input(0), Op::Neg), mul->input(1 - side)};
     }
   }
   return std::nullopt;
@@ -68,7 +68,7 @@ bool shareRotarySign(Node& mul, Rewriter& rewriter) {
   std::vector<double> signs(*width.constant(), 1);
   std::fill_n(signs.begin(), *negated.constant(), -1);
   Value* table = rewriter.create(
-      op::Mul, {turn->table, rewriter.constant(channelTensor(turn->table->dtype(), signs, 0))});
+      Op::Mul, {turn->table, rewriter.constant(channelTensor(turn->table->dtype(), signs, 0))});
   for (const Turn& each : turns) {
     rewriter.setInsertionPoint(mul.graph(), each.mul);
     Value* swapped = rewriter.createLike(*each.concat, {each.second(), each.first()}).output();
@@ -90,12 +90,12 @@ std::optional<Rotation> rotationOf(const Value* x) {
   if (x->useCount() != 2) return std::nullopt;
   const Node* mul = &(*x->uses().begin()).user();
   const Node* halving = &(*++x->uses().begin()).user();
-  if (mul->is(op::Split)) std::swap(mul, halving);
-  if (!mul->is(op::Mul) || !halving->is(op::Split) || &mul->graph() != x->graph() ||
+  if (mul->is(Op::Split)) std::swap(mul, halving);
+  if (!mul->is(Op::Mul) || !halving->is(Op::Split) || &mul->graph() != x->graph() ||
       halving->input(0) != x || halving->outputCount() != 2 || !isAlongLastAxis(*halving)) {
     return std::nullopt;
   }
-  Node* add = soleReader(mul->output(), op::Add);
+  Node* add = soleReader(mul->output(), Op::Add);
   const auto turn =
       add != nullptr ? turnOf(soleProducer(otherOperand(*add, mul->output()))) : std::nullopt;
   if (!turn || turn->first() != halving->output(0) || turn->second() != halving->output(1) ||
@@ -177,7 +177,7 @@ void addRotaryRules(RuleSet& rules) {
   /// rotation.
   rules.add({.name = "share-rotary-sign",
              .summary = "Negate half of the sine table once, instead of half of each head",
-             .roots = {op::Mul},
+             .roots = {Op::Mul},
              .apply = shareRotarySign,
              .late = true,
              // See rotary-sign among the faults of consumers.
@@ -186,7 +186,7 @@ void addRotaryRules(RuleSet& rules) {
   /// slower on long sequences.
   rules.add({.name = "merge-rotary",
              .summary = "Rotate queries and keys together",
-             .roots = {op::Split},
+             .roots = {Op::Split},
              .apply = mergeRotary,
              .late = true,
              .byDefault = false});

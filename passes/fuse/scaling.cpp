@@ -44,24 +44,24 @@ bool foldIntoProducer(Node& node, Rewriter& rewriter) {
   }
   const auto operation = affineOperationOf(node);
   if (!operation) {
-    if (node.is(op::BatchNormalization) && readsMissingData(node)) {
+    if (node.is(Op::BatchNormalization) && readsMissingData(node)) {
       rewriter.noteSkipped(node, kSkippedForMissingData);
     }
     return false;
   }
   const auto& [x, affine] = *operation;
   // The factors of a BatchNormalization undo the spread of the filters, unless one is dead.
-  if (!node.is(op::BatchNormalization) && hasWideFactors(affine) && roundsWeights(rewriter))
+  if (!node.is(Op::BatchNormalization) && hasWideFactors(affine) && roundsWeights(rewriter))
     return false;
   // MatMul has no bias, so an Add takes the place of a BatchNormalization.
   TensorPtr bias;
-  if (node.is(op::BatchNormalization) && sourceOfReshape(x)->producerIf(op::MatMul) != nullptr) {
+  if (node.is(Op::BatchNormalization) && sourceOfReshape(x)->producerIf(Op::MatMul) != nullptr) {
     bias = mapped(*Tensor::scalar(x->dtype(), 0), {{}, affine.shift, affine.axesAfter});
     if (bias == nullptr) return false;
   }
   Value* result = absorbAffine(x, bias ? affine.withoutShift() : affine, node, rewriter);
   if (result == nullptr) return false;
-  if (bias) result = rewriter.create(op::Add, {result, rewriter.constant(std::move(bias))});
+  if (bias) result = rewriter.create(Op::Add, {result, rewriter.constant(std::move(bias))});
   rewriter.replaceNode(node, {result});
   return true;
 }
@@ -69,7 +69,7 @@ bool foldIntoProducer(Node& node, Rewriter& rewriter) {
 // A run of factors is merged first, so that the weights before it are rewritten once.
 bool foldScale(Node& node, Rewriter& rewriter) {
   Node* next = soleReader(node.output());
-  const bool isRun = next != nullptr && (next->is(op::Mul) || next->is(op::Div));
+  const bool isRun = next != nullptr && (next->is(Op::Mul) || next->is(Op::Div));
   return (isRun && foldIntoProducer(*next, rewriter)) || foldIntoProducer(node, rewriter);
 }
 
@@ -113,7 +113,7 @@ std::optional<WeightLayout> weightLayoutOf(const Node& layer) {
   if (weights == nullptr || weights->rank() < 2 || weights->elementCount() == 0)
     return std::nullopt;
   const Ints& dims = weights->dims();
-  if (layer.is(op::Conv)) {
+  if (layer.is(Op::Conv)) {
     if (layer.intAttribute("group", 1) != 1) return std::nullopt;
     const int64_t taps = weights->elementCount() / dims[0] / dims[1];
     return WeightLayout{dims[0], dims[1], taps, false, dims.size() - 2, dims.size() - 2};
@@ -125,9 +125,9 @@ std::optional<WeightLayout> weightLayoutOf(const Node& layer) {
 
 /// Whether `layer` has a bias that can stand for an offset of its input. Padding has no offset.
 bool takesInputShift(const Node& layer, const Affine& affine) {
-  const auto window = layer.is(op::Conv) ? windowOf(layer) : std::nullopt;
+  const auto window = layer.is(Op::Conv) ? windowOf(layer) : std::nullopt;
   const Value* bias = layer.input(2);
-  return (layer.is(op::Gemm) || (window && !window->isPadded())) &&
+  return (layer.is(Op::Gemm) || (window && !window->isPadded())) &&
          layer.floatAttribute("alpha", 1) == 1 && layer.floatAttribute("beta", 1) == 1 &&
          (bias == nullptr || isPerChannel(bias, 0)) &&
          std::ranges::all_of(affine.shift,
@@ -168,7 +168,7 @@ bool foldIntoLayer(Node& layer, const Node& source, Rewriter& rewriter) {
     return false;
   }
   // An offset would take up the range of a product's input, which is quantized around zero.
-  const bool suitsFewBits = layer.is(op::Conv) ? affine.isUniform() : affine.isFactor();
+  const bool suitsFewBits = layer.is(Op::Conv) ? affine.isUniform() : affine.isFactor();
   if (!suitsFewBits && roundsWeights(rewriter)) return false;
   if (!affine.shift.empty() && !takesInputShift(layer, affine)) return false;
   if (!affine.isExact() && feedsDiscontinuity(layer.output())) return false;
@@ -215,7 +215,7 @@ bool foldFusableIntoReader(Node& layer, Rewriter& rewriter) {
 /// Whether a Conv reads `shifted`, and cannot take its offset into the bias.
 bool staysBeforeConv(const Value& shifted) {
   return mayBeReadBy(&shifted, [&](const Node& reader) {
-    const auto window = reader.is(op::Conv) ? windowOf(reader) : std::nullopt;
+    const auto window = reader.is(Op::Conv) ? windowOf(reader) : std::nullopt;
     return window && (window->isPadded() || window->groups != 1 || !shifted.hasOneUse());
   });
 }
@@ -227,10 +227,10 @@ bool staysBeforeConv(const Value& shifted) {
 bool fuseScaleAndShift(Node& add, Rewriter& rewriter) {
   constexpr float kEpsilon = 0x1p-10F;
   const size_t rank = add.output()->rank().value_or(0);
-  if (rank < 4 || !rewriter.has(op::BatchNormalization) || add.output()->dtype() != DType::Float)
+  if (rank < 4 || !rewriter.has(Op::BatchNormalization) || add.output()->dtype() != DType::Float)
     return false;
   const auto shifted = affineOperationOf(add);
-  const Node* mul = shifted ? soleProducer(shifted->x, op::Mul) : nullptr;
+  const Node* mul = shifted ? soleProducer(shifted->x, Op::Mul) : nullptr;
   const auto scaled = mul != nullptr ? affineOperationOf(*mul) : std::nullopt;
   if (!scaled || risksFault("decomposed-fusion", add) || isInQuantizedGroup(*mul)) return false;
   const size_t channels = dimensionOf(add.output(), 1).constant().value_or(0);
@@ -251,7 +251,7 @@ bool fuseScaleAndShift(Node& add, Rewriter& rewriter) {
     inputs.push_back(rewriter.constant(channelTensor(DType::Float, numbers, 0)));
   }
   rewriter.replaceNode(add,
-                       {rewriter.create(op::BatchNormalization, inputs, {{"epsilon", kEpsilon}})});
+                       {rewriter.create(Op::BatchNormalization, inputs, {{"epsilon", kEpsilon}})});
   return true;
 }
 
@@ -269,7 +269,7 @@ bool mergeIntegerSteps(Node& outer, Rewriter& rewriter) {
   if (!a || !b) return false;
   const auto left = static_cast<uint64_t>(*a);
   const auto right = static_cast<uint64_t>(*b);
-  const Ints merged{static_cast<int64_t>(outer.is(op::Add) ? left + right : left * right)};
+  const Ints merged{static_cast<int64_t>(outer.is(Op::Add) ? left + right : left * right)};
   Value* constant = rewriter.constant(Tensor::fromInts(dtype, {}, merged));
   rewriter.setInputs(outer, {first->x, constant});
   return true;
@@ -282,37 +282,37 @@ void addScalingRules(RuleSet& rules) {
   /// reshapes and Concat. After MatMul an Add remains.
   rules.add({.name = "fold-batch-norm",
              .summary = "Fold BatchNormalization into the layer before it",
-             .roots = {op::BatchNormalization},
+             .roots = {Op::BatchNormalization},
              .apply = foldIntoProducer});
   /// Mul, Div or Neg, by one number or one for each channel. Passes Concat, operators that only
   /// copy elements, sums, multiplications and Relu, for up to 64 steps.
   rules.add({.name = "fold-scale",
              .summary = "Fold a constant factor into the weights or constants before it",
-             .roots = {op::Mul, op::Div, op::Neg},
+             .roots = {Op::Mul, Op::Div, Op::Neg},
              .apply = foldScale});
   /// Two bare offsets merge only if they are multiples of 1/256 up to 256, so an epsilon is never
   /// lost.
   rules.add({.name = "fold-bias",
              .summary = "Fold a constant offset into the bias before it",
-             .roots = {op::Add, op::Sub},
+             .roots = {Op::Add, Op::Sub},
              .apply = foldIntoProducer});
   /// `MatMul(a * s, b)` becomes `MatMul(a, b * s)`. Whatever computes `b` takes the factor.
   rules.add({.name = "move-matmul-factor",
              .summary = "Fold a factor of one MatMul operand into what computes the other",
-             .roots = {op::MatMul},
+             .roots = {Op::MatMul},
              .apply = moveFactorAcrossMatMul});
   /// Into Conv, Gemm or MatMul. No groups. An offset is at most 16, and needs a layer that has a
   /// bias input and does not pad.
   rules.add({.name = "fold-input-scale",
              .summary = "Fold a constant factor or offset into the layer after it",
-             .roots = {op::Conv, op::Gemm, op::MatMul},
+             .roots = {Op::Conv, Op::Gemm, Op::MatMul},
              .apply = foldIntoReader,
              .late = true});
   /// Off because ONNX Runtime then no longer finds the pattern.
   rules.add(
       {.name = "fold-fusable-scale",
        .summary = "Fold the last step of a decomposed Gelu or normalization into the next layer",
-       .roots = {op::Conv, op::Gemm, op::MatMul},
+       .roots = {Op::Conv, Op::Gemm, Op::MatMul},
        .apply = foldFusableIntoReader,
        .late = true,
        .byDefault = false});
@@ -320,12 +320,12 @@ void addScalingRules(RuleSet& rules) {
   /// them.
   rules.add({.name = "fuse-scale-and-shift",
              .summary = "Turn Mul and Add by channel into BatchNormalization",
-             .roots = {op::Add},
+             .roots = {Op::Add},
              .apply = fuseScaleAndShift,
              .late = true});
   rules.add({.name = "merge-integer-steps",
              .summary = "Merge two Adds or two Muls of constant integers",
-             .roots = {op::Add, op::Mul},
+             .roots = {Op::Add, Op::Mul},
              .apply = mergeIntegerSteps});
 }
 

@@ -33,7 +33,7 @@ int64_t columnsOf(const Node& product) {
 
 /// The input that may have an element for each column: a bias or a zero point.
 size_t columnInputOf(const Node& product) {
-  return product.is(op::MatMulInteger) ? kWeightZeroPoint : 2;
+  return product.is(Op::MatMulInteger) ? kWeightZeroPoint : 2;
 }
 
 bool hasConstantColumns(const Node& product) {
@@ -49,7 +49,7 @@ bool hasConstantColumns(const Node& product) {
 bool areSiblings(const Node& a, const Node& b) {
   if (a.op() != b.op() || &a.graph() != &b.graph() || !hasConstantColumns(b) ||
       !sameAttributes(a.attributes(), b.attributes()) ||
-      (a.is(op::MatMulInteger) && a.input(2) != b.input(2))) {
+      (a.is(Op::MatMulInteger) && a.input(2) != b.input(2))) {
     return false;
   }
   const size_t rowAxis = 1 - columnAxisOf(a);
@@ -82,11 +82,11 @@ bool savesNodes(const Siblings& siblings) {
   const Node* a = soleReader(siblings[0]->output());
   const Node* b = soleReader(siblings[1]->output());
   if (a == nullptr || b == nullptr || a == b || a->op() != b->op()) return false;
-  if (a->is(op::Add)) {
+  if (a->is(Op::Add)) {
     return isPerChannel(otherOperand(*a, siblings[0]->output()), 0) &&
            isPerChannel(otherOperand(*b, siblings[1]->output()), 0);
   }
-  return a->is(op::Cast) || (a->is(op::Reshape) && a->output()->rank() == b->output()->rank() &&
+  return a->is(Op::Cast) || (a->is(Op::Reshape) && a->output()->rank() == b->output()->rank() &&
                              dimensionOf(a->output(), -1) == dimensionOf(b->output(), -1));
 }
 
@@ -224,7 +224,7 @@ void addSiblingProductRules(RuleSet& rules) {
   /// alike. It waits for `early-exit`, and is off with `--precision int8`.
   rules.add({.name = "merge-sibling-products",
              .summary = "Merge the MatMuls of one input, such as Q, K and V",
-             .roots = {op::MatMul, op::Gemm, op::MatMulInteger},
+             .roots = {Op::MatMul, Op::Gemm, Op::MatMulInteger},
              .apply = mergeSiblingProducts,
              .late = true,
              // Merged with a ramp, the next layer could not be skipped.

@@ -61,7 +61,7 @@ bool hoistCommonReader(const Parts& parts, Rewriter& rewriter) {
   for (size_t i = 0; i < parts.readers.size(); ++i) {
     if (!repeatsFirstReader(parts, i)) return false;
   }
-  if (!hasKernel(op::Split, first.output()->dtype(), rewriter.opset())) return false;
+  if (!hasKernel(Op::Split, first.output()->dtype(), rewriter.opset())) return false;
   Values inputs = first.inputs();
   inputs[0] = parts.whole();
   Value* whole = rewriter.createLike(first, inputs).output();
@@ -131,15 +131,15 @@ bool hoistConstantOperand(Parts parts, Op op, Rewriter& rewriter) {
 // Dynamic quantization scales each product so, where s is the scale of their common input. As s is
 // made by a DynamicQuantizeLinear that x depends on, reading it earlier creates no cycle.
 bool hoistDequantization(const Parts& parts, Rewriter& rewriter) {
-  if (!haveLikeReaders(parts) || !parts.readers[0]->is(op::Mul)) return false;
-  const Node* cast = parts.whole()->producerIf(op::Cast);
-  const Node* product = cast != nullptr ? cast->input(0)->producerIf(op::MatMulInteger) : nullptr;
+  if (!haveLikeReaders(parts) || !parts.readers[0]->is(Op::Mul)) return false;
+  const Node* cast = parts.whole()->producerIf(Op::Cast);
+  const Node* product = cast != nullptr ? cast->input(0)->producerIf(Op::MatMulInteger) : nullptr;
   const Node* quantizer =
-      product != nullptr ? product->input(0)->producerIf(op::DynamicQuantizeLinear) : nullptr;
+      product != nullptr ? product->input(0)->producerIf(Op::DynamicQuantizeLinear) : nullptr;
   Value* scale = quantizer != nullptr ? quantizer->output(1) : nullptr;
   std::vector<TensorPtr> constants;
   for (size_t i = 0; i < parts.readers.size(); ++i) {
-    const Node* mul = parts.operand(i)->producerIf(op::Mul);
+    const Node* mul = parts.operand(i)->producerIf(Op::Mul);
     if (mul == nullptr || (mul->input(0) != scale && mul->input(1) != scale) ||
         !fitsPart(otherOperand(*mul, scale), parts, i)) {
       return false;
@@ -157,8 +157,8 @@ bool hoistDequantization(const Parts& parts, Rewriter& rewriter) {
 bool hoistElementwise(Node& split, Rewriter& rewriter) {
   const auto parts = partsOf(split);
   return parts &&
-         (hoistCommonReader(*parts, rewriter) || hoistConstantOperand(*parts, op::Add, rewriter) ||
-          hoistConstantOperand(*parts, op::Mul, rewriter) || hoistDequantization(*parts, rewriter));
+         (hoistCommonReader(*parts, rewriter) || hoistConstantOperand(*parts, Op::Add, rewriter) ||
+          hoistConstantOperand(*parts, Op::Mul, rewriter) || hoistDequantization(*parts, rewriter));
 }
 
 }  // namespace
@@ -168,7 +168,7 @@ void addSplitHoistingRules(RuleSet& rules) {
   /// vary along the split axis only, and most parts have one.
   rules.add({.name = "hoist-elementwise",
              .summary = "Add, multiply or cast ahead of a Split instead of in each part",
-             .roots = {op::Split},
+             .roots = {Op::Split},
              .apply = hoistElementwise});
 }
 

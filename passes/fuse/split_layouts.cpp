@@ -21,7 +21,7 @@ int64_t positionOf(const Ints& permutation, int64_t axis) {
 /// The only reader of `value`, if it reshapes or transposes it to a known shape.
 const Node* layoutReaderOf(const Value* value) {
   const Node* reader = soleReader(value);
-  const bool relays = reader != nullptr && (isReshaping(reader->op()) || reader->is(op::Transpose));
+  const bool relays = reader != nullptr && (isReshaping(reader->op()) || reader->is(Op::Transpose));
   return relays && reader->input(0) == value && reader->output()->rank() ? reader : nullptr;
 }
 
@@ -94,7 +94,7 @@ std::optional<PartRoute> bestRoute(Value* part, int64_t size, const Layout& layo
     }
     const Node* reader = layoutReaderOf(part);
     if (reader == nullptr) break;
-    if (reader->is(op::Transpose)) {
+    if (reader->is(Op::Transpose)) {
       order = orderAfter(*reader, *order, shape);
       transposed = true;
     }
@@ -137,7 +137,7 @@ std::vector<Layout> proposedLayouts(const Parts& parts) {
       reader = layoutReaderOf(value);
       addLayouts(parts, i, *value->shape(), identityOf(*value->rank()), layouts);
     }
-    const bool transposes = reader != nullptr && reader->is(op::Transpose);
+    const bool transposes = reader != nullptr && reader->is(Op::Transpose);
     const auto permutation = transposes ? permutationOf(*reader) : std::nullopt;
     if (permutation && permutation->size() == value->rank()) {
       addLayouts(parts, i, *value->shape(), *permutation, layouts);
@@ -205,12 +205,12 @@ std::optional<Unbinding> unbindingByGathers(const Value* x) {
   const auto count = static_cast<int64_t>(x->useCount());
   if (count < 2 || x->useCount() > kMostParts) return std::nullopt;
   const Node& first = x->uses().first->user();
-  const auto axis = first.is(op::Gather) ? axisOf(first) : std::nullopt;
+  const auto axis = first.is(Op::Gather) ? axisOf(first) : std::nullopt;
   if (!axis || dimensionOf(x, *axis) != Dim(count)) return std::nullopt;
   Unbinding unbinding{*axis, Values(count)};
   for (const Use& use : x->uses()) {
     const Node& gather = use.user();
-    if (!gather.is(op::Gather) || use.index() != 0 || &gather.graph() != x->graph() ||
+    if (!gather.is(Op::Gather) || use.index() != 0 || &gather.graph() != x->graph() ||
         axisOf(gather) != axis || gather.input(1)->rank() != 0U) {
       return std::nullopt;
     }
@@ -245,11 +245,11 @@ std::optional<Unbinding> unbindingBySqueezes(Node& split, const Value* x) {
 // axis merged with the next, each index is a range of that axis.
 bool unbindBySplit(Node& node, Rewriter& rewriter) {
   const Value* stacked = node.output();
-  Node* oldSplit = soleReader(stacked, op::Split);
+  Node* oldSplit = soleReader(stacked, Op::Split);
   const auto unbinding =
       oldSplit != nullptr ? unbindingBySqueezes(*oldSplit, stacked) : unbindingByGathers(stacked);
   if (!unbinding) return false;
-  const bool transposes = node.is(op::Transpose);
+  const bool transposes = node.is(Op::Transpose);
   const Node* reshaping = transposes ? soleProducer(node.input(0)) : &node;
   if (reshaping == nullptr || !isReshaping(reshaping->op()) ||
       reshaping->output()->rank() != stacked->rank()) {
@@ -286,12 +286,12 @@ void addSplitLayoutRules(RuleSet& rules) {
   /// no part gains a Transpose that had none.
   rules.add({.name = "hoist-layout",
              .summary = "Reshape and transpose ahead of a Split instead of in each part",
-             .roots = {op::Split},
+             .roots = {Op::Split},
              .apply = hoistLayout});
   /// Also from a Split and Squeezes. The next axis has a constant size.
   rules.add({.name = "unbind-by-split",
              .summary = "Turn Gathers of each index of a reshaped axis into one Split",
-             .roots = {op::Transpose, op::Reshape},
+             .roots = {Op::Transpose, Op::Reshape},
              .apply = unbindBySplit});
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 /// The number that `window` pads with.
 std::optional<double> ownFillOf(const Node& window) {
-  if (window.is(op::ConvInteger) && window.input(2) != nullptr) return scalarOf(window.input(2));
+  if (window.is(Op::ConvInteger) && window.input(2) != nullptr) return scalarOf(window.input(2));
   return 0;
 }
 
@@ -54,9 +54,9 @@ bool poolTakes(const Node& pool, const Window& window, const Ints& pads) {
 
 /// The padding of the input of `window`, on its axes, even if a Transpose follows the Pad.
 std::optional<ConstantPadding> paddingBefore(const Node& window) {
-  const Node* transpose = soleProducer(window.input(0), op::Transpose);
+  const Node* transpose = soleProducer(window.input(0), Op::Transpose);
   auto padding = constantPaddingOf(
-      (transpose != nullptr ? transpose->input(0) : window.input(0))->producerIf(op::Pad));
+      (transpose != nullptr ? transpose->input(0) : window.input(0))->producerIf(Op::Pad));
   if (!padding || transpose == nullptr) return padding;
   const auto permutation = permutationOf(*transpose);
   if (!permutation) return std::nullopt;
@@ -75,9 +75,9 @@ bool fusePadIntoWindow(Node& window, Rewriter& rewriter) {
   if (!padding || ownFillOf(window) != padding->fill) return false;
   const auto geometry = windowOf(window);
   auto pads = geometry ? combinedPads(*geometry, *padding) : std::nullopt;
-  const bool isPool = window.is(op::AveragePool);
+  const bool isPool = window.is(Op::AveragePool);
   if (!pads || (isPool && !poolTakes(window, *geometry, *pads))) return false;
-  const Node* transpose = window.input(0)->producerIf(op::Transpose);
+  const Node* transpose = window.input(0)->producerIf(Op::Transpose);
   rewriter.setInput(
       window, 0,
       transpose != nullptr ? rewriter.createLike(*transpose, {padding->x}).output() : padding->x);
@@ -89,7 +89,7 @@ bool fusePadIntoWindow(Node& window, Rewriter& rewriter) {
 
 // Pad(Pad(x, a), b) -> Pad(x, a + b), where both add the same number.
 bool mergePads(Node& node, Rewriter& rewriter) {
-  const auto inner = constantPaddingOf(soleProducer(node.input(0), op::Pad));
+  const auto inner = constantPaddingOf(soleProducer(node.input(0), Op::Pad));
   auto outer = inner ? constantPaddingOf(&node) : std::nullopt;
   if (!outer || outer->fill != inner->fill || outer->amounts.size() != inner->amounts.size()) {
     return false;
@@ -115,12 +115,12 @@ void addWindowPaddingRules(RuleSet& rules) {
   /// kernel, on axes that cannot be empty, with no `ceil_mode` or dilation.
   rules.add({.name = "fuse-pad",
              .summary = "Make a Pad the padding of the convolution or pool after it",
-             .roots = {op::Conv, op::ConvInteger, op::AveragePool},
+             .roots = {Op::Conv, Op::ConvInteger, Op::AveragePool},
              .apply = fusePadIntoWindow});
   /// Neither crops.
   rules.add({.name = "merge-pads",
              .summary = "Merge two Pads that add the same number",
-             .roots = {op::Pad},
+             .roots = {Op::Pad},
              .apply = mergePads});
 }
 

@@ -43,7 +43,7 @@ Value* Decomposer::integer(int64_t number) {
 
 Value* Decomposer::sizeOf(Value* x, int64_t axis) {
   if (const auto size = dimensionOf(x, axis).constant()) return integer(*size);
-  return gather(create(op::Shape, {x}), integer(axis));
+  return gather(create(Op::Shape, {x}), integer(axis));
 }
 
 Value* Decomposer::reshapeTo(Value* x, Value* target) {
@@ -51,12 +51,12 @@ Value* Decomposer::reshapeTo(Value* x, Value* target) {
   if (sizes && std::ranges::all_of(*sizes, &Dim::isNonNegative)) {
     if (const auto fixed = constantReshapeTarget(x->shape(), *sizes)) return reshape(x, *fixed);
   }
-  if (sizes && copiesOnlyZeros(*sizes, x)) return create(op::Reshape, {x, target});
-  if (targetOpset_ >= 14) return create(op::Reshape, {x, target}, {{"allowzero", int64_t{1}}});
-  if (opset() < firstOpset(op::Expand)) return nullptr;
+  if (sizes && copiesOnlyZeros(*sizes, x)) return create(Op::Reshape, {x, target});
+  if (targetOpset_ >= 14) return create(Op::Reshape, {x, target}, {{"allowzero", int64_t{1}}});
+  if (opset() < firstOpset(Op::Expand)) return nullptr;
   // Broadcasting puts a 0 wherever the target has one, so that there is a 0 to copy.
   Value* zerosAndOnes = cast(cast(target, DType::Bool), DType::Int64);
-  return create(op::Reshape, {create(op::Expand, {reshape(x, {-1}), zerosAndOnes}), target});
+  return create(Op::Reshape, {create(Op::Expand, {reshape(x, {-1}), zerosAndOnes}), target});
 }
 
 void Decomposer::created(Node& node) {

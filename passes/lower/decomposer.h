@@ -15,14 +15,14 @@ class Decomposer : public Builder {
 
   int64_t targetOpset() const { return targetOpset_; }
 
-  Value* add(Value* a, Value* b) { return create(op::Add, {a, b}); }
-  Value* sub(Value* a, Value* b) { return create(op::Sub, {a, b}); }
-  Value* mul(Value* a, Value* b) { return create(op::Mul, {a, b}); }
-  Value* div(Value* a, Value* b) { return create(op::Div, {a, b}); }
-  Value* less(Value* a, Value* b) { return create(op::Less, {a, b}); }
-  Value* where(Value* test, Value* a, Value* b) { return create(op::Where, {test, a, b}); }
+  Value* add(Value* a, Value* b) { return create(Op::Add, {a, b}); }
+  Value* sub(Value* a, Value* b) { return create(Op::Sub, {a, b}); }
+  Value* mul(Value* a, Value* b) { return create(Op::Mul, {a, b}); }
+  Value* div(Value* a, Value* b) { return create(Op::Div, {a, b}); }
+  Value* less(Value* a, Value* b) { return create(Op::Less, {a, b}); }
+  Value* where(Value* test, Value* a, Value* b) { return create(Op::Where, {test, a, b}); }
   Value* gather(Value* x, Value* indices, int64_t axis = 0) {
-    return create(op::Gather, {x, indices}, {{"axis", axis}});
+    return create(Op::Gather, {x, indices}, {{"axis", axis}});
   }
 
   /// A scalar constant of the type of `x`.
@@ -33,7 +33,7 @@ class Decomposer : public Builder {
   /// The size of one axis of `x`, as a scalar.
   Value* sizeOf(Value* x, int64_t axis);
   /// 0, 1, ... up to the scalar `count`. It needs opset 11.
-  Value* iota(Value* count) { return create(op::Range, {integer(0), count, integer(1)}); }
+  Value* iota(Value* count) { return create(Op::Range, {integer(0), count, integer(1)}); }
   /// Reshapes to a computed target in which a 0 is a size, and copies no dimension. In opset 7,
   /// null if the target may hold such a 0.
   Value* reshapeTo(Value* x, Value* target);

@@ -33,38 +33,38 @@ struct DecompositionRow {
 
 /// For the operators that ONNX defines by no function, or by one that is wrong on some inputs.
 constexpr auto kDecompositions = std::to_array<DecompositionRow>({
-    {op::AffineGrid, decomposeAffineGrid},
-    {op::Attention, decomposeAttention},
-    {op::CastLike, decomposeCastLike},
-    {op::Clip, decomposeClip, 9},
-    {op::DynamicQuantizeLinear, decomposeDynamicQuantization},
-    {op::Einsum, decomposeEinsum},
-    {op::Flatten, decomposeReshaping},
-    {op::Gemm, decomposeGemm},
-    {op::GlobalLpPool, decomposeGlobalLpPool},
-    {op::GridSample, decomposeGridSample},
-    {op::GroupNormalization, decomposeChannelNormalization},
-    {op::InstanceNormalization, decomposeChannelNormalization},
-    {op::IsNaN, decomposeIsNaN},
-    {op::LayerNormalization, decomposeLayerNormalization},
-    {op::Loop, decomposeLoop},
-    {op::Max, decomposeExtremum, 9},
-    {op::MeanVarianceNormalization, decomposeMeanVarianceNormalization},
-    {op::Min, decomposeExtremum, 9},
-    {op::RMSNormalization, decomposeLayerNormalization},
-    {op::ReduceL1, decomposeReduction},
-    {op::ReduceL2, decomposeReduction},
-    {op::ReduceLogSum, decomposeReduction},
-    {op::ReduceLogSumExp, decomposeReduction, 8},
-    {op::ReduceSumSquare, decomposeReduction},
-    {op::Relu, decomposeRelu, 8},
-    {op::RotaryEmbedding, decomposeRotaryEmbedding},
-    {op::ScatterND, decomposeScatterND},
-    {op::Softplus, decomposeSoftplus},
-    {op::Split, decomposeSplit},
-    {op::Squeeze, decomposeReshaping},
-    {op::Trilu, decomposeTrilu},
-    {op::Unsqueeze, decomposeReshaping},
+    {Op::AffineGrid, decomposeAffineGrid},
+    {Op::Attention, decomposeAttention},
+    {Op::CastLike, decomposeCastLike},
+    {Op::Clip, decomposeClip, 9},
+    {Op::DynamicQuantizeLinear, decomposeDynamicQuantization},
+    {Op::Einsum, decomposeEinsum},
+    {Op::Flatten, decomposeReshaping},
+    {Op::Gemm, decomposeGemm},
+    {Op::GlobalLpPool, decomposeGlobalLpPool},
+    {Op::GridSample, decomposeGridSample},
+    {Op::GroupNormalization, decomposeChannelNormalization},
+    {Op::InstanceNormalization, decomposeChannelNormalization},
+    {Op::IsNaN, decomposeIsNaN},
+    {Op::LayerNormalization, decomposeLayerNormalization},
+    {Op::Loop, decomposeLoop},
+    {Op::Max, decomposeExtremum, 9},
+    {Op::MeanVarianceNormalization, decomposeMeanVarianceNormalization},
+    {Op::Min, decomposeExtremum, 9},
+    {Op::RMSNormalization, decomposeLayerNormalization},
+    {Op::ReduceL1, decomposeReduction},
+    {Op::ReduceL2, decomposeReduction},
+    {Op::ReduceLogSum, decomposeReduction},
+    {Op::ReduceLogSumExp, decomposeReduction, 8},
+    {Op::ReduceSumSquare, decomposeReduction},
+    {Op::Relu, decomposeRelu, 8},
+    {Op::RotaryEmbedding, decomposeRotaryEmbedding},
+    {Op::ScatterND, decomposeScatterND},
+    {Op::Softplus, decomposeSoftplus},
+    {Op::Split, decomposeSplit},
+    {Op::Squeeze, decomposeReshaping},
+    {Op::Trilu, decomposeTrilu},
+    {Op::Unsqueeze, decomposeReshaping},
 });
 
 const DecompositionRow* rowOf(Op op) {
@@ -114,7 +114,7 @@ bool needsFloat(Op op) {
 
 Values widen(const Node& node, Decomposer& builder) {
   const auto takesAnyType = [](Op op) {
-    return op == op::Cast || op == op::CastLike || op == op::BitCast;
+    return op == Op::Cast || op == Op::CastLike || op == Op::BitCast;
   };
   if (node.hasSubgraphs() || takesAnyType(node.op())) return {};
   Values inputs = node.inputs();
@@ -141,7 +141,7 @@ Values widen(const Node& node, Decomposer& builder) {
         // Of no elements it gives a limit of the wide type, which would wrap.
         const double limit = std::ldexp(1, bitWidth(dtype) - 1);
         result = builder.create(
-            op::Clip, {result, builder.like(result, -limit), builder.like(result, limit - 1)});
+            Op::Clip, {result, builder.like(result, -limit), builder.like(result, limit - 1)});
       }
       result = builder.castIfNeeded(result, dtype);
     }

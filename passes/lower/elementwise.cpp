@@ -6,9 +6,9 @@ namespace {
 
 /// Max or Min of two values. Like those, it gives NaN if either is.
 Value* extremumByWhere(Op extremum, Value* a, Value* b, Decomposer& builder) {
-  Value* takesFirst = extremum == op::Max ? builder.less(b, a) : builder.less(a, b);
+  Value* takesFirst = extremum == Op::Max ? builder.less(b, a) : builder.less(a, b);
   if (isFloat(a->dtype()))
-    takesFirst = builder.create(op::Or, {takesFirst, builder.create(op::IsNaN, {a})});
+    takesFirst = builder.create(Op::Or, {takesFirst, builder.create(Op::IsNaN, {a})});
   return builder.where(takesFirst, a, b);
 }
 
@@ -19,7 +19,7 @@ Value* extremumOf(Op extremum, Value* a, Value* b, Decomposer& builder) {
 }
 
 bool canSelect(const Value* x, const Decomposer& builder) {
-  return hasKernel(op::Where, x->dtype(), builder.opset());
+  return hasKernel(Op::Where, x->dtype(), builder.opset());
 }
 
 }  // namespace
@@ -29,7 +29,7 @@ Values decomposeCastLike(const Node& node, Decomposer& builder) {
   if (dtype == DType::Undefined) return {};
   Attributes attributes = node.attributes();
   attributes.push_back({"to", static_cast<int64_t>(dtype)});
-  return {builder.create(op::Cast, {node.input(0)}, std::move(attributes))};
+  return {builder.create(Op::Cast, {node.input(0)}, std::move(attributes))};
 }
 
 // A bound that is left out is the largest finite number, so an infinity does not pass.
@@ -42,8 +42,8 @@ Values decomposeClip(const Node& node, Decomposer& builder) {
     const auto* given = node.attribute<float>(attribute);
     return builder.like(x, given != nullptr ? *given : fallback);
   };
-  if (Value* lowest = bound(1, "min", -largest)) x = extremumOf(op::Max, x, lowest, builder);
-  if (Value* highest = bound(2, "max", largest)) x = extremumOf(op::Min, x, highest, builder);
+  if (Value* lowest = bound(1, "min", -largest)) x = extremumOf(Op::Max, x, lowest, builder);
+  if (Value* highest = bound(2, "max", largest)) x = extremumOf(Op::Min, x, highest, builder);
   return {x};
 }
 
@@ -52,12 +52,12 @@ Values decomposeDynamicQuantization(const Node& node, Decomposer& builder) {
   Value* x = node.input(0);
   Value* zero = builder.scalar(DType::Float, 0);
   Value* levels = builder.like(zero, 255);
-  Value* low = builder.create(op::Min, {zero, builder.reduce(op::ReduceMin, x, {}, false)});
-  Value* high = builder.create(op::Max, {zero, builder.reduce(op::ReduceMax, x, {}, false)});
+  Value* low = builder.create(Op::Min, {zero, builder.reduce(Op::ReduceMin, x, {}, false)});
+  Value* high = builder.create(Op::Max, {zero, builder.reduce(Op::ReduceMax, x, {}, false)});
   Value* scale = builder.where(builder.less(low, high), builder.div(builder.sub(high, low), levels),
                                builder.like(zero, 1));
-  Value* zeroPoint = builder.create(op::QuantizeLinear, {builder.create(op::Neg, {low}), scale});
-  return {builder.create(op::QuantizeLinear, {x, scale, zeroPoint}), scale, zeroPoint};
+  Value* zeroPoint = builder.create(Op::QuantizeLinear, {builder.create(Op::Neg, {low}), scale});
+  return {builder.create(Op::QuantizeLinear, {x, scale, zeroPoint}), scale, zeroPoint};
 }
 
 Values decomposeExtremum(const Node& node, Decomposer& builder) {
@@ -72,17 +72,17 @@ Values decomposeExtremum(const Node& node, Decomposer& builder) {
 Values decomposeIsNaN(const Node& node, Decomposer& builder) {
   Value* x = node.input(0);
   if (!isFloat(x->dtype())) return {};
-  if (builder.opset() >= 11 && builder.has(op::Equal))
-    return {builder.create(op::Not, {builder.create(op::Equal, {x, x})})};
+  if (builder.opset() >= 11 && builder.has(Op::Equal))
+    return {builder.create(Op::Not, {builder.create(Op::Equal, {x, x})})};
   Value* below = builder.less(x, builder.like(x, 1));
-  Value* above = builder.create(op::Greater, {x, builder.like(x, 0)});
-  return {builder.create(op::Not, {builder.create(op::Or, {below, above})})};
+  Value* above = builder.create(Op::Greater, {x, builder.like(x, 0)});
+  return {builder.create(Op::Not, {builder.create(Op::Or, {below, above})})};
 }
 
 Values decomposeRelu(const Node& node, Decomposer& builder) {
   Value* x = node.input(0);
   if (!canSelect(x, builder)) return {};
-  return {builder.create(op::Max, {x, builder.like(x, 0)})};
+  return {builder.create(Op::Max, {x, builder.like(x, 0)})};
 }
 
 // max(x, 0) + log1p(exp(-|x|)). ONNX's log(1 + exp(x)) overflows above 88 and is 0 below -17.
@@ -91,11 +91,11 @@ Values decomposeSoftplus(const Node& node, Decomposer& builder) {
   Value* x = node.input(0);
   if (!isFloat(x->dtype())) return {};
   Value* one = builder.like(x, 1);
-  Value* tail = builder.create(op::Exp, {builder.create(op::Neg, {builder.create(op::Abs, {x})})});
+  Value* tail = builder.create(Op::Exp, {builder.create(Op::Neg, {builder.create(Op::Abs, {x})})});
   Value* sum = builder.add(tail, one);
   Value* error = builder.div(builder.sub(builder.sub(sum, one), tail), sum);
-  Value* rest = builder.sub(builder.create(op::Log, {sum}), error);
-  return {builder.add(builder.create(op::Relu, {x}), rest)};
+  Value* rest = builder.sub(builder.create(Op::Log, {sum}), error);
+  return {builder.add(builder.create(Op::Relu, {x}), rest)};
 }
 
 }  // namespace onnxopt::lower

@@ -37,15 +37,15 @@ std::vector<Tap> tapsAlong(const Node& node, int64_t axis, Decomposer& builder) 
                         ? builder.mul(builder.div(shifted, two), last)
                         : builder.div(builder.sub(builder.mul(shifted, size), one), two);
   if (node.stringAttribute("padding_mode", "zeros") == "border")
-    position = builder.create(op::Min, {builder.create(op::Max, {position, zero}), last});
+    position = builder.create(Op::Min, {builder.create(Op::Max, {position, zero}), last});
   const auto tapAt = [&](Value* whole, Value* weight) {
     Value* isInside = builder.create(
-        op::And, {builder.less(builder.like(grid, -1), whole), builder.less(whole, size)});
+        Op::And, {builder.less(builder.like(grid, -1), whole), builder.less(whole, size)});
     return Tap{builder.cast(builder.where(isInside, whole, zero), DType::Int64), isInside, weight};
   };
   if (node.stringAttribute("mode", "") == "nearest")
-    return {tapAt(builder.create(op::Round, {position}), nullptr)};
-  Value* before = builder.create(op::Floor, {position});
+    return {tapAt(builder.create(Op::Round, {position}), nullptr)};
+  Value* before = builder.create(Op::Floor, {position});
   Value* fraction = builder.sub(position, before);
   return {tapAt(before, builder.sub(one, fraction)), tapAt(builder.add(before, one), fraction)};
 }
@@ -96,9 +96,9 @@ Values decomposeGridSample(const Node& node, Decomposer& builder) {
   for (const Tap& row : tapsAlong(node, 2, builder)) {
     for (const Tap& column : columns) {
       Value* index = builder.add(builder.mul(row.index, width), column.index);
-      index = builder.reshapeTo(builder.create(op::Expand, {index, shape}), flatShape);
-      Value* read = builder.create(op::GatherElements, {pixels, index}, {{"axis", int64_t{2}}});
-      Value* term = builder.where(builder.create(op::And, {row.isInside, column.isInside}),
+      index = builder.reshapeTo(builder.create(Op::Expand, {index, shape}), flatShape);
+      Value* read = builder.create(Op::GatherElements, {pixels, index}, {{"axis", int64_t{2}}});
+      Value* term = builder.where(builder.create(Op::And, {row.isInside, column.isInside}),
                                   builder.reshapeTo(read, shape), builder.like(x, 0));
       if (row.weight != nullptr) term = builder.mul(term, builder.mul(row.weight, column.weight));
       sum = sum != nullptr ? builder.add(sum, term) : term;

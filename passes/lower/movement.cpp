@@ -21,22 +21,22 @@ Value* unsqueezeByExpansion(Value* x, const Ints& axes, Builder& builder) {
     const bool isNew = std::ranges::binary_search(axes, axis);
     permutation.push_back(isNew ? added++ : std::ssize(axes) + axis - added);
   }
-  return transposeIfNeeded(builder, builder.create(op::Expand, {x, builder.list(Ints(rank, 1))}),
+  return transposeIfNeeded(builder, builder.create(Op::Expand, {x, builder.list(Ints(rank, 1))}),
                            permutation);
 }
 
 Value* asMatrix(Value* x, int64_t rowAxes, Builder& builder) {
-  return builder.create(op::Flatten, {x}, {{"axis", rowAxes}});
+  return builder.create(Op::Flatten, {x}, {{"axis", rowAxes}});
 }
 
 /// A column with the row of `data`, flattened behind its first `depth` axes, for each index tuple.
 Value* rowsNamedBy(Value* tuples, Value* data, int64_t depth, Builder& builder) {
   Value* sizes = builder.dimensions(data, 0, depth);
-  tuples = builder.create(op::Mod, {tuples, sizes});  // Negative indices count from the end.
+  tuples = builder.create(Op::Mod, {tuples, sizes});  // Negative indices count from the end.
   Value* rows = builder.slice(tuples, {0}, {1}, {1});
   for (int64_t axis = 1; axis < depth; ++axis) {
-    Value* earlier = builder.create(op::Mul, {rows, builder.slice(sizes, {axis}, {axis + 1}, {0})});
-    rows = builder.create(op::Add, {earlier, builder.slice(tuples, {axis}, {axis + 1}, {1})});
+    Value* earlier = builder.create(Op::Mul, {rows, builder.slice(sizes, {axis}, {axis + 1}, {0})});
+    rows = builder.create(Op::Add, {earlier, builder.slice(tuples, {axis}, {axis + 1}, {1})});
   }
   return rows;
 }
@@ -47,12 +47,12 @@ Value* scatterByLookup(Value* matrix, int64_t rowCount, Value* rows, Value* upda
   Ints numbers(rowCount);
   std::iota(numbers.begin(), numbers.end(), 0);
   Value* hits =
-      builder.cast(builder.create(op::Equal, {rows, builder.list(numbers)}), DType::Float);
+      builder.cast(builder.create(Op::Equal, {rows, builder.list(numbers)}), DType::Float);
   Value* sources =
-      builder.create(op::ArgMax, {hits}, {{"axis", int64_t{0}}, {"keepdims", int64_t{0}}});
-  Value* isHit = builder.cast(builder.reduce(op::ReduceMax, hits, {0}, true), DType::Bool);
-  Value* taken = builder.create(op::Gather, {updates, sources});
-  return builder.create(op::Where, {builder.transpose(isHit, {1, 0}), taken, matrix});
+      builder.create(Op::ArgMax, {hits}, {{"axis", int64_t{0}}, {"keepdims", int64_t{0}}});
+  Value* isHit = builder.cast(builder.reduce(Op::ReduceMax, hits, {0}, true), DType::Bool);
+  Value* taken = builder.create(Op::Gather, {updates, sources});
+  return builder.create(Op::Where, {builder.transpose(isHit, {1, 0}), taken, matrix});
 }
 
 Value* flattenedShape(const Node& flatten, Builder& builder) {
@@ -61,7 +61,7 @@ Value* flattenedShape(const Node& flatten, Builder& builder) {
   const int64_t axis = givenAxis(flatten) + (givenAxis(flatten) < 0 ? rank : 0);
   const auto sizeOf = [&](int64_t begin, int64_t end) {
     return begin < end
-               ? builder.reduce(op::ReduceProd, builder.dimensions(x, begin, end), {0}, true)
+               ? builder.reduce(Op::ReduceProd, builder.dimensions(x, begin, end), {0}, true)
                : builder.list({1});
   };
   Value* rows = sizeOf(0, axis);
@@ -71,7 +71,7 @@ Value* flattenedShape(const Node& flatten, Builder& builder) {
 /// The shape that a Squeeze or an Unsqueeze of `axes` gives.
 Value* shapeWithUnitAxes(const Node& node, const Ints& axes, Decomposer& builder) {
   const int64_t rank = std::ssize(*node.input(0)->shape());
-  const bool adds = node.is(op::Unsqueeze);
+  const bool adds = node.is(Op::Unsqueeze);
   Ints sources;
   for (int64_t axis = 0, next = 0; axis < rank + (adds ? std::ssize(axes) : 0); ++axis) {
     if (!std::ranges::binary_search(axes, axis)) {
@@ -80,7 +80,7 @@ Value* shapeWithUnitAxes(const Node& node, const Ints& axes, Decomposer& builder
       sources.push_back(rank);
     }
   }
-  Value* sizes = builder.concat({builder.create(op::Shape, {node.input(0)}), builder.list({1})}, 0);
+  Value* sizes = builder.concat({builder.create(Op::Shape, {node.input(0)}), builder.list({1})}, 0);
   return builder.gather(sizes, builder.list(sources));
 }
 
@@ -92,15 +92,15 @@ Values decomposeReshaping(const Node& node, Decomposer& builder) {
   const Dims* shape = node.output()->shape();
   if (shape == nullptr || x->shape() == nullptr) return {};
   if (const auto target = constantReshapeTarget(x->shape(), *shape);
-      target && builder.has(op::Reshape))
+      target && builder.has(Op::Reshape))
     return {builder.reshape(x, *target)};
-  if (node.is(op::Flatten)) return {builder.reshapeTo(x, flattenedShape(node, builder))};
+  if (node.is(Op::Flatten)) return {builder.reshapeTo(x, flattenedShape(node, builder))};
   const std::optional<Ints> axes = axesOf(node);
   if (!axes) return {};
-  const Op mover = node.is(op::Unsqueeze) ? op::Expand : op::Gather;
+  const Op mover = node.is(Op::Unsqueeze) ? Op::Expand : Op::Gather;
   if (!builder.has(mover) || !hasKernel(mover, x->dtype(), builder.opset()))
     return {builder.reshapeTo(x, shapeWithUnitAxes(node, *axes, builder))};
-  if (node.is(op::Unsqueeze)) return {unsqueezeByExpansion(x, *axes, builder)};
+  if (node.is(Op::Unsqueeze)) return {unsqueezeByExpansion(x, *axes, builder)};
   for (auto axis = axes->rbegin(); axis != axes->rend(); ++axis)
     x = builder.gather(x, builder.integer(0), *axis);
   return {x};
@@ -115,10 +115,10 @@ Values decomposeScatterND(const Node& node, Decomposer& builder) {
   const int64_t listAxes = std::ssize(*indices) - 1;
   const Dim rowCount = product(std::span(*data->shape()).first(depth));
   const Dim comparisons = rowCount * product(std::span(*indices).first(listAxes));
-  const bool looksUp = !builder.has(op::ScatterElements);
+  const bool looksUp = !builder.has(Op::ScatterElements);
   if (looksUp && (node.stringAttribute("reduction", "none") != "none" || !rowCount.isConstant() ||
                   !comparisons.isPositive() || comparisons.upperBound() > kMostComparisons ||
-                  !hasKernel(op::Where, data->dtype(), builder.opset()))) {
+                  !hasKernel(Op::Where, data->dtype(), builder.opset()))) {
     return {};
   }
   Value* matrix = asMatrix(data, depth, builder);
@@ -127,10 +127,10 @@ Values decomposeScatterND(const Node& node, Decomposer& builder) {
   if (looksUp) {
     matrix = scatterByLookup(matrix, rowCount.offset(), rows, updates, builder);
   } else {
-    Value* places = builder.create(op::Expand, {rows, builder.create(op::Shape, {updates})});
-    matrix = builder.create(op::ScatterElements, {matrix, places, updates}, node.attributes());
+    Value* places = builder.create(Op::Expand, {rows, builder.create(Op::Shape, {updates})});
+    matrix = builder.create(Op::ScatterElements, {matrix, places, updates}, node.attributes());
   }
-  return {builder.reshapeTo(matrix, builder.create(op::Shape, {data}))};
+  return {builder.reshapeTo(matrix, builder.create(Op::Shape, {data}))};
 }
 
 // Without sizes, all parts but the last have the quotient rounded up.
@@ -159,14 +159,14 @@ Values decomposeSplit(const Node& node, Decomposer& builder) {
     Value* end =
         builder.add(begin, sizes ? equalSize : builder.slice(node.input(1), {i}, {i + 1}, {0}));
     parts.push_back(
-        builder.create(op::Slice, {x, std::exchange(begin, end), end, builder.list({axis})}));
+        builder.create(Op::Slice, {x, std::exchange(begin, end), end, builder.list({axis})}));
   }
   return parts;
 }
 
 Values decomposeTrilu(const Node& node, Decomposer& builder) {
   Value* x = node.input(0);
-  if (!hasKernel(op::Where, x->dtype(), builder.opset())) return {};
+  if (!hasKernel(Op::Where, x->dtype(), builder.opset())) return {};
   Value* rows = builder.unsqueeze(builder.iota(builder.sizeOf(x, -2)), {1});
   Value* diagonals = builder.sub(builder.iota(builder.sizeOf(x, -1)), rows);
   Value* border = node.input(1) != nullptr ? node.input(1) : builder.integer(0);

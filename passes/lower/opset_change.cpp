@@ -38,7 +38,7 @@ void requireNoObstacle(const Graph& graph, int64_t from, int64_t to) {
 
 std::string obstacleTo(int64_t opset, const Node& node, int64_t from) {
   // Its first definition is withdrawn, and onnx's checker refuses it.
-  if (node.is(op::GroupNormalization) && opset < 21) return "it is deprecated before opset 21";
+  if (node.is(Op::GroupNormalization) && opset < 21) return "it is deprecated before opset 21";
   std::string obstacle = opset::formIn(node, from, opset).obstacle;
   if (!obstacle.empty() || !stopsLoading(node, from, opset)) return obstacle;
   int64_t nearest = opset;

@@ -52,9 +52,9 @@ Value* wrapAround(Value* x, const Dims& pads, Decomposer& builder) {
     if (before == 0 && after == 0) continue;
     Value* size = builder.sizeOf(x, axis);
     Value* positions =
-        builder.create(op::Range, {builder.integer(-*before),
+        builder.create(Op::Range, {builder.integer(-*before),
                                    builder.add(size, builder.integer(*after)), builder.integer(1)});
-    x = builder.gather(x, builder.create(op::Mod, {positions, size}), axis);
+    x = builder.gather(x, builder.create(Op::Mod, {positions, size}), axis);
   }
   return x;
 }
@@ -87,7 +87,7 @@ Values powerOfOneType(const Node& node, Decomposer& builder) {
   const bool isExact = isFloat(dtype) && (scalarOf(exponent) == 2 || scalarOf(exponent) == 3);
   const DType common = isExact ? dtype : DType::Double;
   Value* power = builder.create(
-      op::Pow, {builder.castIfNeeded(base, common), builder.castIfNeeded(exponent, common)});
+      Op::Pow, {builder.castIfNeeded(base, common), builder.castIfNeeded(exponent, common)});
   return {builder.castIfNeeded(power, dtype)};
 }
 
@@ -107,14 +107,14 @@ Values quantizationAsArithmetic(const Node& node, Decomposer& builder) {
                          : nullptr;
   const DType dtype = node.output()->dtype();
   x = builder.castIfNeeded(x, DType::Float);
-  if (node.is(op::DequantizeLinear)) {
+  if (node.is(Op::DequantizeLinear)) {
     Value* result = builder.mul(zeroPoint != nullptr ? builder.sub(x, zeroPoint) : x, scale);
     return {builder.castIfNeeded(result, dtype)};
   }
   if (dtype != DType::Int8 && dtype != DType::UInt8) return {};
-  Value* steps = builder.create(op::Round, {builder.div(x, scale)});
+  Value* steps = builder.create(Op::Round, {builder.div(x, scale)});
   if (zeroPoint != nullptr) steps = builder.add(steps, zeroPoint);
-  return {builder.create(op::QuantizeLinear,
+  return {builder.create(Op::QuantizeLinear,
                          {steps, builder.like(scale, 1), builder.scalar(dtype, 0)})};
 }
 
@@ -134,9 +134,9 @@ Values withoutAllowZero(const Node& node, Decomposer& builder) {
 Values resizeInTwoSteps(const Node& node, Decomposer& builder) {
   Value* x = node.input(0);
   Value* one = builder.scalar(DType::Float, 1);
-  for (const Op part : {op::Min, op::Max}) {
-    const std::string rounding = part == op::Min ? "ceil" : "floor";
-    x = builder.create(op::Resize, {x, builder.create(part, {node.input(1), one})},
+  for (const Op part : {Op::Min, Op::Max}) {
+    const std::string rounding = part == Op::Min ? "ceil" : "floor";
+    x = builder.create(Op::Resize, {x, builder.create(part, {node.input(1), one})},
                        {{"nearest_mode", rounding}});
   }
   return {x};
@@ -157,7 +157,7 @@ Values resizeOfAllAxes(const Node& node, Decomposer& builder) {
     const DType dtype = inputs[i]->dtype();
     if (i != 3 && !isFloat(dtype)) return {};
     Value* defaults =
-        i == 3 ? builder.create(op::Shape, {x})
+        i == 3 ? builder.create(Op::Shape, {x})
                : builder.constant(Tensor::fromDoubles(dtype, {std::ssize(whole)}, whole));
     inputs[i] = spreadOverAxes(inputs[i], *axes, rank, i == 1 ? 2 : 1, defaults, builder);
   }
@@ -168,7 +168,7 @@ Values sliceOfShape(const Node& node, Decomposer& builder) {
   const int64_t start = node.intAttribute("start", 0);
   const int64_t end = node.intAttribute("end", kLast);
   if (start == 0 && node.findAttribute("end") == nullptr) return {};
-  return {builder.slice(builder.create(op::Shape, {node.input(0)}), {start}, {end}, {0})};
+  return {builder.slice(builder.create(Op::Shape, {node.input(0)}), {start}, {end}, {0})};
 }
 
 // All opsets agree on the last axis.
@@ -178,8 +178,8 @@ Values softmaxOfLastAxis(const Node& node, Decomposer& builder) {
     return builder.createLike(node, {rows}, {{"axis", int64_t{-1}}}).output();
   };
   if (builder.opset() < 13) {
-    Value* rows = alongLast(builder.create(op::Flatten, {x}, {{"axis", givenAxis(node)}}));
-    return {builder.reshapeTo(rows, builder.create(op::Shape, {x}))};
+    Value* rows = alongLast(builder.create(Op::Flatten, {x}, {{"axis", givenAxis(node)}}));
+    return {builder.reshapeTo(rows, builder.create(Op::Shape, {x}))};
   }
   const std::optional<size_t> axis = axisOf(node);
   if (!axis || *axis + 1 == x->rank()) return {};
@@ -194,31 +194,31 @@ Values portableForm(Node& node, Decomposer& builder) {
   if (flowOf(node.op()) == Flow::Softmax) return softmaxOfLastAxis(node, builder);
   if (isReduction(node.op())) return withoutNoOp(node, builder);
   switch (node.op()) {
-    case op::ArgMax:
-    case op::ArgMin:
+    case Op::ArgMax:
+    case Op::ArgMin:
       return withoutLastIndex(node, builder);
-    case op::DequantizeLinear:
-    case op::QuantizeLinear:
+    case Op::DequantizeLinear:
+    case Op::QuantizeLinear:
       return quantizationAsArithmetic(node, builder);
-    case op::Pad:
+    case Op::Pad:
       return portablePad(node, builder);
-    case op::Pow:
+    case Op::Pow:
       return powerOfOneType(node, builder);
-    case op::Reshape:
+    case Op::Reshape:
       return withoutAllowZero(node, builder);
-    case op::Resize:
+    case Op::Resize:
       return builder.opset() < 11 ? resizeInTwoSteps(node, builder)
                                   : resizeOfAllAxes(node, builder);
-    case op::Shape:
+    case Op::Shape:
       return sliceOfShape(node, builder);
-    case op::Clip:
-    case op::GlobalLpPool:
-    case op::GroupNormalization:
-    case op::Max:
-    case op::Min:
-    case op::Relu:
-    case op::Split:
-    case op::Swish:
+    case Op::Clip:
+    case Op::GlobalLpPool:
+    case Op::GroupNormalization:
+    case Op::Max:
+    case Op::Min:
+    case Op::Relu:
+    case Op::Split:
+    case Op::Swish:
       return decompose(node, builder);
     default:
       return {};
@@ -226,8 +226,8 @@ Values portableForm(Node& node, Decomposer& builder) {
 }
 
 bool hasFormForNewerOpset(Op op) {
-  return flowOf(op) == Flow::Softmax || op == op::GlobalLpPool || op == op::GroupNormalization ||
-         op == op::Split;
+  return flowOf(op) == Flow::Softmax || op == Op::GlobalLpPool || op == Op::GroupNormalization ||
+         op == Op::Split;
 }
 
 }  // namespace onnxopt::lower

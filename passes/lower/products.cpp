@@ -45,7 +45,7 @@ Value* attentionBias(const Node& node, Value* queries, Value* keys, Decomposer& 
     if (builder.opset() >= 24 && dimensionOf(bias, -1) != dimensionOf(keys, 2)) {
       Value* missing = builder.unsqueeze(builder.sub(keyCount, builder.sizeOf(bias, -1)), {0});
       Value* pads = builder.concat({builder.list({0}), missing}, 0);
-      bias = builder.create(op::Pad, {bias, pads, hidden, builder.list({-1})});
+      bias = builder.create(Op::Pad, {bias, pads, hidden, builder.list({-1})});
     }
   }
   const auto hide = [&](Value* condition) {
@@ -57,7 +57,7 @@ Value* attentionBias(const Node& node, Value* queries, Value* keys, Decomposer& 
   Value* positions = builder.unsqueeze(builder.iota(queryCount), {1});
   if (node.input(6) != nullptr) {
     Value* lengths = builder.unsqueeze(node.input(6), {1, 2, 3});
-    hide(builder.create(op::Not, {builder.less(keyPositions, lengths)}));
+    hide(builder.create(Op::Not, {builder.less(keyPositions, lengths)}));
     positions = builder.add(positions, builder.sub(lengths, queryCount));
   } else if (node.input(4) != nullptr) {
     positions = builder.add(positions, builder.sizeOf(node.input(4), 2));
@@ -80,9 +80,9 @@ Value* scaledScores(const Node& node, Value* queries, Value* keys, Decomposer& b
     ofQueries = builder.like(queries, std::copysign(std::sqrt(std::abs(scale)), scale));
   } else {
     Value* size = builder.cast(builder.sizeOf(queries, 3), queries->dtype());
-    ofKeys = ofQueries = builder.create(op::Pow, {size, builder.like(queries, -0.25)});
+    ofKeys = ofQueries = builder.create(Op::Pow, {size, builder.like(queries, -0.25)});
   }
-  return builder.create(op::MatMul, {builder.mul(queries, ofQueries),
+  return builder.create(Op::MatMul, {builder.mul(queries, ofQueries),
                                      builder.transpose(builder.mul(keys, ofKeys), {0, 1, 3, 2})});
 }
 
@@ -111,7 +111,7 @@ Values decomposeAttention(const Node& node, Decomposer& builder) {
   Value* capped = scores;
   if (const float cap = node.floatAttribute("softcap", 0); cap > 0) {
     Value* limit = builder.like(scores, cap);
-    capped = builder.mul(builder.create(op::Tanh, {builder.div(scores, limit)}), limit);
+    capped = builder.mul(builder.create(Op::Tanh, {builder.div(scores, limit)}), limit);
   }
   Value* bias = attentionBias(node, queries, keys, builder);
   Value* masked = bias != nullptr ? builder.add(capped, bias) : capped;
@@ -119,19 +119,19 @@ Values decomposeAttention(const Node& node, Decomposer& builder) {
       static_cast<DType>(node.intAttribute("softmax_precision", static_cast<int64_t>(dtype)));
   Value* widened = bitWidth(precision) > bitWidth(dtype) ? builder.cast(masked, precision) : masked;
   Value* weights =
-      builder.castIfNeeded(builder.create(op::Softmax, {widened}, {{"axis", int64_t{-1}}}), dtype);
+      builder.castIfNeeded(builder.create(Op::Softmax, {widened}, {{"axis", int64_t{-1}}}), dtype);
   // is_causal alone leaves each query the first key. See the fault `attention-lowest-mask`.
   if (node.input(3) != nullptr || node.input(6) != nullptr ||
       node.intAttribute("left_window_size", -1) >= 0) {
     const int64_t lastAxis = static_cast<int64_t>(bias->rank().value_or(0)) - 1;
-    Value* best = builder.reduce(op::ReduceMax, bias, {lastAxis}, true);
+    Value* best = builder.reduce(Op::ReduceMax, bias, {lastAxis}, true);
     Value* seesNothing =
-        builder.create(op::LessOrEqual, {best, builder.like(best, -largestFiniteOf(dtype))});
+        builder.create(Op::LessOrEqual, {best, builder.like(best, -largestFiniteOf(dtype))});
     weights = builder.where(seesNothing, builder.like(weights, 0), weights);
   }
 
   Value* shared = builder.castIfNeeded(repeatHeads(values, queries, builder), dtype);
-  Value* result = builder.create(op::MatMul, {weights, shared});
+  Value* result = builder.create(Op::MatMul, {weights, shared});
   if (hasMergedHeads) result = mergeHeads(swapTokensAndHeads(result, builder), builder);
   const Values stages{scores, capped, masked, weights};
   const int64_t stage = node.intAttribute("qk_matmul_output_mode", 0);
@@ -150,7 +150,7 @@ Values decomposeGemm(const Node& node, Decomposer& builder) {
     return number != 1 ? builder.mul(x, builder.like(x, number)) : x;
   };
   Value* product =
-      scaled(builder.create(op::MatMul, {factor(0, "transA"), factor(1, "transB")}), "alpha");
+      scaled(builder.create(Op::MatMul, {factor(0, "transA"), factor(1, "transB")}), "alpha");
   // Runtimes do not read the addend if beta is 0, even where it is NaN.
   if (node.input(2) == nullptr || node.floatAttribute("beta", 1) == 0) return {product};
   return {builder.add(product, scaled(node.input(2), "beta"))};
@@ -175,7 +175,7 @@ Values decomposeRotaryEmbedding(const Node& node, Decomposer& builder) {
   Value* width = given > 0 ? builder.list({given}) : builder.dimensions(x, 3, 4);
   Value* half = builder.div(width, builder.list({2}));
   const auto part = [&](Value* begin, Value* end, int64_t step) {
-    return builder.create(op::Slice, {x, begin, end, builder.list({3}), builder.list({step})});
+    return builder.create(Op::Slice, {x, begin, end, builder.list({3}), builder.list({step})});
   };
   const bool isInterleaved = node.intAttribute("interleaved", 0) != 0;
   Value* first =

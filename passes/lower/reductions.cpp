@@ -20,15 +20,15 @@ struct Moments {
 
 /// ONNX's bodies take the variance as a difference of squares, which cancels for a large mean.
 Moments momentsOf(Value* x, const Ints& axes, Decomposer& builder) {
-  Value* mean = builder.reduce(op::ReduceMean, x, axes, true);
+  Value* mean = builder.reduce(Op::ReduceMean, x, axes, true);
   Value* centered = builder.sub(x, mean);
   return {mean, centered,
-          builder.reduce(op::ReduceMean, builder.mul(centered, centered), axes, true)};
+          builder.reduce(Op::ReduceMean, builder.mul(centered, centered), axes, true)};
 }
 
 Value* deviationOf(Value* variance, const Node& norm, Decomposer& builder) {
   Value* epsilon = builder.like(variance, norm.floatAttribute("epsilon", 1e-5F));
-  return builder.create(op::Sqrt, {builder.add(variance, epsilon)});
+  return builder.create(Op::Sqrt, {builder.add(variance, epsilon)});
 }
 
 /// Applies `reduction` to the axes that `node` reduces.
@@ -47,13 +47,13 @@ Value* reduceLike(const Node& node, Op reduction, Value* x, bool keepDims, Decom
 // maximum is kept finite, as the distance between two infinities is NaN.
 Value* logSumExp(const Node& node, Value* x, bool keepDims, Decomposer& builder) {
   const double largest = largestFiniteOf(x->dtype());
-  Value* peak = reduceLike(node, op::ReduceMax, x, true, builder);
-  peak = builder.create(op::Max, {peak, builder.like(x, -largest)});
-  peak = builder.create(op::Min, {peak, builder.like(x, largest)});
-  Value* terms = builder.create(op::Exp, {builder.sub(x, peak)});
-  Value* sum = reduceLike(node, op::ReduceSum, terms, keepDims, builder);
-  if (!keepDims) peak = reduceLike(node, op::ReduceMax, peak, false, builder);
-  return builder.add(builder.create(op::Log, {sum}), peak);
+  Value* peak = reduceLike(node, Op::ReduceMax, x, true, builder);
+  peak = builder.create(Op::Max, {peak, builder.like(x, -largest)});
+  peak = builder.create(Op::Min, {peak, builder.like(x, largest)});
+  Value* terms = builder.create(Op::Exp, {builder.sub(x, peak)});
+  Value* sum = reduceLike(node, Op::ReduceSum, terms, keepDims, builder);
+  if (!keepDims) peak = reduceLike(node, Op::ReduceMax, peak, false, builder);
+  return builder.add(builder.create(Op::Log, {sum}), peak);
 }
 
 }  // namespace
@@ -61,7 +61,7 @@ Value* logSumExp(const Node& node, Value* x, bool keepDims, Decomposer& builder)
 // An InstanceNormalization has a group for each channel.
 Values decomposeChannelNormalization(const Node& node, Decomposer& builder) {
   Value* x = node.input(0);
-  const bool hasGroups = node.is(op::GroupNormalization);
+  const bool hasGroups = node.is(Op::GroupNormalization);
   if (x->rank() < 2 || !isFloat(x->dtype())) return {};
   const int64_t rank = std::ssize(*x->shape());
   Value* grouped = x;
@@ -77,7 +77,7 @@ Values decomposeChannelNormalization(const Node& node, Decomposer& builder) {
   const int64_t groupedRank = rank + (hasGroups ? 1 : 0);
   const Moments moments = momentsOf(grouped, axesBetween(2, groupedRank), builder);
   Value* result = builder.div(moments.centered, deviationOf(moments.variance, node, builder));
-  const auto ungroup = [&] { result = builder.reshapeTo(result, builder.create(op::Shape, {x})); };
+  const auto ungroup = [&] { result = builder.reshapeTo(result, builder.create(Op::Shape, {x})); };
   // Before opset 21, the scale and the bias are per group.
   const bool scalesGroups = hasGroups && builder.opset() < 21;
   if (hasGroups && !scalesGroups) ungroup();
@@ -95,10 +95,10 @@ Values decomposeGlobalLpPool(const Node& node, Decomposer& builder) {
   const Ints axes = axesBetween(2, std::ssize(*x->shape()));
   const auto power = static_cast<double>(node.intAttribute("p", 2));
   if (power == 1 || power == 2)
-    return {builder.reduce(power == 1 ? op::ReduceL1 : op::ReduceL2, x, axes, true)};
-  Value* terms = builder.create(op::Pow, {builder.create(op::Abs, {x}), builder.like(x, power)});
-  Value* sum = builder.reduce(op::ReduceSum, terms, axes, true);
-  return {builder.create(op::Pow, {sum, builder.like(x, 1 / power)})};
+    return {builder.reduce(power == 1 ? Op::ReduceL1 : Op::ReduceL2, x, axes, true)};
+  Value* terms = builder.create(Op::Pow, {builder.create(Op::Abs, {x}), builder.like(x, power)});
+  Value* sum = builder.reduce(Op::ReduceSum, terms, axes, true);
+  return {builder.create(Op::Pow, {sum, builder.like(x, 1 / power)})};
 }
 
 // Also RMSNormalization, whose body computes doubles in float.
@@ -110,8 +110,8 @@ Values decomposeLayerNormalization(const Node& node, Decomposer& builder) {
   const Ints axes = first ? axesBetween(static_cast<int64_t>(*first), std::ssize(*x->shape()))
                           : axesBetween(givenAxis(node), 0);
   const Moments moments =
-      node.is(op::RMSNormalization)
-          ? Moments{nullptr, x, builder.reduce(op::ReduceMean, builder.mul(x, x), axes, true)}
+      node.is(Op::RMSNormalization)
+          ? Moments{nullptr, x, builder.reduce(Op::ReduceMean, builder.mul(x, x), axes, true)}
           : momentsOf(x, axes, builder);
   Value* deviation = deviationOf(moments.variance, node, builder);
   Value* scale = node.input(1);
@@ -122,7 +122,7 @@ Values decomposeLayerNormalization(const Node& node, Decomposer& builder) {
   if (node.outputCount() == 1 || moments.mean == nullptr) return {result};
   const auto stashed = static_cast<DType>(node.intAttribute("stash_type", 1));
   return {result, builder.castIfNeeded(moments.mean, stashed),
-          builder.castIfNeeded(builder.create(op::Reciprocal, {deviation}), stashed)};
+          builder.castIfNeeded(builder.create(Op::Reciprocal, {deviation}), stashed)};
 }
 
 Values decomposeMeanVarianceNormalization(const Node& node, Decomposer& builder) {
@@ -130,30 +130,30 @@ Values decomposeMeanVarianceNormalization(const Node& node, Decomposer& builder)
   if (!isFloat(x->dtype())) return {};
   const auto* axes = node.attribute<Ints>("axes");
   const Moments moments = momentsOf(x, axes != nullptr ? *axes : Ints{0, 2, 3}, builder);
-  Value* deviation = builder.create(op::Sqrt, {moments.variance});
+  Value* deviation = builder.create(Op::Sqrt, {moments.variance});
   return {builder.div(moments.centered, builder.add(deviation, builder.like(x, 1e-9)))};
 }
 
 Values decomposeReduction(const Node& node, Decomposer& builder) {
   const DType dtype = node.input(0)->dtype();
   // Of integers, ReduceLogSumExp rounds at each step in ways that no opset has defined.
-  if (node.is(op::ReduceLogSumExp) ? !isFloat(dtype) : !isNumeric(dtype)) return {};
-  const bool staysWhole = node.is(op::ReduceL1) || node.is(op::ReduceSumSquare);
+  if (node.is(Op::ReduceLogSumExp) ? !isFloat(dtype) : !isNumeric(dtype)) return {};
+  const bool staysWhole = node.is(Op::ReduceL1) || node.is(Op::ReduceSumSquare);
   Value* x =
       builder.castIfNeeded(node.input(0), isFloat(dtype) || staysWhole ? dtype : DType::Double);
   const bool keepDims = node.intAttribute("keepdims", 1) != 0;
   const auto sum = [&](Value* terms) {
-    return reduceLike(node, op::ReduceSum, terms, keepDims, builder);
+    return reduceLike(node, Op::ReduceSum, terms, keepDims, builder);
   };
   const auto result = [&] {
     switch (node.op()) {
-      case op::ReduceL1:
-        return sum(builder.create(op::Abs, {x}));
-      case op::ReduceL2:
-        return builder.create(op::Sqrt, {sum(builder.mul(x, x))});
-      case op::ReduceLogSum:
-        return builder.create(op::Log, {sum(x)});
-      case op::ReduceLogSumExp:
+      case Op::ReduceL1:
+        return sum(builder.create(Op::Abs, {x}));
+      case Op::ReduceL2:
+        return builder.create(Op::Sqrt, {sum(builder.mul(x, x))});
+      case Op::ReduceLogSum:
+        return builder.create(Op::Log, {sum(x)});
+      case Op::ReduceLogSumExp:
         return logSumExp(node, x, keepDims, builder);
       default:
         return sum(builder.mul(x, x));

@@ -33,7 +33,7 @@ OperatorCounts replaceNodes(Model& model, int64_t targetOpset,
     inferTypes(model);
     hasChanged = false;
     forEachNode(model.graph(), [&](Node& node) {
-      if (node.is(op::Opaque) || !isUnwanted(node)) return;
+      if (node.is(Op::Opaque) || !isUnwanted(node)) return;
       Decomposer builder(node, targetOpset);
       const Values results = replacementOf(node, builder);
       if (!succeeded(results) || results.size() < node.outputCount()) return;

@@ -17,7 +17,7 @@ namespace {
 constexpr std::string_view kRunningOriginal = "running the original";
 
 bool drawsRandomNumbers(const Node& node) {
-  if (!node.is(op::Dropout) || node.input(2) == nullptr) return isRandom(node.op());
+  if (!node.is(Op::Dropout) || node.input(2) == nullptr) return isRandom(node.op());
   const TensorPtr& training = node.input(2)->constant();
   return training == nullptr || training->uniformValue() != 0;
 }

@@ -21,11 +21,11 @@ std::optional<Ints> weightDims(const Value* value) {
     if (value->defaultValue() != nullptr) return value->defaultValue()->dims();
     const Node* producer = value->producer();
     if (producer == nullptr) break;
-    if (producer->is(op::Constant)) {
+    if (producer->is(Op::Constant)) {
       const TensorPtr tensor = tensorOfConstantNode(*producer);
       return tensor != nullptr ? std::optional(tensor->dims()) : std::nullopt;
     }
-    if (!producer->is(op::DequantizeLinear) && !isUnaryElementwise(producer->op())) break;
+    if (!producer->is(Op::DequantizeLinear) && !isUnaryElementwise(producer->op())) break;
     value = producer->input(0);
   }
   return std::nullopt;
@@ -34,22 +34,22 @@ std::optional<Ints> weightDims(const Value* value) {
 /// Whether elements of the operand reach the user's outputs as they are.
 bool passesElementsOn(const Use& use) {
   switch (use.user().op()) {
-    case op::Concat:
+    case Op::Concat:
       return true;
-    case op::Where:
+    case Op::Where:
       return use.index() > 0;
-    case op::Cast:
-    case op::Expand:
-    case op::Flatten:
-    case op::Gather:
-    case op::Identity:
-    case op::Reshape:
-    case op::Slice:
-    case op::Split:
-    case op::Squeeze:
-    case op::Tile:
-    case op::Transpose:
-    case op::Unsqueeze:
+    case Op::Cast:
+    case Op::Expand:
+    case Op::Flatten:
+    case Op::Gather:
+    case Op::Identity:
+    case Op::Reshape:
+    case Op::Slice:
+    case Op::Split:
+    case Op::Squeeze:
+    case Op::Tile:
+    case Op::Transpose:
+    case Op::Unsqueeze:
       return use.index() == 0;
     default:
       return false;
@@ -76,7 +76,7 @@ std::optional<int64_t> rowsIndexedBy(const Value& input) {
   followUses(input, [&](const Use& use) {
     const Node& user = use.user();
     const auto dims =
-        user.is(op::Gather) && use.index() == 1 ? weightDims(user.input(0)) : std::nullopt;
+        user.is(Op::Gather) && use.index() == 1 ? weightDims(user.input(0)) : std::nullopt;
     if (const auto axis = dims ? normalizeAxis(givenAxis(user), dims->size()) : std::nullopt) {
       fewest = std::min(fewest.value_or(INT64_MAX), (*dims)[*axis]);
     }
@@ -92,17 +92,17 @@ std::map<int64_t, int64_t> sizesRequiredOf(const Value& input) {
     if (use.index() != 0) return false;
     if (const auto dims = weightDims(user.input(1)); dims && dims->size() >= 2) {
       int64_t channels = 0;
-      if (user.is(op::Conv) &&
+      if (user.is(Op::Conv) &&
           !__builtin_mul_overflow((*dims)[1], user.intAttribute("group", 1), &channels)) {
         sizes[1] = channels;
       }
-      if (user.is(op::MatMul)) sizes[-1] = (*dims)[dims->size() - 2];
-      if (user.is(op::Gemm) && user.intAttribute("transA", 0) == 0) {
+      if (user.is(Op::MatMul)) sizes[-1] = (*dims)[dims->size() - 2];
+      if (user.is(Op::Gemm) && user.intAttribute("transA", 0) == 0) {
         sizes[1] = (*dims)[user.intAttribute("transB", 0) != 0 ? 1 : 0];
       }
     }
-    return isUnaryElementwise(user.op()) || user.is(op::QuantizeLinear) ||
-           user.is(op::DequantizeLinear);
+    return isUnaryElementwise(user.op()) || user.is(Op::QuantizeLinear) ||
+           user.is(Op::DequantizeLinear);
   });
   return sizes;
 }
@@ -112,9 +112,9 @@ std::optional<int64_t> constantTestedFor(const Value& input) {
   if (!isInteger(input.dtype())) return found;
   followUses(input, [&](const Use& use) {
     const Node& user = use.user();
-    if (!user.is(op::Equal) || use.index() > 1) return passesElementsOn(use);
+    if (!user.is(Op::Equal) || use.index() > 1) return passesElementsOn(use);
     const Value& other = *user.input(1 - use.index());
-    const Node* literal = other.producerIf(op::Constant);
+    const Node* literal = other.producerIf(Op::Constant);
     const TensorPtr tensor = literal != nullptr ? tensorOfConstantNode(*literal) : other.constant();
     const auto value = tensor != nullptr ? tensor->uniformValue() : std::nullopt;
     if (value && std::abs(*value) <= INT32_MAX) found = static_cast<int64_t>(*value);

@@ -19,12 +19,12 @@ bool comesFromLinearHead(const Value* value) {
   constexpr int kMostSteps = 6;
   for (int step = 0; step < kMostSteps && value->producer() != nullptr; ++step) {
     const Node& node = *value->producer();
-    if (isProduct(node.op()) || node.is(op::LogSoftmax)) return true;
-    if (node.is(op::Where)) {
+    if (isProduct(node.op()) || node.is(Op::LogSoftmax)) return true;
+    if (node.is(Op::Where)) {
       value = node.input(node.input(1)->isConstant() ? 2 : 1);
-    } else if (isReshaping(node.op()) || node.is(op::Cast)) {
+    } else if (isReshaping(node.op()) || node.is(Op::Cast)) {
       value = node.input(0);
-    } else if (node.is(op::Add) || node.is(op::Sub) || node.is(op::Mul) || node.is(op::Div)) {
+    } else if (node.is(Op::Add) || node.is(Op::Sub) || node.is(Op::Mul) || node.is(Op::Div)) {
       if (node.input(0)->isConstant() == node.input(1)->isConstant()) return false;
       value = node.input(node.input(0)->isConstant() ? 1 : 0);
     } else {
@@ -75,10 +75,10 @@ class Selections {
         reach = std::max(reach, reachOf(use.value()));
     }
     if (isLayer(node.op())) reach = std::min(reach, Reach::ThroughLayer);
-    if (node.is(op::NonMaxSuppression) || node.is(op::Unique) || node.is(op::NonZero) ||
-        node.is(op::Compress)) {
+    if (node.is(Op::NonMaxSuppression) || node.is(Op::Unique) || node.is(Op::NonZero) ||
+        node.is(Op::Compress)) {
       reach = Reach::Direct;
-    } else if (node.is(op::TopK)) {
+    } else if (node.is(Op::TopK)) {
       reach = Reach::Direct;
       const Value* result = node.output(node.output() != nullptr ? 0 : 1);
       const Dim count = dimensionOf(result, node.intAttribute("axis", -1));

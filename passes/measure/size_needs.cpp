@@ -27,7 +27,7 @@ void addMetNeeds(const Node& node, absl::flat_hash_set<SizeEffects::NeedAt>& met
     if (size >= 1) met.emplace(node.id(), OneElement, axis);
     if (size >= 2) met.emplace(node.id(), TwoElements, axis);
   }
-  if (!node.is(op::Pad) || node.stringAttribute("mode", "") != "reflect") return;
+  if (!node.is(Op::Pad) || node.stringAttribute("mode", "") != "reflect") return;
   const Dims* source = node.input(0)->shape();
   const auto pads = source != nullptr && !source->empty() ? padsOf(node) : std::nullopt;
   for (size_t i = 0; pads && i < pads->size(); ++i) {
@@ -69,7 +69,7 @@ SizeEffects SizeProbe::effectsOf(const InputShapes& shapes) const {
     }
   });
   for (const Node& node : scratch_->graph().nodes()) {
-    if (!node.is(op::Squeeze) && !node.is(op::Reshape)) continue;
+    if (!node.is(Op::Squeeze) && !node.is(Op::Reshape)) continue;
     const double given = knownElements(node.input(0));
     const double taken = knownElements(node.output());
     if (given > 0 && taken > 0) effects.load[node.id()] = given / taken;

@@ -30,7 +30,7 @@ Cut::Cut(const Value* wide, size_t axis, Bounds bounds)
 std::vector<Cut> Cut::madeBy(const Node& reader, const Value* wide) {
   if (!wide->rank() || wide->rank() != reader.input(0)->rank()) return {};
   std::vector<Cut> cuts =
-      reader.is(op::Slice) ? madeBySlice(reader, wide) : madeByGather(reader, wide);
+      reader.is(Op::Slice) ? madeBySlice(reader, wide) : madeByGather(reader, wide);
   std::erase_if(cuts, [](const Cut& cut) {
     return cut.keptShare() > kLargestKeptShare || cut.mayTakeNothing();
   });
@@ -86,7 +86,7 @@ bool Cut::takesAnEnd() const {
     return bounds_ == Bounds{0, 1} ||
            (bounds_->start == -1 && bounds_->end >= kPastAnyEnd && bounds_->step == 1);
   }
-  const auto index = reader_->is(op::Gather) ? intOf(reader_->input(1)) : std::nullopt;
+  const auto index = reader_->is(Op::Gather) ? intOf(reader_->input(1)) : std::nullopt;
   return index == 0 || index == -1;
 }
 
@@ -116,7 +116,7 @@ Value* Cut::apply(Builder& builder, Value* x, AxisPart part) const {
   }
   Values inputs = reader_->inputs();
   inputs[0] = x;
-  if (reader_->is(op::Gather) && inputs[1]->rank() == 0) {
+  if (reader_->is(Op::Gather) && inputs[1]->rank() == 0) {
     const auto index = intOf(inputs[1]);
     inputs[1] = index ? builder.list({*index}) : builder.unsqueeze(inputs[1], {0});
   }
@@ -127,12 +127,12 @@ Value* Cut::apply(Builder& builder, Value* x, AxisPart part) const {
 
 bool Cut::leavesWork() const {
   if (reader_ == nullptr) return false;
-  return reader_->is(op::Gather) ? reader_->input(1)->rank() == 0 : rangesOf(*reader_)->size() > 1;
+  return reader_->is(Op::Gather) ? reader_->input(1)->rank() == 0 : rangesOf(*reader_)->size() > 1;
 }
 
 Value* Cut::finish(Builder& builder, Value* narrow) const {
   if (!leavesWork()) return narrow;
-  if (reader_->is(op::Gather)) return builder.squeeze(narrow, {static_cast<int64_t>(axis_)});
+  if (reader_->is(Op::Gather)) return builder.squeeze(narrow, {static_cast<int64_t>(axis_)});
   std::vector<SliceRange> others = *rangesOf(*reader_);
   std::erase_if(others, [&](const SliceRange& range) { return range.axis == axis_; });
   return sliceByRanges(builder, narrow, others);

@@ -45,7 +45,7 @@ bool paysInBranch(const Node& reader, const Graph& branch, size_t index,
                   const InputDimensions& inputs) {
   Value* wide = branch.output(index);
   if (wide->graph() != &branch) return false;
-  if (const Node* inner = wide->hasOneUse() ? wide->producerIf(op::If) : nullptr) {
+  if (const Node* inner = wide->hasOneUse() ? wide->producerIf(Op::If) : nullptr) {
     return std::ranges::any_of(inner->subgraphs(), [&](const Graph* each) {
       return paysInBranch(reader, *each, wide->index(), inputs);
     });
@@ -58,7 +58,7 @@ bool paysInBranch(const Node& reader, const Graph& branch, size_t index,
 bool narrowBranches(Node& reader, Rewriter& rewriter, const InputDimensions& inputs) {
   Node* choice = producerAbove(reader);
   Value* wide = reader.input(0);
-  if (choice == nullptr || !choice->is(op::If) || !wide->hasOneUse()) return false;
+  if (choice == nullptr || !choice->is(Op::If) || !wide->hasOneUse()) return false;
   // A computed index might depend on another result of the If.
   const auto isConstant = [](const Use& use) { return !use.value() || use.value()->isConstant(); };
   const std::vector<Graph*> branches = choice->subgraphs();
@@ -137,7 +137,7 @@ const Node* productSharedOut(const std::vector<Piece>& pieces, Rewriter& rewrite
 // Each part of a Split is a cut, which moves up into the columns of the weights.
 bool narrowMergedProduct(Node& reader, Rewriter& rewriter, const InputDimensions& inputs) {
   Node* split = producerAbove(reader);
-  if (split == nullptr || !split->is(op::Split) || !reader.input(0)->hasOneUse() ||
+  if (split == nullptr || !split->is(Op::Split) || !reader.input(0)->hasOneUse() ||
       split->outputCount() > kMostSiblings || soleProducer(split->input(0)) == nullptr) {
     return false;
   }
@@ -179,7 +179,7 @@ void addNarrowingRules(RuleSet& rules) {
       return rule(reader, rewriter, **inputs);
     };
   };
-  const std::vector<Op> roots = {op::Slice, op::Gather};
+  const std::vector<Op> roots = {Op::Slice, Op::Gather};
   /// Above all the nodes whose results only it reads. A Shape of such a result reads the model's
   /// inputs instead.
   rules.add({.name = "narrow-region",

@@ -74,7 +74,7 @@ bool Plan::canCut(const Operand& operand) const {
 }
 
 bool Plan::isMovableShape(const Node& node) const {
-  const auto dims = node.is(op::Shape) ? contentsOf(node.output()) : std::nullopt;
+  const auto dims = node.is(Op::Shape) ? contentsOf(node.output()) : std::nullopt;
   return dims && inputs_->covers(*dims);
 }
 
@@ -122,7 +122,7 @@ std::optional<Plan::Reads> Plan::readsOf(const Step& step) const {
     if (each.mayBroadcast && !cut_.takesAnEnd()) return std::nullopt;
     reads.emplace_back(each.operand, Operand{value, each.part, hasExtent});
   }
-  if (!isReshaping(node.op()) && !node.is(op::Expand)) return reads;
+  if (!isReshaping(node.op()) && !node.is(Op::Expand)) return reads;
   const Resizing resizing = resizingOf(step, reads.empty() ? nullptr : &reads[0].second.part);
   const std::optional<Dims> sizes = sizesToList(Builder(*graph_), node, resizing);
   return sizes && inputs_->covers(*sizes) ? std::optional(reads) : std::nullopt;
@@ -174,7 +174,7 @@ std::vector<const Value*> Plan::cutConstants() const {
 /// The results of `step` for `inputs`, which are cut.
 Values Plan::rebuild(const Step& step, Values inputs, Builder& builder) const {
   const Node& node = *step.node;
-  if (isReshaping(node.op()) || node.is(op::Expand)) {
+  if (isReshaping(node.op()) || node.is(Op::Expand)) {
     const AxisPart* part = step.inputs[0] ? &operands_[*step.inputs[0]].part : nullptr;
     return {
         rebuildResized(builder, node, inputs[0], resizingOf(step, part),

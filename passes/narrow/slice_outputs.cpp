@@ -105,7 +105,7 @@ Value* indexAxis(Builder& builder, Value* x, size_t axis, const IndexEntry& entr
   if (const auto* position = std::get_if<int64_t>(&entry)) {
     if (type.shape) type.shape->erase(type.shape->begin() + along);
     Value* index = builder.constant(Tensor::list(Ints{*position})->reshaped({}));
-    return builder.create(op::Gather, {x, index}, {{"axis", along}});
+    return builder.create(Op::Gather, {x, index}, {{"axis", along}});
   }
   const auto& bounds = std::get<Cut::Bounds>(entry);
   if (bounds == kWholeAxis) return x;
@@ -176,7 +176,7 @@ bool scoresEachPosition(const Value* value) {
 double shareForEarlierPositions(Value* value) {
   const Node* producer = value->producer();
   if (producer == nullptr || !scoresEachPosition(value)) return 0;
-  if (producer->is(op::If)) {
+  if (producer->is(Op::If)) {
     double share = 0;
     for (const Graph* branch : producer->subgraphs())
       share = std::max(share, shareForEarlierPositions(branch->output(value->index())));

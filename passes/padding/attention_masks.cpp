@@ -26,13 +26,13 @@ std::optional<Masking> maskingBefore(const Node& softmax, const TokenLayouts& la
     Node* node = value->producer();
     if (node == nullptr) break;
     const auto hasTokens = [&](size_t i) { return layouts.layoutOf(node->input(i)) != nullptr; };
-    if (node->is(op::Add) && hasTokens(0) != hasTokens(1)) {
+    if (node->is(Op::Add) && hasTokens(0) != hasTokens(1)) {
       return hasTokens(0) ? Masking{node, 0, 1} : Masking{node, 1, 0};
     }
-    if (node->is(op::Where) && !hasTokens(0) && hasTokens(1) != hasTokens(2)) {
+    if (node->is(Op::Where) && !hasTokens(0) && hasTokens(1) != hasTokens(2)) {
       return Masking{node, hasTokens(1) ? 1U : 2U, 0};
     }
-    if (!node->is(op::Cast) && !isReshaping(node->op())) break;
+    if (!node->is(Op::Cast) && !isReshaping(node->op())) break;
     value = node->input(0);
   }
   return std::nullopt;
@@ -53,12 +53,12 @@ bool isShared(const Value& mask, const Value& scores, const TokenLayout& layout)
 
 Value* liftedMask(Builder& builder, const Masking& masking, Value* isReal) {
   Value* mask = masking.node->input(masking.mask);
-  if (masking.node->is(op::Add)) {
-    return builder.create(op::Where, {isReal, mask, builder.scalar(mask->dtype(), 0)});
+  if (masking.node->is(Op::Add)) {
+    return builder.create(Op::Where, {isReal, mask, builder.scalar(mask->dtype(), 0)});
   }
   // The scores pass where the condition is true if they come first, and else where it is false.
-  return masking.scores == 1 ? builder.create(op::Or, {mask, builder.create(op::Not, {isReal})})
-                             : builder.create(op::And, {mask, isReal});
+  return masking.scores == 1 ? builder.create(Op::Or, {mask, builder.create(Op::Not, {isReal})})
+                             : builder.create(Op::And, {mask, isReal});
 }
 
 }  // namespace
@@ -67,7 +67,7 @@ void unmaskPaddedQueries(Builder& builder, TokenIndex& index, const TokenLayouts
   using Key = std::tuple<const Value*, Op, size_t, size_t, size_t, size_t>;
   absl::flat_hash_map<Key, Value*> lifted;
   for (const Node& node : builder.graph().nodes()) {
-    if (!node.is(op::Softmax) || !isAttention(node, layouts)) continue;
+    if (!node.is(Op::Softmax) || !isAttention(node, layouts)) continue;
     const std::optional<Masking> masking = maskingBefore(node, layouts);
     const Value* masked = masking ? masking->node->output() : nullptr;
     if (!layouts.hasOwnAxes(masked) || layouts.tokenAxesOf(masked)) continue;

@@ -86,7 +86,7 @@ std::string obstacleTo(const Request& request) {
   if (model.opset() < kOldestOpset) {
     return fmt::format("packing needs opset {0}; give --opset {0}", kOldestOpset);
   }
-  for (const Op needed : {op::ArgMin, op::CumSum, op::NonZero, op::Range}) {
+  for (const Op needed : {Op::ArgMin, Op::CumSum, Op::NonZero, Op::Range}) {
     if (Builder(model.graph()).has(needed)) continue;
     return fmt::format("packing needs {}, which is to be avoided", nameOf(needed));
   }
@@ -126,7 +126,7 @@ size_t unmark(PassContext& context, std::vector<Request>& requests, bool lowersE
   if (lowersEmbeddings) changes += lowerEmbeddings(context.model);
   if (!requests.empty()) context.simplify();
   for (auto request = requests.rbegin(); request != requests.rend(); ++request) {
-    request->embedding = graph.output(graph.outputCount() - 1)->producerIf(op::Gather);
+    request->embedding = graph.output(graph.outputCount() - 1)->producerIf(Op::Gather);
     graph.eraseOutput(graph.outputCount() - 1);
   }
   return changes;
@@ -189,7 +189,7 @@ std::string objectionToLoops(const PassContext& context) {
   if (absl::c_contains(context.options.skip, kAttentionByRow)) {
     return fmt::format("{} is skipped", kAttentionByRow);
   }
-  for (const Op needed : {op::Loop, op::If}) {
+  for (const Op needed : {Op::Loop, Op::If}) {
     if (Builder(context.model.graph()).has(needed)) continue;
     return fmt::format("{} is to be avoided", nameOf(needed));
   }

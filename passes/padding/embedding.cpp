@@ -22,17 +22,17 @@ constexpr int kMostConversions = 4;
 
 bool isLookup(const Node& node) {
   return isAtenEmbedding(node) ||
-         (node.is(op::Gather) && node.input(0)->rank() == 2 && axisOf(node) == 0);
+         (node.is(Op::Gather) && node.input(0)->rank() == 2 && axisOf(node) == 0);
 }
 
 /// What `value` is a converted, scaled or transposed form of.
 const Value* unconverted(const Value* value) {
   for (int step = 0; step < kMostConversions && value->producer() != nullptr; ++step) {
     const Node& node = *value->producer();
-    const bool converts = isUnaryElementwise(node.op()) || node.is(op::DequantizeLinear) ||
-                          node.is(op::Mul) || node.is(op::Transpose);
+    const bool converts = isUnaryElementwise(node.op()) || node.is(Op::DequantizeLinear) ||
+                          node.is(Op::Mul) || node.is(Op::Transpose);
     if (!converts) break;
-    const bool scaleComesFirst = node.is(op::Mul) && scalarOf(node.input(0));
+    const bool scaleComesFirst = node.is(Op::Mul) && scalarOf(node.input(0));
     value = node.input(scaleComesFirst ? 1 : 0);
   }
   return value;
@@ -45,7 +45,7 @@ bool isEmbedding(const Node& node) {
 }
 
 bool keepsIds(const Node& node) {
-  return node.is(op::Cast) || node.is(op::Identity) || isReshaping(node.op());
+  return node.is(Op::Cast) || node.is(Op::Identity) || isReshaping(node.op());
 }
 
 bool mayHoldTokens(const Value& input) {
@@ -63,7 +63,7 @@ absl::flat_hash_set<const Value*> valuesFromTokens(const Graph& graph) {
   }
   const auto isFromTokens = [&](const Value* value) { return values.contains(value); };
   for (const Node& node : graph.nodes()) {
-    if (node.is(op::Shape) || node.is(op::Size)) continue;
+    if (node.is(Op::Shape) || node.is(Op::Size)) continue;
     if (!node.hasSubgraphs() && std::ranges::none_of(node.inputs(), isFromTokens)) continue;
     for (const Value* output : node.outputs()) {
       if (output != nullptr && output->dtype() != DType::Bool) values.insert(output);
@@ -154,7 +154,7 @@ size_t lowerEmbeddings(Model& model) {
   forEachNode(model.graph(), [&](Node& node) {
     if (!isAtenEmbedding(node)) return;
     const Values operands = node.inputs();
-    Node& gather = node.graph().addNode(op::Gather, {operands[0], operands[1]}, {}, 1, &node);
+    Node& gather = node.graph().addNode(Op::Gather, {operands[0], operands[1]}, {}, 1, &node);
     gather.name = node.name;
     gather.extras = node.extras;
     gather.output()->name = node.output()->name;

@@ -52,16 +52,16 @@ MaskValue eitherOf(const MaskValue& a, const MaskValue& b) {
 }
 
 MaskValue comparisonOf(Op op, const MaskValue& a, const MaskValue& b) {
-  if (op == op::Equal && a.number == b.number) {
+  if (op == Op::Equal && a.number == b.number) {
     const auto differs = [](const MaskValue& x, const MaskValue& y) {
       return x.kind == Kind::OtherThan && isExact(y);
     };
     if (differs(a, b) || differs(b, a)) return truthValue(false);
   }
   if (!isExact(a) || !isExact(b)) return {};
-  const bool allowsEqual = op == op::Equal || op == op::GreaterOrEqual || op == op::LessOrEqual;
-  const bool allowsLess = op == op::Less || op == op::LessOrEqual;
-  const bool allowsGreater = op == op::Greater || op == op::GreaterOrEqual;
+  const bool allowsEqual = op == Op::Equal || op == Op::GreaterOrEqual || op == Op::LessOrEqual;
+  const bool allowsLess = op == Op::Less || op == Op::LessOrEqual;
+  const bool allowsGreater = op == Op::Greater || op == Op::GreaterOrEqual;
   return truthValue((allowsEqual && a.number == b.number) || (allowsLess && a.number < b.number) ||
                     (allowsGreater && a.number > b.number));
 }
@@ -76,36 +76,36 @@ MaskValue castOf(const MaskValue& value, DType to) {
 MaskValue applyToMasks(const Node& node, const MaskValue& a, const MaskValue& b,
                        const MaskValue& c) {
   switch (node.op()) {
-    case op::Cast:
+    case Op::Cast:
       return castOf(a, node.output()->dtype());
-    case op::Not:
+    case Op::Not:
       return truthOf(a) ? truthValue(!*truthOf(a)) : MaskValue();
-    case op::And:
-    case op::Or: {
-      const double deciding = node.is(op::Or) ? 1 : 0;
+    case Op::And:
+    case Op::Or: {
+      const double deciding = node.is(Op::Or) ? 1 : 0;
       return a.is(deciding) || b.is(deciding) ? exactly(deciding) : eitherOf(a, b);
     }
-    case op::Equal:
-    case op::Greater:
-    case op::GreaterOrEqual:
-    case op::Less:
-    case op::LessOrEqual:
+    case Op::Equal:
+    case Op::Greater:
+    case Op::GreaterOrEqual:
+    case Op::Less:
+    case Op::LessOrEqual:
       return comparisonOf(node.op(), a, b);
-    case op::Where:
+    case Op::Where:
       if (!truthOf(a)) return eitherOf(b, c);
       return *truthOf(a) ? b : c;
-    case op::Add:
+    case Op::Add:
       return sumOfMasks(isExact(b) ? asZeroOrOne(a) : a, isExact(a) ? asZeroOrOne(b) : b);
-    case op::Sum:
+    case Op::Sum:
       return sumOfMasks(sumOfMasks(a, b), node.inputCount() == 3 ? c : exactly(0));
-    case op::Sub:
+    case Op::Sub:
       return sumOfMasks(isExact(b) ? asZeroOrOne(a) : a,
                         productOfMasks(isExact(a) ? asZeroOrOne(b) : b, exactly(-1)));
-    case op::Mul:
+    case Op::Mul:
       return productOfMasks(a, b);
-    case op::Div:
+    case Op::Div:
       return isExact(b) && b.number != 0 ? productOfMasks(a, exactly(1 / b.number)) : MaskValue();
-    case op::Max:
+    case Op::Max:
       return node.inputCount() == 2 ? eitherOf(a, b) : MaskValue();
     default:
       return {};
@@ -123,7 +123,7 @@ bool fitsType(const MaskValue& value, DType dtype) {
 
 /// Early exit picks the rows of a mask that may have one for all by their number modulo its size.
 const Value* withoutWrapping(const Value* rows) {
-  const Node* wrapping = rows->producerIf(op::Mod);
+  const Node* wrapping = rows->producerIf(Op::Mod);
   return wrapping != nullptr ? wrapping->input(0) : rows;
 }
 
@@ -150,7 +150,7 @@ bool MaskValues::hidesPadding(const Value& value, const RowAxes& axes, const Axi
 }
 
 MaskValue MaskValues::evaluate(const Value& value, const Query& query, int depth) {
-  if (value.isConstant() || value.producerIf(op::ConstantOfShape) != nullptr) {
+  if (value.isConstant() || value.producerIf(Op::ConstantOfShape) != nullptr) {
     const std::optional<double> fill = fillOf(&value);
     return fill ? exactly(*fill) : MaskValue();
   }
@@ -172,7 +172,7 @@ MaskValue MaskValues::evaluateNode(const Node& node, const Query& query, int dep
   if (!query.isReal && normalized && query.axes.hasPositionsOn(*normalized)) {
     return evaluate(*node.input(0), query, depth).isHidden() ? exactly(0) : MaskValue();
   }
-  const bool picksRows = !query.hasAllRows && node.is(op::Gather) && query.axes.batch &&
+  const bool picksRows = !query.hasAllRows && node.is(Op::Gather) && query.axes.batch &&
                          withoutWrapping(node.input(1)) == layouts_.pickedRows() &&
                          axisOf(node) == query.axes.batch->axis;
   if (picksRows) return evaluate(*node.input(0), {query.axes, query.isReal, true}, depth);

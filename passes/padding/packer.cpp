@@ -29,7 +29,7 @@ bool isInfinite(const TensorPtr& tensor) {
 /// A model that masks with infinity gets NaN from a softmax over nothing but padding.
 bool masksWithInfinity(const Model& model) {
   for (const Node& node : model.graph().nodes()) {
-    const auto* fill = node.is(op::ConstantOfShape) ? node.attribute<TensorPtr>("value") : nullptr;
+    const auto* fill = node.is(Op::ConstantOfShape) ? node.attribute<TensorPtr>("value") : nullptr;
     if (fill != nullptr && isInfinite(*fill)) return true;
   }
   return std::ranges::any_of(model.constants(),
@@ -56,8 +56,8 @@ class Packer {
   TokenFlags inPickedRows(const TokenFlags& flags) {
     Value* rows = layouts_.pickedRows();
     if (rows == nullptr) return flags;
-    return {builder_.create(op::Gather, {flags.real, rows}),
-            builder_.create(op::Gather, {flags.computed, rows}), flags.inFull};
+    return {builder_.create(Op::Gather, {flags.real, rows}),
+            builder_.create(Op::Gather, {flags.computed, rows}), flags.inFull};
   }
 
   /// Builds the packed form of a node beside it.
@@ -111,7 +111,7 @@ class Packer {
     atOnce.graph().addOutput(
         index_.pack(atOnce, cloner.lookup(result), tokenAxes, featuresOf(*result, tokenAxes)), {});
     // A NaN in the stand-in would spread to every row of the padded batch.
-    return builder_.create(op::If, {index_.attendsAtOnce(/*mayHavePadding=*/!guardsAgainstNaN_)},
+    return builder_.create(Op::If, {index_.attendsAtOnce(/*mayHavePadding=*/!guardsAgainstNaN_)},
                            {{"then_branch", &atOnce.graph()}, {"else_branch", &byRow.graph()}});
   }
 
@@ -162,14 +162,14 @@ class Packer {
 
   /// As packing keeps the rank, only the operators that name sizes or leading axes change.
   Node& buildTwin(const Node& node, const Values& operands, TokenAxes tokenAxes) {
-    if (isReshaping(node.op()) || node.is(op::Expand)) {
+    if (isReshaping(node.op()) || node.is(Op::Expand)) {
       const Ints shape = TokenIndex::packedShape(tokenAxes, featuresOf(*node.output(), tokenAxes));
       Dims to(shape.begin(), shape.end());
-      to[tokenAxes.leadingAxes - 1] = node.is(op::Expand) ? 1 : Dim();
+      to[tokenAxes.leadingAxes - 1] = node.is(Op::Expand) ? 1 : Dim();
       const auto listOf = [&](std::span<const Dim> dims) { return index_.list(dims); };
       return *rebuildResized(builder_, node, operands[0], {{}, to}, listOf)->producer();
     }
-    if (node.is(op::Transpose)) {
+    if (node.is(Op::Transpose)) {
       Ints permutation = *permutationOf(node);
       std::iota(permutation.begin(), permutation.begin() + tokenAxes.leadingAxes, 0);
       return builder_.createLike(node, operands, {{"perm", permutation}});
@@ -182,9 +182,9 @@ class Packer {
     if (result != nullptr) return result;
     result = index_.pack(builder_, value, tokenAxes, featuresOf(*value, tokenAxes));
     if (guardsAgainstNaN_ && isFloat(value->dtype())) {
-      Value* isNumber = builder_.create(op::Not, {builder_.create(op::IsNaN, {result})});
+      Value* isNumber = builder_.create(Op::Not, {builder_.create(Op::IsNaN, {result})});
       Value* isToken = index_.besidePacked(index_.flags().computed, tokenAxes, *value->rank());
-      Value* keep = builder_.create(op::Or, {isNumber, isToken});
+      Value* keep = builder_.create(Op::Or, {isNumber, isToken});
       result = keepWhere(keep, result, value->dtype());
     }
     return result;
@@ -205,41 +205,41 @@ class Packer {
     // InputAssumptions may have mistaken a 1.
     const auto [table, numbers] = asLookup(value, features);
     Value* padded = builder_.create(
-        op::Expand, {numbers, index_.list(std::span(target).first(tokenAxes.leadingAxes))});
-    result = builder_.create(op::Gather, {table, index_.pack(builder_, padded, tokenAxes, {})});
+        Op::Expand, {numbers, index_.list(std::span(target).first(tokenAxes.leadingAxes))});
+    result = builder_.create(Op::Gather, {table, index_.pack(builder_, padded, tokenAxes, {})});
     return result;
   }
 
   /// A table with rows of `features`, and the indices into it that give `value`.
   std::pair<Value*, Value*> asLookup(Value* value, const Ints& features) {
     const int64_t leading = std::ssize(*value->shape()) - std::ssize(features);
-    const Node* lookup = value->producerIf(op::Gather);
+    const Node* lookup = value->producerIf(Op::Gather);
     if (lookup != nullptr && axisOf(*lookup) == 0 && lookup->input(1)->rank() == leading) {
       return {lookup->input(0), lookup->input(1)};
     }
     Value* numbers = builder_.scalar(DType::Int64, 0);
     for (int64_t axis = 0; axis < leading; ++axis) {
       Value* size = builder_.dimensions(value, axis, axis + 1);
-      Value* starts = builder_.create(op::Mul, {builder_.unsqueeze(numbers, {axis}), size});
-      numbers = builder_.create(op::Add, {starts, index_.countTo(size)});
+      Value* starts = builder_.create(Op::Mul, {builder_.unsqueeze(numbers, {axis}), size});
+      numbers = builder_.create(Op::Add, {starts, index_.countTo(size)});
     }
     return {builder_.reshape(value, TokenIndex::packedShape({1}, features)), numbers};
   }
 
   /// `x` where `condition` holds, and zero elsewhere. Multiplying would let NaN through.
   Value* keepWhere(Value* condition, Value* x, DType dtype) {
-    if (!hasKernel(op::Where, dtype, builder_.opset())) {
+    if (!hasKernel(Op::Where, dtype, builder_.opset())) {
       Value* wide = keepWhere(condition, builder_.cast(x, DType::Int64), DType::Int64);
       return builder_.cast(wide, dtype);
     }
-    return builder_.create(op::Where, {condition, x, builder_.scalar(dtype, 0)});
+    return builder_.create(Op::Where, {condition, x, builder_.scalar(dtype, 0)});
   }
 
   /// Nothing is unpacked only to be measured.
   void answerShapeReads(const Value& value) {
     std::vector<Node*> reads;
     for (const Use& use : value.uses()) {
-      if (use.user().is(op::Shape) && use.user().output() != nullptr) reads.push_back(&use.user());
+      if (use.user().is(Op::Shape) && use.user().output() != nullptr) reads.push_back(&use.user());
     }
     for (Node* read : reads) {
       const std::optional<Dims> dims = dimensionsReadBy(*read);

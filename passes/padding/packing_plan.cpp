@@ -24,7 +24,7 @@ bool differsBetweenTokens(const Dims& shape, const AxisMap& axes, TokenAxes resu
 bool matchesTokenForToken(const Node& node, const Value& operand, TokenAxes own,
                           const AxisMap& axes, TokenAxes result) {
   if (own.leadingAxes != result.leadingAxes) return false;
-  if (node.is(op::Transpose)) {
+  if (node.is(Op::Transpose)) {
     return std::ranges::all_of(std::span(axes).first(own.leadingAxes),
                                [&](int64_t axis) { return isLeading(axis, result); });
   }
@@ -37,7 +37,7 @@ bool matchesTokenForToken(const Node& node, const Value& operand, TokenAxes own,
 bool canSpread(const Use& use, TokenAxes result) {
   const Node& node = use.user();
   const bool alignsFromTheRight =
-      isBroadcasting(node.op()) || node.is(op::Concat) || (node.is(op::Gemm) && use.index() == 2);
+      isBroadcasting(node.op()) || node.is(Op::Concat) || (node.is(Op::Gemm) && use.index() == 2);
   const std::span<const Dim> shape = *use.value()->shape();
   const size_t trailing = std::min(shape.size(), *node.output()->rank() - result.leadingAxes);
   return alignsFromTheRight && areFixed(shape.last(trailing));

@@ -30,7 +30,7 @@ std::optional<AxisPart> inResult(const Use& use, const AxisPart& part, Dim exten
     return throughReshape(part, extent, *use.value()->shape(), *result->shape());
   }
   // A causal mask looks at a query's position, but at no other query.
-  const bool isQuery = node.is(op::Attention) && use.index() == 0;
+  const bool isQuery = node.is(Op::Attention) && use.index() == 0;
   if (isQuery && part.axis + 2 == use.value()->rank()) return part;
   const std::optional<AxisMap> axes = independentAxes(node, use.index());
   const int64_t axis = axes ? (*axes)[part.axis] : kNoAxis;
@@ -99,7 +99,7 @@ class StaleElements {
     absl::flat_hash_map<const Graph*, const TokenLayouts*> branches;
     for (const auto& branch : layouts.branches()) branches[&branch->graph()] = branch.get();
     for (const Node& node : layouts.graph().nodes()) {
-      if (node.is(op::Shape) || node.is(op::Size)) continue;
+      if (node.is(Op::Shape) || node.is(Op::Size)) continue;
       for (const Graph* subgraph : node.subgraphs()) {
         const auto branch = branches.find(subgraph);
         if (branch != branches.end()) visitGraph(*branch->second);
@@ -145,7 +145,7 @@ class StaleElements {
       }
     }
     const std::optional<size_t> keys = softmaxAxisOf(node);
-    const bool attends = node.is(op::Attention) ||
+    const bool attends = node.is(Op::Attention) ||
                          (keys && dimensionOf(node.output(), *keys) == scope.layouts.sequence());
     // Where the queries are tokens, the results of an empty row are stale in any case.
     flow_.needsTokenInEachRow |= attends && result.positions.empty();
@@ -197,13 +197,13 @@ class StaleElements {
     const Node& node = use.user();
     const Dim sequence = scope.layouts.sequence();
     if (!isWholeAxis(*use.value(), part, sequence)) return false;
-    if (softmaxAxisOf(node) == part.axis || node.is(op::ReduceMax)) {
-      flow_.needsTokenInEachRow |= node.is(op::ReduceMax);
+    if (softmaxAxisOf(node) == part.axis || node.is(Op::ReduceMax)) {
+      flow_.needsTokenInEachRow |= node.is(Op::ReduceMax);
       return scope.masks.hidesPadding(*use.value(), stale, part);
     }
     const auto operands = operandAxes(node, {resultBatch}, scope.shape());
     if (!operands) return false;
-    if (node.is(op::Attention)) {
+    if (node.is(Op::Attention)) {
       const Value* mask = node.input(kMaskOperand);
       if (usesCache(node) || mask == nullptr || dimensionOf(mask, -1) != sequence) return false;
       RowAxes ofMask = (*operands)[kMaskOperand];
@@ -224,24 +224,24 @@ class StaleElements {
     const Node& node = use.user();
     const AxisPart& position = stale.positions.front();
     const bool isWhole = isWholeAxis(*use.value(), position, layouts.sequence());
-    if (node.is(op::Slice)) return isWhole && isShortSlice(node, position.axis);
+    if (node.is(Op::Slice)) return isWhole && isShortSlice(node, position.axis);
 
     const Value* indices = node.input(1);
     if (indices == nullptr || !(indices->isConstant() || independent_.contains(indices))) {
       return false;
     }
-    if (node.is(op::Gather) && axisOf(node) == position.axis && isWhole) return true;
+    if (node.is(Op::Gather) && axisOf(node) == position.axis && isWhole) return true;
     // The others select rows too, by numbers that mean something else once rows have left.
     if (layouts.pickedRows() != nullptr) return false;
-    if (node.is(op::Gather)) {
+    if (node.is(Op::Gather)) {
       return axisOf(node) == position.axis &&
              dimensionOf(use.value(), position.axis) == layouts.batch() * layouts.sequence();
     }
     if (!isWhole || position.axis != 1 || dimensionOf(use.value(), 0) != layouts.batch()) {
       return false;
     }
-    if (node.is(op::GatherElements)) return axisOf(node) == 1;
-    return node.is(op::GatherND) &&
+    if (node.is(Op::GatherElements)) return axisOf(node) == 1;
+    return node.is(Op::GatherND) &&
            dimensionOf(indices, -1) == 2 - node.intAttribute("batch_dims", 0);
   }
 

@@ -40,7 +40,7 @@ MaskOrder orderOf(const Value& mask, const Value& ids) {
   const Dims own = declaredShapeOf(mask);
   const bool isSame = own == declaredShapeOf(*given) || own == declaredShapeOf(ids);
   const bool isMirrored = own.size() == 2 && Dims{own[1], own[0]} == declaredShapeOf(*given);
-  if (isMirrored && (!isSame || given->producerIf(op::Transpose) != nullptr)) {
+  if (isMirrored && (!isSame || given->producerIf(Op::Transpose) != nullptr)) {
     return MaskOrder::Transposed;
   }
   // Where shapes prove nothing, the mask goes with the ids as the caller gives them. It says
@@ -60,9 +60,9 @@ bool mayHaveOneForEach(const Value& mask, const Value& ids) {
 /// A decoder's mask covers its cache first, and then the tokens that are embedded.
 Value* lastColumns(Builder& builder, Value* mask, Value* ids) {
   Value* covered = builder.dimensions(mask, 1, 2);
-  Value* start = builder.create(op::Sub, {covered, builder.dimensions(ids, 1, 2)});
+  Value* start = builder.create(Op::Sub, {covered, builder.dimensions(ids, 1, 2)});
   return builder.create(
-      op::Slice,
+      Op::Slice,
       {mask, start, builder.list({std::numeric_limits<int64_t>::max()}), builder.list({1})});
 }
 
@@ -134,27 +134,27 @@ std::string problemWithMask(const Node& embedding, const std::string& mask) {
 Value* buildRealTokens(Builder& builder, Value* ids, const PaddingSource& source) {
   if (source.mask.empty()) {
     Value* padId = builder.constant(Tensor::fromInts(DType::Int64, {}, Ints{*source.padId}));
-    Value* isPad = builder.create(op::Equal, {castIfNeeded(builder, ids, DType::Int64), padId});
-    Value* real = builder.create(op::Not, {isPad});
+    Value* isPad = builder.create(Op::Equal, {castIfNeeded(builder, ids, DType::Int64), padId});
+    Value* real = builder.create(Op::Not, {isPad});
     if (!source.confirmingMask) return real;
-    return builder.create(op::Or, {real, buildConfirmedTokens(builder, source)});
+    return builder.create(Op::Or, {real, buildConfirmedTokens(builder, source)});
   }
   Value* input = findInput(builder.model(), source.mask);
   Value* mask = castIfNeeded(builder, input, DType::Bool);
   if (orderOf(*input, *ids) == MaskOrder::Transposed) mask = builder.transpose(mask, {1, 0});
   // One row of the mask may serve the whole batch.
   if (sameShape(mask, ids))
-    return builder.create(op::Expand, {mask, builder.create(op::Shape, {ids})});
+    return builder.create(Op::Expand, {mask, builder.create(Op::Shape, {ids})});
   const bool mayCoverCache =
       mask->rank() == 2 && ids->rank() == 2 && !sameShape(mask, beforeReshaping(ids));
   if (mayCoverCache && builder.opset() >= 10) mask = lastColumns(builder, mask, ids);
-  return builder.create(op::Reshape, {mask, builder.create(op::Shape, {ids})});
+  return builder.create(Op::Reshape, {mask, builder.create(Op::Shape, {ids})});
 }
 
 Value* buildConfirmedTokens(Builder& builder, const PaddingSource& source) {
   Value* input = findInput(builder.model(), source.confirmingMask->name);
   Value* mask = castIfNeeded(builder, input, DType::Bool);
-  return source.confirmingMask->isInverted ? builder.create(op::Not, {mask}) : mask;
+  return source.confirmingMask->isInverted ? builder.create(Op::Not, {mask}) : mask;
 }
 
 bool linesUp(const Value& input, const Value& ids) {

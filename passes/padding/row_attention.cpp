@@ -42,11 +42,11 @@ bool measuresDistances(const Node& attention) {
 
 std::vector<std::array<size_t, 2>> contractedAxesOf(const Node& product) {
   std::vector<std::array<size_t, 2>> pairs;
-  if (product.is(op::MatMul) && product.input(0)->rank() >= 2 && product.input(1)->rank() >= 2) {
+  if (product.is(Op::MatMul) && product.input(0)->rank() >= 2 && product.input(1)->rank() >= 2) {
     pairs.push_back({*product.input(0)->rank() - 1, *product.input(1)->rank() - 2});
   }
   const auto equation =
-      product.is(op::Einsum) && product.inputCount() == 2 ? equationOf(product) : std::nullopt;
+      product.is(Op::Einsum) && product.inputCount() == 2 ? equationOf(product) : std::nullopt;
   for (size_t axis = 0; equation && axis < equation->operands[0].size(); ++axis) {
     const int64_t label = equation->operands[0][axis];
     const Ints& other = equation->operands[1];
@@ -65,7 +65,7 @@ bool usesCache(const Node& attention) {
 
 bool isAttention(const Node& node, const TokenLayouts& layouts) {
   const TokenLayout* layout = layouts.layoutOf(node.input(0));
-  if (layout == nullptr || node.is(op::Attention)) return layout != nullptr;
+  if (layout == nullptr || node.is(Op::Attention)) return layout != nullptr;
   const std::optional<size_t> keys = softmaxAxisOf(node);
   return keys && !layouts.tokenAxesOf(node.input(0)) && *keys != layout->position.axis &&
          (!layout->batch || *keys != layout->batch->axis);
@@ -105,7 +105,7 @@ std::optional<size_t> RowAttentionFinder::visitSideInput(Value& value, const Row
   const Node* producer = value.producer();
   const bool isCheap =
       producer != nullptr && !axes.mayBroadcast &&
-      (isElementwise(producer->op()) || isReshaping(producer->op()) || producer->is(op::Expand)) &&
+      (isElementwise(producer->op()) || isReshaping(producer->op()) || producer->is(Op::Expand)) &&
       operandAxes(*producer, axes, shape()) && hasSimpleSizes(value, axes, shape());
   const bool isLarge = (axes.batch || layouts_.batch() == 1) && axes.positions.size() == 2;
   if (isCheap && (isLarge || !canGather)) return compute(value, axes);
@@ -120,7 +120,7 @@ std::optional<size_t> RowAttentionFinder::compute(Value& value, const RowAxes& a
   hasMetAttention_ |= isAttention(node, layouts_);
   const std::optional<size_t> keys = softmaxAxisOf(node);
   OperandAxes operands;
-  if (node.is(op::Attention)) {
+  if (node.is(Op::Attention)) {
     operands = throughAttentionOperator(node, axes);
   } else if (keys && axes.hasPositionsOn(*keys)) {
     operands = throughSoftmax(node, axes, *keys);
@@ -130,7 +130,7 @@ std::optional<size_t> RowAttentionFinder::compute(Value& value, const RowAxes& a
   if (!operands) return fail(describe(node) + " is not known to treat each token alone");
 
   RowTensor tensor{&value, axes, Source::Computed};
-  tensor.isAttended = node.is(op::Attention) || addKeyAxes(node, *operands);
+  tensor.isAttended = node.is(Op::Attention) || addKeyAxes(node, *operands);
   bool followsSum = false;
   bool readsSideInput = false;
   for (const Use& use : node.operands()) {
@@ -204,7 +204,7 @@ bool RowAttentionFinder::addKeyAxes(const Node& product, std::vector<RowAxes>& o
 bool RowAttentionFinder::mayReplaceByConstant(const Node& node, size_t operand,
                                               const std::vector<RowAxes>& axes) {
   const auto atRealTokens = [&](size_t i) { return masks_.atRealTokens(*node.input(i), axes[i]); };
-  if (node.is(op::Attention)) {
+  if (node.is(Op::Attention)) {
     return operand == kMaskOperand &&
            atRealTokens(operand).is(node.input(operand)->dtype() == DType::Bool ? 1 : 0);
   }
@@ -229,7 +229,7 @@ bool RowAttentionFinder::mayReplaceByConstant(const Node& node, size_t operand,
 // Otherwise they would be computed twice, for each row and for the padded batch.
 bool RowAttentionFinder::keepsScoresToItself() {
   const auto isInside = [&](const Use& use) {
-    return use.user().is(op::Shape) || std::ranges::any_of(tensors_, [&](const RowTensor& each) {
+    return use.user().is(Op::Shape) || std::ranges::any_of(tensors_, [&](const RowTensor& each) {
              return each.source == Source::Computed && each.value->producer() == &use.user();
            });
   };

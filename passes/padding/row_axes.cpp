@@ -53,7 +53,7 @@ std::optional<std::vector<RowAxes>> operandAxes(const Node& node, const RowAxes&
 
 std::optional<size_t> softmaxAxisOf(const Node& node) {
   const std::optional<AxisMap> axes =
-      node.is(op::Softmax) ? independentAxes(node, 0) : std::nullopt;
+      node.is(Op::Softmax) ? independentAxes(node, 0) : std::nullopt;
   return axes && std::ranges::count(*axes, kNoAxis) == 1 ? axisOf(node) : std::nullopt;
 }
 

@@ -23,7 +23,7 @@ Value* addBodyInput(Graph& body, std::string name, const Type& type) {
 }
 
 Value* gatherAlong(Builder& builder, Value* x, Value* indices, size_t axis) {
-  return builder.create(op::Gather, {x, indices}, {{"axis", static_cast<int64_t>(axis)}});
+  return builder.create(Op::Gather, {x, indices}, {{"axis", static_cast<int64_t>(axis)}});
 }
 
 class RowLoopBuilder {
@@ -40,10 +40,10 @@ class RowLoopBuilder {
     const Dims scalar;
     trip_ = addBodyInput(body_, "row", {DType::Int64, scalar});
     Value* goesOn = addBodyInput(body_, "goes_on", {DType::Bool, scalar});
-    body_.addOutput(inner_.create(op::Identity, {goesOn}), {});
-    Value* start = inner_.create(op::Gather, {spans_.starts, trip_});
-    Value* end = inner_.create(op::Gather, {spans_.ends, trip_});
-    tokens_ = inner_.create(op::Range, {start, end, inner_.scalar(DType::Int64, 1)});
+    body_.addOutput(inner_.create(Op::Identity, {goesOn}), {});
+    Value* start = inner_.create(Op::Gather, {spans_.starts, trip_});
+    Value* end = inner_.create(Op::Gather, {spans_.ends, trip_});
+    tokens_ = inner_.create(Op::Range, {start, end, inner_.scalar(DType::Int64, 1)});
   }
 
   Value* build(const RowAttention& attention, absl::FunctionRef<Value*(Value*)> packed) {
@@ -94,7 +94,7 @@ class RowLoopBuilder {
   }
 
   Value* listOf(std::span<const Dim> dims) {
-    return materializeList(inner_, dims, [&](Dim) { return inner_.create(op::Shape, {tokens_}); });
+    return materializeList(inner_, dims, [&](Dim) { return inner_.create(Op::Shape, {tokens_}); });
   }
 
   Value* compute(const RowTensor& tensor, const RowAttention& attention) {
@@ -104,7 +104,7 @@ class RowLoopBuilder {
       if (!tensor.operands[i]) continue;
       const size_t source = *tensor.operands[i];
       const bool hidesNothing =
-          node.is(op::Attention) && attention.tensors[source].source == RowTensor::Source::Constant;
+          node.is(Op::Attention) && attention.tensors[source].source == RowTensor::Source::Constant;
       operands[i] = hidesNothing ? nullptr : built_[source];
     }
     while (operands.back() == nullptr) operands.pop_back();
@@ -112,7 +112,7 @@ class RowLoopBuilder {
       return rebuildResized(inner_, node, operands[0], forRow(tensor),
                             std::bind_front(&RowLoopBuilder::listOf, this));
     // Without its list of axes, a Squeeze would drop a row of one token too.
-    if (node.is(op::Squeeze) && axesOf(node)) return inner_.squeeze(operands[0], *axesOf(node));
+    if (node.is(Op::Squeeze) && axesOf(node)) return inner_.squeeze(operands[0], *axesOf(node));
     Value* result = inner_.createLike(node, operands).output(tensor.value->index());
     if (!isBroadcasting(node.op())) return result;
     // A mask that became a scalar may have had the highest rank.
@@ -132,11 +132,11 @@ class RowLoopBuilder {
     Dims full(*tensor.value->rank(), 1);
     if (axes.batch) full[axes.batch->axis] = layouts_.batch();
     for (const AxisPart& part : axes.positions) full[part.axis] = layouts_.sequence();
-    Value* padded = outer_.create(op::Expand, {tensor.value, index_.list(full)});
+    Value* padded = outer_.create(Op::Expand, {tensor.value, index_.list(full)});
 
-    Value* row = inner_.create(op::Gather, {spans_.rows, inner_.unsqueeze(trip_, {0})});
+    Value* row = inner_.create(Op::Gather, {spans_.rows, inner_.unsqueeze(trip_, {0})});
     if (axes.batch) padded = gatherAlong(inner_, padded, row, axes.batch->axis);
-    Value* columns = inner_.create(op::Gather, {spans_.columns, tokens_});
+    Value* columns = inner_.create(Op::Gather, {spans_.columns, tokens_});
     const auto gatherPositions = [&](Builder& builder) {
       Value* result = padded;
       for (const AxisPart& part : axes.positions) {
@@ -151,49 +151,49 @@ class RowLoopBuilder {
     Builder gathered(inner_.model().newGraph());
     sliced.graph().name = "row_without_holes";
     gathered.graph().name = "row_with_holes";
-    Value* first = inner_.create(op::Gather, {columns, inner_.list({0})});
-    Value* last = inner_.create(op::Gather, {columns, inner_.list({-1})});
-    Value* end = inner_.create(op::Add, {first, inner_.create(op::Shape, {tokens_})});
+    Value* first = inner_.create(Op::Gather, {columns, inner_.list({0})});
+    Value* last = inner_.create(Op::Gather, {columns, inner_.list({-1})});
+    Value* end = inner_.create(Op::Add, {first, inner_.create(Op::Shape, {tokens_})});
     const Ints both = {static_cast<int64_t>(axes.positions[0].axis),
                        static_cast<int64_t>(axes.positions[1].axis)};
     Value* starts = sliced.concat({first, first}, 0);
     Value* ends = sliced.concat({end, end}, 0);
-    sliced.graph().addOutput(sliced.create(op::Slice, {padded, starts, ends, sliced.list(both)}),
+    sliced.graph().addOutput(sliced.create(Op::Slice, {padded, starts, ends, sliced.list(both)}),
                              {});
     gathered.graph().addOutput(gatherPositions(gathered), {});
-    return inner_.create(op::If, {inner_.create(op::Less, {last, end})},
+    return inner_.create(Op::If, {inner_.create(Op::Less, {last, end})},
                          {{"then_branch", &sliced.graph()}, {"else_branch", &gathered.graph()}});
   }
 
   bool canUseSequence(DType dtype) const {
     return outer_.opset() >= kFirstOpsetCarryingSequences && dtype != DType::BFloat16 &&
-           outer_.has(op::SequenceEmpty) && outer_.has(op::SequenceInsert) &&
-           outer_.has(op::ConcatFromSequence);
+           outer_.has(Op::SequenceEmpty) && outer_.has(Op::SequenceInsert) &&
+           outer_.has(Op::ConcatFromSequence);
   }
 
   Value* joinBySequence(Value* ofRow, Value* standIn) {
     Value* empty =
-        outer_.create(op::SequenceEmpty, {}, {{"dtype", static_cast<int64_t>(standIn->dtype())}});
+        outer_.create(Op::SequenceEmpty, {}, {{"dtype", static_cast<int64_t>(standIn->dtype())}});
     Value* earlier = addBodyInput(body_, "earlier_rows", empty->type);
-    body_.addOutput(inner_.create(op::SequenceInsert, {earlier, ofRow}),
+    body_.addOutput(inner_.create(Op::SequenceInsert, {earlier, ofRow}),
                     {"", {.type = empty->type}});
-    Value* all = loop({outer_.create(op::SequenceInsert, {empty, standIn})});
-    return outer_.create(op::ConcatFromSequence, {all}, {{"axis", int64_t{0}}});
+    Value* all = loop({outer_.create(Op::SequenceInsert, {empty, standIn})});
+    return outer_.create(Op::ConcatFromSequence, {all}, {{"axis", int64_t{0}}});
   }
 
   /// A Loop stacks only results of one shape, so each row is repeated up to the padded length.
   Value* joinByStacking(Value* ofRow, Value* standIn, const Ints& table) {
     Value* repeated =
-        inner_.create(op::Mod, {spans_.allColumns, inner_.create(op::Shape, {tokens_})});
-    body_.addOutput(inner_.create(op::Gather, {ofRow, repeated}), {});
+        inner_.create(Op::Mod, {spans_.allColumns, inner_.create(Op::Shape, {tokens_})});
+    body_.addOutput(inner_.create(Op::Gather, {ofRow, repeated}), {});
     Value* stacked = outer_.reshape(loop({}), table);
-    return outer_.concat({standIn, outer_.create(op::Gather, {stacked, spans_.stackedTokens})}, 0);
+    return outer_.concat({standIn, outer_.create(Op::Gather, {stacked, spans_.stackedTokens})}, 0);
   }
 
   Value* loop(Values carried) {
     Value* always = outer_.scalar(DType::Bool, 1);
     carried.insert(carried.begin(), {spans_.count, always});
-    return outer_.create(op::Loop, carried, {{"body", &body_}});
+    return outer_.create(Op::Loop, carried, {{"body", &body_}});
   }
 
   Builder& outer_;

@@ -35,8 +35,8 @@ class SkipDetector : public IntendedChange {
 /// Makes outputs of the scores behind labels and probabilities, in which a leak may not show.
 void exposeScores(Graph& graph) {
   constexpr auto kCoarsening = std::to_array<Op>(
-      {op::ArgMax, op::ArgMin, op::TopK, op::Softmax, op::Sigmoid, op::Tanh, op::Greater,
-       op::GreaterOrEqual, op::Less, op::LessOrEqual, op::Round, op::Sign, op::Cast});
+      {Op::ArgMax, Op::ArgMin, Op::TopK, Op::Softmax, Op::Sigmoid, Op::Tanh, Op::Greater,
+       Op::GreaterOrEqual, Op::Less, Op::LessOrEqual, Op::Round, Op::Sign, Op::Cast});
   constexpr int kMostSteps = 8;
   for (size_t i = 0, count = graph.outputCount(); i < count; ++i) {
     Value* scores = graph.output(i);

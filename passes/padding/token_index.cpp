@@ -22,18 +22,18 @@ Ints asTable(Ints features) {
 TokenIndex::TokenIndex(Builder& builder, const TokenFlags& flags, const TokenLayouts& layouts)
     : builder_(builder), batch_(layouts.batch()), sequence_(layouts.sequence()), flags_(flags) {
   const auto sumsBefore = [&](Value* x, int axis) {
-    return builder_.create(op::CumSum, {x, builder_.scalar(DType::Int64, axis)},
+    return builder_.create(Op::CumSum, {x, builder_.scalar(DType::Int64, axis)},
                            {{"exclusive", int64_t{1}}});
   };
   Value* ones = builder_.cast(flags_.computed, DType::Int64);
-  lengths_ = builder_.reduce(op::ReduceSum, ones, {1}, /*keepDims=*/true);
+  lengths_ = builder_.reduce(Op::ReduceSum, ones, {1}, /*keepDims=*/true);
   standIn_ = buildStandIn();
   starts_ =
-      builder_.create(op::Add, {sumsBefore(lengths_, 0), builder_.dimensions(standIn_, 1, 2)});
-  Value* tokens = builder_.create(op::NonZero, {builder_.reshape(flags_.computed, {-1})});
+      builder_.create(Op::Add, {sumsBefore(lengths_, 0), builder_.dimensions(standIn_, 1, 2)});
+  Value* tokens = builder_.create(Op::NonZero, {builder_.reshape(flags_.computed, {-1})});
   positions_[0] = builder_.concat({standIn_, tokens}, 1);
   inverse_ =
-      builder_.create(op::Mul, {builder_.create(op::Add, {sumsBefore(ones, 1), starts_}), ones});
+      builder_.create(Op::Mul, {builder_.create(Op::Add, {sumsBefore(ones, 1), starts_}), ones});
 }
 
 // The first padded position in a row that has real tokens, since a model may compute nonsense for a
@@ -41,34 +41,34 @@ TokenIndex::TokenIndex(Builder& builder, const TokenFlags& flags, const TokenLay
 Value* TokenIndex::buildStandIn() {
   Value* ones = builder_.cast(flags_.computed, DType::Float);
   Value* rowHasTokens = builder_.cast(builder_.cast(lengths_, DType::Bool), DType::Float);
-  Value* rank = builder_.create(op::Sub, {builder_.create(op::Add, {ones, ones}), rowHasTokens});
+  Value* rank = builder_.create(Op::Sub, {builder_.create(Op::Add, {ones, ones}), rowHasTokens});
   Value* ranks = builder_.reshape(rank, {1, -1});
   // Without padding ArgMin finds this extra element, which the Slice then drops.
   Value* none = builder_.constant(Tensor::scalar(DType::Float, 0.5)->reshaped({1, 1}));
   Value* best =
-      builder_.create(op::ArgMin, {builder_.concat({ranks, none}, 1)}, {{"axis", int64_t{1}}});
+      builder_.create(Op::ArgMin, {builder_.concat({ranks, none}, 1)}, {{"axis", int64_t{1}}});
   Value* places = builder_.dimensions(ranks, 1, 2);
-  Value* placesLeft = builder_.create(op::Sub, {places, builder_.squeeze(best, {0})});
-  return builder_.create(op::Slice, {best, builder_.list({0}), placesLeft, builder_.list({1})});
+  Value* placesLeft = builder_.create(Op::Sub, {places, builder_.squeeze(best, {0})});
+  return builder_.create(Op::Slice, {best, builder_.list({0}), placesLeft, builder_.list({1})});
 }
 
 const RowSpans& TokenIndex::rowSpans() {
   if (rowSpans_) return *rowSpans_;
   const auto nonZeroIn = [&](Value* x) {
-    return builder_.squeeze(builder_.create(op::NonZero, {builder_.reshape(x, {-1})}), {0});
+    return builder_.squeeze(builder_.create(Op::NonZero, {builder_.reshape(x, {-1})}), {0});
   };
   RowSpans& spans = rowSpans_.emplace();
   spans.rows = nonZeroIn(lengths_);
-  spans.count = builder_.create(op::Size, {spans.rows});
-  Value* lengths = builder_.create(op::Gather, {lengths_, spans.rows});
-  Value* starts = builder_.create(op::Gather, {starts_, spans.rows});
+  spans.count = builder_.create(Op::Size, {spans.rows});
+  Value* lengths = builder_.create(Op::Gather, {lengths_, spans.rows});
+  Value* starts = builder_.create(Op::Gather, {starts_, spans.rows});
   spans.starts = builder_.squeeze(starts, {1});
-  spans.ends = builder_.squeeze(builder_.create(op::Add, {starts, lengths}), {1});
+  spans.ends = builder_.squeeze(builder_.create(Op::Add, {starts, lengths}), {1});
   spans.allColumns = countTo(sizeOf(sequence_));
   Value* grid =
-      builder_.create(op::Expand, {spans.allColumns, builder_.dimensions(flags_.computed, 0, 2)});
+      builder_.create(Op::Expand, {spans.allColumns, builder_.dimensions(flags_.computed, 0, 2)});
   spans.columns = pack(builder_, grid, {1}, {});
-  spans.stackedTokens = nonZeroIn(builder_.create(op::Less, {spans.allColumns, lengths}));
+  spans.stackedTokens = nonZeroIn(builder_.create(Op::Less, {spans.allColumns, lengths}));
   return spans;
 }
 
@@ -77,31 +77,31 @@ const RowSpans& TokenIndex::rowSpans() {
 Value* TokenIndex::attendsAtOnce(bool mayHavePadding) {
   if (attendsAtOnce_ != nullptr) return attendsAtOnce_;
   const auto isAtMost = [&](Value* size, int64_t limit) {
-    return builder_.create(op::Less, {size, builder_.list({limit + 1})});
+    return builder_.create(Op::Less, {size, builder_.list({limit + 1})});
   };
   Value* rows = sizeOf(batch_);
-  Value* isSingle = builder_.create(op::Equal, {rows, builder_.list({1})});
+  Value* isSingle = builder_.create(Op::Equal, {rows, builder_.list({1})});
   Value* isDense = isAtMost(builder_.dimensions(standIn_, 1, 2), 0);
-  Value* result = builder_.create(op::And, {isDense, isSingle});
-  if (flags_.inFull != nullptr) result = builder_.create(op::Or, {result, flags_.inFull});
+  Value* result = builder_.create(Op::And, {isDense, isSingle});
+  if (flags_.inFull != nullptr) result = builder_.create(Op::Or, {result, flags_.inFull});
   if (!mayHavePadding) return attendsAtOnce_ = result;
-  Value* many = builder_.create(op::Greater, {rows, builder_.list({kMostFewRows})});
+  Value* many = builder_.create(Op::Greater, {rows, builder_.list({kMostFewRows})});
   Value* manyShort =
-      builder_.create(op::And, {many, isAtMost(sizeOf(sequence_), kLongestShortRow)});
-  return attendsAtOnce_ = builder_.create(op::Or, {result, manyShort});
+      builder_.create(Op::And, {many, isAtMost(sizeOf(sequence_), kLongestShortRow)});
+  return attendsAtOnce_ = builder_.create(Op::Or, {result, manyShort});
 }
 
 Value* TokenIndex::standInOf(TensorPtr fill, const Ints& features) {
   Values sizes = {builder_.dimensions(standIn_, 1, 2)};
   if (!features.empty()) sizes.push_back(builder_.list(features));
-  return builder_.create(op::Expand,
+  return builder_.create(Op::Expand,
                          {builder_.constant(std::move(fill)), builder_.concat(sizes, 0)});
 }
 
 Value* TokenIndex::pack(Builder& place, Value* padded, TokenAxes tokenAxes, const Ints& features) {
   Value* indices = positions(tokenAxes.isSequenceMajor);
   if (tokenAxes.leadingAxes != 2) indices = builder_.reshape(indices, packedShape(tokenAxes, {}));
-  return place.create(op::Gather, {place.reshape(padded, asTable(features)), indices});
+  return place.create(Op::Gather, {place.reshape(padded, asTable(features)), indices});
 }
 
 Value* TokenIndex::unpack(Builder& place, Value* packed, TokenAxes tokenAxes, const Dims& shape) {
@@ -109,7 +109,7 @@ Value* TokenIndex::unpack(Builder& place, Value* packed, TokenAxes tokenAxes, co
   Value* table = tokenAxes.leadingAxes == 1 ? packed : place.reshape(packed, asTable(features));
   Value* indices =
       inverse(tokenAxes.isSequenceMajor, std::span(shape).first(tokenAxes.leadingAxes));
-  return place.create(op::Gather, {table, indices});
+  return place.create(Op::Gather, {table, indices});
 }
 
 Value* TokenIndex::besidePacked(Value* grid, TokenAxes tokenAxes, size_t rank) {
@@ -154,13 +154,13 @@ Value* TokenIndex::sizeOf(Dim dim) {
   if (dim == sequence_) return builder_.dimensions(flags_.computed, 1, 2);
   const Dim factor = dim == batch_ * sequence_ ? batch_ : unitOf(dim).value();
   Value* first = sizeOf(factor);
-  return builder_.create(op::Mul, {first, sizeOf(exactDiv(dim, factor))});
+  return builder_.create(Op::Mul, {first, sizeOf(exactDiv(dim, factor))});
 }
 
 Value* TokenIndex::countTo(Value* size) {
   Value* zero = builder_.scalar(DType::Int64, 0);
   Value* end = builder_.squeeze(size, {0});
-  return builder_.create(op::Range, {zero, end, builder_.scalar(DType::Int64, 1)});
+  return builder_.create(Op::Range, {zero, end, builder_.scalar(DType::Int64, 1)});
 }
 
 // `grid`, which is [batch, sequence], under a shape that has the two on one axis or on two. A
@@ -182,8 +182,8 @@ Value* TokenIndex::positions(bool sequenceMajor) {
   if (positions_[1] == nullptr) {
     Value* rows = builder_.unsqueeze(countTo(sizeOf(batch_)), {1});
     Value* columns = countTo(sizeOf(sequence_));
-    Value* starts = builder_.create(op::Mul, {columns, sizeOf(batch_)});
-    positions_[1] = pack(builder_, builder_.create(op::Add, {starts, rows}), {2}, {});
+    Value* starts = builder_.create(Op::Mul, {columns, sizeOf(batch_)});
+    positions_[1] = pack(builder_, builder_.create(Op::Add, {starts, rows}), {2}, {});
   }
   return positions_[1];
 }
@@ -198,9 +198,9 @@ bool arePacked(const Value* ids) {
   const auto producer = [](const Value* value, Op op) {
     return value != nullptr ? beforeReshaping(value)->producerIf(op) : nullptr;
   };
-  const Node* gather = producer(ids, op::Gather);
-  const Node* positions = gather != nullptr ? producer(gather->input(1), op::Concat) : nullptr;
-  return positions != nullptr && producer(positions->input(1), op::NonZero) != nullptr;
+  const Node* gather = producer(ids, Op::Gather);
+  const Node* positions = gather != nullptr ? producer(gather->input(1), Op::Concat) : nullptr;
+  return positions != nullptr && producer(positions->input(1), Op::NonZero) != nullptr;
 }
 
 Ints featuresOf(const Value& value, TokenAxes tokenAxes) {

@@ -14,7 +14,7 @@ namespace {
 
 /// The bool vector behind `indices`, if they are `Squeeze(NonZero(flags))`.
 const Value* flagsPickedBy(const Value* indices) {
-  const Node* nonZero = beforeReshaping(indices)->producerIf(op::NonZero);
+  const Node* nonZero = beforeReshaping(indices)->producerIf(Op::NonZero);
   return nonZero != nullptr && nonZero->input(0)->rank() == 1 ? beforeReshaping(nonZero->input(0))
                                                               : nullptr;
 }
@@ -22,8 +22,8 @@ const Value* flagsPickedBy(const Value* indices) {
 /// Whether `places` is `CumSum(flags) - 1`, which takes the rows that `picked` picks back to where
 /// they were. Early exit ignores what the other rows get.
 bool undoesPicking(const Value* places, const Value* picked) {
-  const std::optional<ScalarOperation> less = scalarOperationOf(places->producer(), op::Sub);
-  const Node* sum = less && less->number == 1 ? less->x->producerIf(op::CumSum) : nullptr;
+  const std::optional<ScalarOperation> less = scalarOperationOf(places->producer(), Op::Sub);
+  const Node* sum = less && less->number == 1 ? less->x->producerIf(Op::CumSum) : nullptr;
   return sum != nullptr && sum->attributes().empty() &&
          beforeReshaping(sum->input(0)) == flagsPickedBy(picked);
 }
@@ -65,14 +65,14 @@ TokenLayouts::TokenLayouts(const TokenLayouts& outer, Graph& branch)
 }
 
 bool TokenLayouts::picksRows(const Node& node) const {
-  const TokenLayout* layout = node.is(op::Gather) ? outer_->layoutOf(node.input(0)) : nullptr;
+  const TokenLayout* layout = node.is(Op::Gather) ? outer_->layoutOf(node.input(0)) : nullptr;
   return layout != nullptr && layout->batch && axisOf(node) == layout->batch->axis &&
          isWholeAxis(*node.input(0), *layout->batch, outer_->batch_) &&
          node.input(1)->rank() == 1 && flagsPickedBy(node.input(1)) != nullptr;
 }
 
 bool TokenLayouts::movesRows(const Node& node) const {
-  if (pickedRows_ == nullptr || !node.is(op::Gather)) return false;
+  if (pickedRows_ == nullptr || !node.is(Op::Gather)) return false;
   return node.input(1) == pickedRows_ ? picksRows(node) : undoesPicking(node.input(1), pickedRows_);
 }
 
@@ -80,10 +80,10 @@ bool TokenLayouts::movesRows(const Node& node) const {
 const TokenLayout* TokenLayouts::layoutOfOutput(size_t index) const {
   const Value* value = graph_.output(index);
   if (pickedRows_ == nullptr) return layoutOf(value);
-  if (const Node* zeroing = value->producerIf(op::Where); zeroing && fillOf(zeroing->input(2))) {
+  if (const Node* zeroing = value->producerIf(Op::Where); zeroing && fillOf(zeroing->input(2))) {
     if (sameShape(value, zeroing->input(1))) value = zeroing->input(1);
   }
-  const Node* gather = value->producerIf(op::Gather);
+  const Node* gather = value->producerIf(Op::Gather);
   if (gather == nullptr || !undoesPicking(gather->input(1), pickedRows_)) return nullptr;
   const TokenLayout* layout = layoutOf(gather->input(0));
   const bool restoresBatch = layout != nullptr && axisOf(*gather) == layout->batch->axis &&
@@ -148,7 +148,7 @@ std::vector<TokenOutput> TokenLayouts::tokenOutputs() const {
 }
 
 void TokenLayouts::follow(const Node& node) {
-  if (node.is(op::If) && outer_ == nullptr) return followBranches(node);
+  if (node.is(Op::If) && outer_ == nullptr) return followBranches(node);
   if (node.output() == nullptr) return;
   if (isReshaping(node.op())) {
     if (layoutOf(node.input(0)) != nullptr) followReshape(*node.input(0), *node.output());

@@ -19,11 +19,11 @@ std::optional<Layout> scaledBy(const Node& node, std::string_view attribute) {
 }
 
 constexpr auto kPreferredLayouts = std::to_array<PreferredLayout>({
-    {op::Gemm, 1, [](const Node& gemm) { return transposedIf(gemm, "transB"); }},
-    {op::Gemm, 0, [](const Node& gemm) { return transposedIf(gemm, "transA"); }},
-    {op::Gemm, 1, [](const Node& gemm) { return scaledBy(gemm, "alpha"); }},
-    {op::Gemm, 0, [](const Node& gemm) { return scaledBy(gemm, "alpha"); }},
-    {op::Gemm, 2, [](const Node& gemm) { return scaledBy(gemm, "beta"); }},
+    {Op::Gemm, 1, [](const Node& gemm) { return transposedIf(gemm, "transB"); }},
+    {Op::Gemm, 0, [](const Node& gemm) { return transposedIf(gemm, "transA"); }},
+    {Op::Gemm, 1, [](const Node& gemm) { return scaledBy(gemm, "alpha"); }},
+    {Op::Gemm, 0, [](const Node& gemm) { return scaledBy(gemm, "alpha"); }},
+    {Op::Gemm, 2, [](const Node& gemm) { return scaledBy(gemm, "beta"); }},
 });
 
 }  // namespace

@@ -90,7 +90,7 @@ bool packBehindConversion(Node& node, Rewriter& rewriter) {
       !isAvailable(*weight, node, rewriter))
     return false;
   Value* packed = nullptr;
-  if (node.is(op::Transpose)) {
+  if (node.is(Op::Transpose)) {
     const auto permutation = permutationOf(node);
     if (permutation) packed = weight->transposed(*permutation, rewriter);
   } else if (weight->isConvertedUniformly()) {

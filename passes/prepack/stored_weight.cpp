@@ -22,7 +22,7 @@ Values parametersOf(const Node& conversion) {
 }
 
 bool isConversion(const Node& node) {
-  if (!node.is(op::Cast) && !node.is(op::QuantizeLinear) && !node.is(op::DequantizeLinear)) {
+  if (!node.is(Op::Cast) && !node.is(Op::QuantizeLinear) && !node.is(Op::DequantizeLinear)) {
     return false;
   }
   return std::ranges::all_of(parametersOf(node),
@@ -33,7 +33,7 @@ bool isConversion(const Node& node) {
 bool isBlocked(const Node& conversion) { return conversion.intAttribute("block_size", 0) != 0; }
 
 bool isUniform(const Node& conversion) {
-  return !isBlocked(conversion) && (conversion.is(op::Cast) || conversion.input(1)->rank() == 0);
+  return !isBlocked(conversion) && (conversion.is(Op::Cast) || conversion.input(1)->rank() == 0);
 }
 
 std::optional<size_t> quantizedAxis(const Node& conversion, size_t rank) {

@@ -56,13 +56,13 @@ void seedRandomNodes(const Graph& graph) {
     if (node.findAttribute("seed") != nullptr) return;
     const Op op = node.opName().op;  // That of a pinned node too.
     if (isRandom(op)) node.setAttribute("seed", 1.0F);
-    if (op == op::Dropout && node.input(2) != nullptr) node.setAttribute("seed", int64_t{1});
+    if (op == Op::Dropout && node.input(2) != nullptr) node.setAttribute("seed", int64_t{1});
   });
 }
 
 bool mayDivideByZero(const Node& node) {
   const Op op = node.opName().op;
-  if ((op != op::Div && op != op::Mod) || isFloat(node.input(1)->dtype())) return false;
+  if ((op != Op::Div && op != Op::Mod) || isFloat(node.input(1)->dtype())) return false;
   const TensorPtr& divisor = node.input(1)->constant();
   const auto values = divisor != nullptr ? divisor->toInts() : std::nullopt;
   return !values || std::ranges::count(*values, 0) != 0;
@@ -74,13 +74,13 @@ void guardDivision(Node& division) {
     return division.graph().addNode(op, inputs, std::move(attributes), 1, &division).output();
   };
   const auto cast = [&](Value* x, DType to) {
-    return add(op::Cast, {x}, {{"to", static_cast<int64_t>(to)}});
+    return add(Op::Cast, {x}, {{"to", static_cast<int64_t>(to)}});
   };
   Value* divisor = division.input(1);
-  Value* isZero = cast(add(op::Not, {cast(divisor, DType::Bool)}), DType::Int64);
-  Value* checked = add(op::Gather, {division.model().addConstant(Tensor::list(Ints{0})), isZero});
+  Value* isZero = cast(add(Op::Not, {cast(divisor, DType::Bool)}), DType::Int64);
+  Value* checked = add(Op::Gather, {division.model().addConstant(Tensor::list(Ints{0})), isZero});
   checked->producer()->name = fmt::format("integer division by zero #{}", division.id());
-  division.setInput(1, add(op::Reshape, {divisor, add(op::Shape, {checked})}));
+  division.setInput(1, add(Op::Reshape, {divisor, add(Op::Shape, {checked})}));
 }
 
 void guardIntegerDivisions(Model& model) {

@@ -111,20 +111,20 @@ void addShapeOperandRules(RuleSet& rules) {
   /// It adds -1 only where no other dimension can be 0.
   rules.add({.name = "constant-reshape-target",
              .summary = "Write a computed Reshape target as a constant with 0 and -1",
-             .roots = {op::Reshape},
+             .roots = {Op::Reshape},
              .apply = makeReshapeTargetConstant});
   /// Where the target cannot be a constant.
   rules.add({.name = "replace-computed-reshape",
              .summary = "Use Unsqueeze, Squeeze or Flatten for a Reshape with a computed target",
-             .roots = {op::Reshape},
+             .roots = {Op::Reshape},
              .apply = replaceComputedReshape});
   rules.add({.name = "constant-expand-target",
              .summary = "Write a computed Expand target as a constant with 1",
-             .roots = {op::Expand},
+             .roots = {Op::Expand},
              .apply = makeExpandTargetConstant});
   rules.add({.name = "constant-slice-bounds",
              .summary = "Count computed Slice bounds from the end",
-             .roots = {op::Slice},
+             .roots = {Op::Slice},
              .apply = makeSliceBoundsConstant});
 }
 

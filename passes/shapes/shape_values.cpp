@@ -21,7 +21,7 @@ Value* knownOutputOf(const Node& node) {
   Value* output = node.output();
   if (node.outputCount() != 1 || output == nullptr || output->contents == nullptr) return nullptr;
   // An Identity that is still there gives an output its own name.
-  if (output->isUnused() || node.is(op::Identity)) return nullptr;
+  if (output->isUnused() || node.is(Op::Identity)) return nullptr;
   return std::ranges::all_of(*output->contents, &Dim::isKnown) ? output : nullptr;
 }
 
@@ -62,7 +62,7 @@ struct Ancestry {
 // A value whose elements all turn out constant is a constant, though its inputs are not:
 // Gather(Shape(x: [batch, 8]), 1) -> 8, Equal(batch, -1) -> false.
 bool foldKnownContents(Node& node, Rewriter& rewriter) {
-  if (node.is(op::Identity)) return false;
+  if (node.is(Op::Identity)) return false;
   bool folded = false;
   for (Value* output : node.outputs()) {
     if (output == nullptr || output->contents == nullptr || output->isUnused()) continue;
@@ -76,7 +76,7 @@ bool foldKnownContents(Node& node, Rewriter& rewriter) {
 }
 
 bool isShapeOfInput(const Node* node) {
-  return node != nullptr && node->is(op::Shape) && node->input(0)->isInput() &&
+  return node != nullptr && node->is(Op::Shape) && node->input(0)->isInput() &&
          node->input(0)->graph() == &node->model().graph();
 }
 
@@ -85,7 +85,7 @@ bool readsInputDirectly(const Node& node) {
   const auto isFixed = [](const Use& use) {
     return use.index() == 0 || use.value() == nullptr || use.value()->isConstant();
   };
-  const bool picks = (node.is(op::Gather) && node.output()->rank() == 0) || node.is(op::Slice);
+  const bool picks = (node.is(Op::Gather) && node.output()->rank() == 0) || node.is(Op::Slice);
   return isShapeOfInput(&node) || (picks && isShapeOfInput(node.input(0)->producer()) &&
                                    std::ranges::all_of(node.operands(), isFixed));
 }
@@ -103,10 +103,10 @@ class InputReader {
     if (!run || run->end - run->begin != std::ssize(*value->contents)) return false;
     const bool takesOneNode =
         rewriter.opset() >= 15 || run->input->rank() == value->contents->size();
-    if (node.is(op::Shape) && !takesOneNode) return false;
+    if (node.is(Op::Shape) && !takesOneNode) return false;
     Value* read = value->rank() == 1
                       ? rewriter.dimensions(run->input, run->begin, run->end)
-                      : rewriter.create(op::Gather, {rewriter.create(op::Shape, {run->input}),
+                      : rewriter.create(Op::Gather, {rewriter.create(Op::Shape, {run->input}),
                                                      rewriter.scalar(DType::Int64, run->begin)});
     rewriter.replaceNode(node, {read});
     return true;
@@ -129,11 +129,11 @@ class SizeCalculator {
         value->contents->size() != 1 || !isSumOfSizes(value->contents->front())) {
       return false;
     }
-    const Node* shape = node.is(op::Shape) ? &node : node.input(0)->producerIf(op::Shape);
+    const Node* shape = node.is(Op::Shape) ? &node : node.input(0)->producerIf(Op::Shape);
     // Measuring a vector is how a broadcast is computed.
     if (shape == nullptr || isShapeOfInput(shape) || shape->input(0)->rank() == 1) return false;
     if (!inputs_) inputs_.emplace(rewriter.model());
-    if (!inputs_->covers(*value->contents) || !rewriter.has(op::Squeeze)) return false;
+    if (!inputs_->covers(*value->contents) || !rewriter.has(Op::Squeeze)) return false;
     Value* sum = inputs_->build(rewriter, *value->contents);
     rewriter.replaceNode(node, {value->rank() == 1 ? sum : rewriter.squeeze(sum, {0})});
     return true;
@@ -231,7 +231,7 @@ class ListBuilder {
       const Dims& held = *candidate->contents;
       // A Concat is what we are trying to replace.
       if (candidate->dtype() != DType::Int64 || candidate->rank() != 1 ||
-          candidate->producerIf(op::Concat) != nullptr)
+          candidate->producerIf(Op::Concat) != nullptr)
         continue;
       if (held.size() >= best.dims.size() && held.size() <= dims.size() &&
           std::ranges::equal(held, dims.first(held.size()))) {
@@ -242,7 +242,7 @@ class ListBuilder {
   }
 
   static bool isImprovedBy(const std::vector<Piece>& pieces, const Node& node) {
-    if (node.is(op::Concat)) return pieces.size() < node.inputCount();
+    if (node.is(Op::Concat)) return pieces.size() < node.inputCount();
     // Anything else gives way only if that frees an operand and takes at most one new read.
     const auto needsNode = [](const Piece& piece) {
       return piece.existing == nullptr && !piece.dims[0].isConstant();
@@ -263,10 +263,10 @@ class ListBuilder {
 //
 // Both count from the end and clamp alike. See the consumer fault shape-range.
 bool sliceWholeShape(Node& shape, Rewriter& rewriter) {
-  if (shape.attributes().empty() || !rewriter.has(op::Slice)) return false;
+  if (shape.attributes().empty() || !rewriter.has(Op::Slice)) return false;
   const int64_t start = shape.intAttribute("start", 0);
   const int64_t end = shape.intAttribute("end", std::numeric_limits<int64_t>::max());
-  Value* whole = rewriter.create(op::Shape, {shape.input(0)});
+  Value* whole = rewriter.create(Op::Shape, {shape.input(0)});
   const bool takesAll = sameShape(whole, shape.output());
   rewriter.replaceNode(shape, {takesAll ? whole : rewriter.slice(whole, {start}, {end}, {0})});
   return true;
@@ -293,7 +293,7 @@ void addShapeValueRules(RuleSet& rules) {
   /// Also the broadcast of two inputs' sizes.
   rules.add({.name = "compute-dimensions-from-inputs",
              .summary = "Compute a length such as past + new from the inputs' shapes",
-             .roots = {op::Gather, op::Shape, op::Slice},
+             .roots = {Op::Gather, Op::Shape, Op::Slice},
              .apply = SizeCalculator(),
              .late = true});
   rules.add({.name = "rebuild-shape-list",
@@ -303,7 +303,7 @@ void addShapeValueRules(RuleSet& rules) {
              .late = true});
   rules.add({.name = "slice-whole-shape",
              .summary = "Use a Slice for the start and end of a Shape, which some tools ignore",
-             .roots = {op::Shape},
+             .roots = {Op::Shape},
              .apply = sliceWholeShape,
              .late = true});
 }

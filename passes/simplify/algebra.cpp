@@ -22,7 +22,7 @@ std::optional<double> neutralElementOf(const Node& node) {
     case Op::Max:
     case Op::Min:
       if (node.inputCount() != 2) return std::nullopt;
-      return (node.is(op::Max) ? -1 : 1) * std::numeric_limits<double>::infinity();
+      return (node.is(Op::Max) ? -1 : 1) * std::numeric_limits<double>::infinity();
     case Op::Pow:
       // A runtime may raise integers by way of floats.
       return isFloat(node.input(0)->dtype()) ? std::optional(1.0) : std::nullopt;
@@ -43,7 +43,7 @@ bool keepsShapeOf(const Value* x, const Value* operand) {
 bool dropNeutralOperand(Node& node, Rewriter& rewriter) {
   const std::optional<double> neutral = neutralElementOf(node);
   for (const size_t side : {1, 0}) {
-    const bool eitherSide = isCommutative(node.op()) || node.is(op::Max) || node.is(op::Min);
+    const bool eitherSide = isCommutative(node.op()) || node.is(Op::Max) || node.is(Op::Min);
     if (!neutral || (side == 0 && !eitherSide)) break;
     Value* x = node.input(1 - side);
     const Value* operand = node.input(side);
@@ -53,9 +53,9 @@ bool dropNeutralOperand(Node& node, Rewriter& rewriter) {
       return true;
     }
     const Node* fill = soleProducer(operand);
-    if (fill != nullptr && fill->is(op::ConstantOfShape) && rewriter.has(op::Expand) &&
-        hasKernel(op::Expand, x->dtype(), rewriter.opset())) {
-      rewriter.replaceNode(node, {rewriter.create(op::Expand, {x, fill->input(0)})});
+    if (fill != nullptr && fill->is(Op::ConstantOfShape) && rewriter.has(Op::Expand) &&
+        hasKernel(Op::Expand, x->dtype(), rewriter.opset())) {
+      rewriter.replaceNode(node, {rewriter.create(Op::Expand, {x, fill->input(0)})});
       return true;
     }
   }
@@ -67,7 +67,7 @@ bool dropNeutralOperand(Node& node, Rewriter& rewriter) {
 // The uniform operand is the result if it has the result's shape. Multiplying by 0 is no such case,
 // because of NaN and infinity.
 bool keepAbsorbingOperand(Node& node, Rewriter& rewriter) {
-  const double absorbing = node.is(op::Or) ? 1 : 0;
+  const double absorbing = node.is(Op::Or) ? 1 : 0;
   for (const size_t side : {0, 1}) {
     Value* operand = node.input(side);
     if (fillOf(operand) != absorbing || !keepsShapeOf(operand, node.input(1 - side))) continue;
@@ -107,8 +107,8 @@ bool dropIdempotent(Node& node, Rewriter& rewriter) {
 bool absorbNegation(Node& node, Rewriter& rewriter) {
   for (const size_t side : {1, 0}) {
     const Node* negation = soleProducer(node.input(side));
-    if (negation == nullptr || !negation->is(op::Neg) || (side == 0 && node.is(op::Sub))) continue;
-    const Op opposite = node.is(op::Add) ? op::Sub : op::Add;
+    if (negation == nullptr || !negation->is(Op::Neg) || (side == 0 && node.is(Op::Sub))) continue;
+    const Op opposite = node.is(Op::Add) ? Op::Sub : Op::Add;
     if (!rewriter.has(opposite)) return false;
     rewriter.replaceNode(node,
                          {rewriter.create(opposite, {node.input(1 - side), negation->input(0)})});
@@ -120,8 +120,8 @@ bool absorbNegation(Node& node, Rewriter& rewriter) {
 /// The `y` of Reciprocal(y) or Div(1, y).
 Value* invertedBy(const Node* node) {
   if (node == nullptr) return nullptr;
-  if (node->is(op::Reciprocal)) return node->input(0);
-  const bool inverts = node->is(op::Div) && scalarOf(node->input(0)) == 1 &&
+  if (node->is(Op::Reciprocal)) return node->input(0);
+  const bool inverts = node->is(Op::Div) && scalarOf(node->input(0)) == 1 &&
                        keepsShapeOf(node->input(1), node->input(0));
   return inverts ? node->input(1) : nullptr;
 }
@@ -133,12 +133,12 @@ Value* invertedBy(const Node* node) {
 bool divideByRoot(Node& mul, Rewriter& rewriter) {
   for (const size_t side : {1, 0}) {
     Value* divisor = invertedBy(soleProducer(mul.input(side)));
-    if (divisor == nullptr || divisor->producerIf(op::Sqrt) == nullptr) continue;
-    if (!rewriter.has(op::Div) || risksFault("half-rms-norm", mul) ||
+    if (divisor == nullptr || divisor->producerIf(Op::Sqrt) == nullptr) continue;
+    if (!rewriter.has(Op::Div) || risksFault("half-rms-norm", mul) ||
         risksFault("norm-of-large-mean", mul)) {
       return false;
     }
-    rewriter.replaceNode(mul, {rewriter.create(op::Div, {mul.input(1 - side), divisor})});
+    rewriter.replaceNode(mul, {rewriter.create(Op::Div, {mul.input(1 - side), divisor})});
     return true;
   }
   return false;
@@ -146,7 +146,7 @@ bool divideByRoot(Node& mul, Rewriter& rewriter) {
 
 // Where(Not(c), a, b) -> Where(c, b, a)
 bool swapNegatedWhere(Node& where, Rewriter& rewriter) {
-  const Node* negation = where.input(0)->producerIf(op::Not);
+  const Node* negation = where.input(0)->producerIf(Op::Not);
   if (negation == nullptr) return false;
   rewriter.setInputs(where, {negation->input(0), where.input(2), where.input(1)});
   return true;
@@ -187,43 +187,43 @@ void addAlgebraRules(RuleSet& rules) {
   /// ConstantOfShape that enlarges `x` becomes Expand.
   rules.add({.name = "drop-neutral-operand",
              .summary = "Remove x + 0, x * 1, And(x, true) and the like",
-             .roots = {op::Add, op::And, op::BitwiseOr, op::BitwiseXor, op::Div, op::Equal, op::Max,
-                       op::Min, op::Mul, op::Or, op::Pow, op::Sub, op::Xor},
+             .roots = {Op::Add, Op::And, Op::BitwiseOr, Op::BitwiseXor, Op::Div, Op::Equal, Op::Max,
+                       Op::Min, Op::Mul, Op::Or, Op::Pow, Op::Sub, Op::Xor},
              .apply = dropNeutralOperand});
   /// That operand has the result's shape.
   rules.add({.name = "keep-absorbing-operand",
              .summary = "Replace And(x, false) and Or(x, true) by the uniform operand",
-             .roots = {op::And, op::Or},
+             .roots = {Op::And, Op::Or},
              .apply = keepAbsorbingOperand});
   /// Also BitwiseNot.
   rules.add({.name = "drop-involution",
              .summary = "Remove a double Not or Neg",
-             .roots = {op::BitwiseNot, op::Neg, op::Not},
+             .roots = {Op::BitwiseNot, Op::Neg, Op::Not},
              .apply = dropInvolution});
   rules.add(
       {.name = "drop-idempotent",
        .summary = "Remove a repeated Abs, Sign or rounding, and And, Or, Min or Max of x and x",
-       .roots = {op::Abs, op::And, op::Ceil, op::Floor, op::Max, op::Min, op::Or, op::Round,
-                 op::Sign},
+       .roots = {Op::Abs, Op::And, Op::Ceil, Op::Floor, Op::Max, Op::Min, Op::Or, Op::Round,
+                 Op::Sign},
        .apply = dropIdempotent});
   /// Nothing else reads the Neg.
   rules.add({.name = "absorb-negation",
              .summary = "Subtract instead of adding a Neg, and the reverse",
-             .roots = {op::Add, op::Sub},
+             .roots = {Op::Add, Op::Sub},
              .apply = absorbNegation});
   /// Only roots, whose reciprocal cannot overflow.
   rules.add({.name = "divide-by-root",
              .summary = "Divide by a square root instead of multiplying by its reciprocal",
-             .roots = {op::Mul},
+             .roots = {Op::Mul},
              .apply = divideByRoot});
   rules.add({.name = "swap-negated-where",
              .summary = "Swap the sides of Where(Not(c))",
-             .roots = {op::Where},
+             .roots = {Op::Where},
              .apply = swapNegatedWhere});
   /// int32 and int64, as floats have NaN.
   rules.add({.name = "complement-comparison",
              .summary = "Replace Not of an integer comparison by the opposite comparison",
-             .roots = {op::Not},
+             .roots = {Op::Not},
              .apply = complementComparison});
 }
 

@@ -40,30 +40,30 @@ struct View {
 /// The shape of the input, with the axes that Expand adds in front.
 Dims inputShapeOf(const Node& node) {
   Dims shape = *node.input(0)->shape();
-  if (node.is(op::Expand)) shape.insert(shape.begin(), *node.output()->rank() - shape.size(), 1);
+  if (node.is(Op::Expand)) shape.insert(shape.begin(), *node.output()->rank() - shape.size(), 1);
   return shape;
 }
 
 /// The axes of the input along which `node` moves anything. Empty if they are not known.
 Ints movedAxesOf(const Node& node) {
   Ints axes;
-  if (node.is(op::Slice)) {
+  if (node.is(Op::Slice)) {
     for (const SliceRange& range : rangesOf(node).value_or(std::vector<SliceRange>())) {
       if (!range.start.isConstant() || !range.end.isConstant()) return {};
       axes.push_back(static_cast<int64_t>(range.axis));
     }
-  } else if (node.is(op::Transpose)) {
+  } else if (node.is(Op::Transpose)) {
     const Ints permutation = permutationOf(node).value_or(Ints());
     for (int64_t axis = 0; axis < std::ssize(permutation); ++axis) {
       if (permutation[axis] != axis) axes.push_back(axis);
     }
-  } else if (node.is(op::Expand) || node.is(op::Tile)) {
+  } else if (node.is(Op::Expand) || node.is(Op::Tile)) {
     const Dims shape = inputShapeOf(node);
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
       if (shape[axis] != dimensionOf(node.output(), axis)) axes.push_back(axis);
     }
   } else if (const auto axis = axisOf(node);
-             axis && (!node.is(op::Gather) || node.input(1)->constant() != nullptr)) {
+             axis && (!node.is(Op::Gather) || node.input(1)->constant() != nullptr)) {
     axes.push_back(static_cast<int64_t>(*axis));
   }
   return axes;
@@ -87,7 +87,7 @@ std::optional<View> viewOf(const Node& node) {
   const std::span<const Dim> shape = dims;
   const auto [first, last] = std::ranges::minmax(axes);
   auto grid = constantsOf(shape.subspan(first, last - first + 1));
-  const int64_t unit = node.is(op::Concat) ? commonSizeOf(node, first) : 1;
+  const int64_t unit = node.is(Op::Concat) ? commonSizeOf(node, first) : 1;
   if (!grid || unit == 0) return std::nullopt;
   return View{product(shape.first(first)), std::move(*grid),
               product(shape.subspan(last + 1)) * unit, static_cast<size_t>(first)};
@@ -172,10 +172,10 @@ class Tracer {
   TensorPtr evaluate(const Node& node, const Value& output) const {
     if (isReshaping(node.op())) return blocks_.at(node.input(0));
     const View view = *viewOf(node);
-    if (node.is(op::Concat)) return evaluateConcat(node, view);
+    if (node.is(Op::Concat)) return evaluateConcat(node, view);
     TensorPtr blocks = arranged(node.input(0), view.slabs, view.grid, view.block);
     if (blocks == nullptr) return nullptr;
-    if (node.is(op::Transpose)) {
+    if (node.is(Op::Transpose)) {
       const Ints given = *permutationOf(node);
       Ints permutation{0};
       for (const int64_t axis : std::span(given).subspan(view.firstAxis, view.grid.size())) {
@@ -207,10 +207,10 @@ class Tracer {
   /// What `output` takes from an axis of `size` of its producer's input.
   static std::optional<Ints> indicesAlong(const Value& output, int64_t axis, int64_t size) {
     const Node& node = *output.producer();
-    if (node.is(op::Gather)) return intsOf(node.input(1));
+    if (node.is(Op::Gather)) return intsOf(node.input(1));
     Dim first = 0;
     int64_t step = 1;
-    if (node.is(op::Slice)) {
+    if (node.is(Op::Slice)) {
       const auto ranges = rangesOf(node);
       const SliceRange& range = *std::ranges::find(*ranges, axis, &SliceRange::axis);
       first = extentOf(range, size).first;
@@ -292,7 +292,7 @@ std::optional<GatherPlan> bestPlan(Node& root, const Rewriter& rewriter) {
 bool gatherBlocks(Node& root, Rewriter& rewriter) {
   const Node* producer = root.input(0)->producer();
   if (producer == nullptr || !movesData(producer->op()) || root.inputCount() > kMostSiblings ||
-      !rewriter.has(op::Gather) || !isMovable(root.input(0)->dtype()) || !isTraceable(root)) {
+      !rewriter.has(Op::Gather) || !isMovable(root.input(0)->dtype()) || !isTraceable(root)) {
     return false;
   }
   const std::optional<GatherPlan> plan = bestPlan(root, rewriter);
@@ -302,7 +302,7 @@ bool gatherBlocks(Node& root, Rewriter& rewriter) {
   Value* source = plan->before.apply(rewriter, plan->cone.inputs()[0].value);
   Value* table = rewriter.constant(Tensor::fromInts(DType::Int32, plan->indexDims, *indices));
   Value* blocks =
-      rewriter.create(op::Gather, {source, table}, {{"axis", std::ssize(plan->frame.leading)}});
+      rewriter.create(Op::Gather, {source, table}, {{"axis", std::ssize(plan->frame.leading)}});
   rewriter.replaceNode(root, {plan->after.apply(rewriter, blocks)});
   return true;
 }

@@ -17,14 +17,14 @@ namespace {
 bool isMovedOperand(const Use& use) {
   const Node& node = use.user();
   switch (node.op()) {
-    case op::Concat:
+    case Op::Concat:
       return true;
-    case op::Where:
+    case Op::Where:
       return use.index() > 0;
-    case op::Pad:
+    case Op::Pad:
       return use.index() == 0 || use.index() == 2;
-    case op::ScatterElements:
-    case op::ScatterND:
+    case Op::ScatterElements:
+    case Op::ScatterND:
       return use.index() != 1 && node.stringAttribute("reduction", "none") == "none";
     default:
       return use.index() == 0 && onlyCopies(node.op());
@@ -34,13 +34,13 @@ bool isMovedOperand(const Use& use) {
 bool canMove(const Node& node, DType dtype) {
   const Op op = node.op();
   const int64_t opset = node.model().opset();
-  if (!hasKernel(op, dtype, opset) || (op == op::Flatten && opset < 9 && !isFloat(dtype)))
+  if (!hasKernel(op, dtype, opset) || (op == Op::Flatten && opset < 9 && !isFloat(dtype)))
     return false;
-  if (isReshaping(op) || isRelayout(op) || op == op::Gather) return true;
+  if (isReshaping(op) || isRelayout(op) || op == Op::Gather) return true;
   // The other operators have kernels for fewer types.
   if (dtype == DType::Float || dtype == DType::Float16) return true;
   return (dtype == DType::Int32 || dtype == DType::Int64) && opset >= 11 &&
-         op != op::DepthToSpace && op != op::SpaceToDepth;
+         op != Op::DepthToSpace && op != Op::SpaceToDepth;
 }
 
 /// Connected nodes that only move elements. All their data is constant or widened from one type
@@ -83,7 +83,7 @@ class WidenedMoves {
   bool addSource(const Value* value) {
     if (const TensorPtr& constant = value->constant())
       return !constant->isMissing() && constant->byteSize() <= rewriter_.foldLimit();
-    const Node* cast = value->producerIf(op::Cast);
+    const Node* cast = value->producerIf(Op::Cast);
     if (cast == nullptr) return addMove(value->producer());
     hasWidening_ = true;
     return cast->input(0)->dtype() == dtype_ && isLossless(dtype_, value->dtype());
@@ -91,7 +91,7 @@ class WidenedMoves {
 
   bool addReader(const Use& use) {
     Node& reader = use.user();
-    if (!reader.is(op::Cast)) return isMovedOperand(use) && addMove(&reader);
+    if (!reader.is(Op::Cast)) return isMovedOperand(use) && addMove(&reader);
     narrowings_.push_back(&reader);
     return reader.output()->dtype() == dtype_;
   }
@@ -99,7 +99,7 @@ class WidenedMoves {
   Value* narrowed(Value* value) {
     if (value->isConstant()) return rewriter_.cast(value, dtype_);
     Node& node = *value->producer();
-    if (node.is(op::Cast)) return node.input(0);
+    if (node.is(Op::Cast)) return node.input(0);
     if (!copies_.contains(&node)) {
       Values inputs = node.inputs();
       for (const Use& use : node.operands()) {
@@ -139,7 +139,7 @@ void addCastRoundTripRules(RuleSet& rules) {
   /// widened without loss, and each result is narrowed again. Up to 16 nodes between.
   rules.add({.name = "drop-cast-round-trip",
              .summary = "Remove Casts that cancel around operators that only move elements",
-             .roots = {op::Cast},
+             .roots = {Op::Cast},
              .apply = dropCastRoundTrip});
 }
 

@@ -30,7 +30,7 @@ bool isDetour(DType from, DType via, DType to) {
 
 // Cast(Cast(x)) -> Cast(x), where the first loses nothing that the second would keep
 bool mergeCasts(Node& outer, Rewriter& rewriter) {
-  const Node* inner = outer.input(0)->producerIf(op::Cast);
+  const Node* inner = outer.input(0)->producerIf(Op::Cast);
   if (inner == nullptr ||
       !isDetour(inner->input(0)->dtype(), inner->output()->dtype(), outer.output()->dtype())) {
     return false;
@@ -45,11 +45,11 @@ bool mergeCasts(Node& outer, Rewriter& rewriter) {
 // That is its definition, and their other attributes are the same.
 bool replaceCastLike(Node& castLike, Rewriter& rewriter) {
   const DType dtype = castLike.input(1)->dtype();
-  if (dtype == DType::Undefined || !rewriter.has(op::Cast)) return false;
+  if (dtype == DType::Undefined || !rewriter.has(Op::Cast)) return false;
   Attributes attributes = castLike.attributes();
   attributes.push_back({"to", static_cast<int64_t>(dtype)});
   rewriter.replaceNode(castLike,
-                       {rewriter.create(op::Cast, {castLike.input(0)}, std::move(attributes))});
+                       {rewriter.create(Op::Cast, {castLike.input(0)}, std::move(attributes))});
   return true;
 }
 
@@ -60,8 +60,8 @@ std::vector<const Node*> movesLeadingTo(const Value* value) {
   std::vector<const Node*> moves;
   while (moves.size() < kMostMoves) {
     const Node* node = soleProducer(value);
-    if (node == nullptr || !(isReshaping(node->op()) || node->is(op::Gather) ||
-                             node->is(op::Slice) || node->is(op::Transpose))) {
+    if (node == nullptr || !(isReshaping(node->op()) || node->is(Op::Gather) ||
+                             node->is(Op::Slice) || node->is(Op::Transpose))) {
       break;
     }
     moves.push_back(node);
@@ -86,7 +86,7 @@ Value* repeat(std::span<const Node* const> moves, Value* x, Builder& builder) {
 bool dropRequantization(Node& quantize, Rewriter& rewriter) {
   const std::vector<const Node*> moves = movesLeadingTo(quantize.input(0));
   const Value* real = moves.empty() ? quantize.input(0) : moves.back()->input(0);
-  const Node* dequantize = real->producerIf(op::DequantizeLinear);
+  const Node* dequantize = real->producerIf(Op::DequantizeLinear);
   if (dequantize == nullptr || !haveSameGrid(*dequantize, quantize)) return false;
   Value* q = dequantize->input(0);
   const double scale = std::abs(*scalarOf(quantize.input(1)));
@@ -108,18 +108,18 @@ void addCastRules(RuleSet& rules) {
   /// The first loses nothing that the second would keep.
   rules.add({.name = "merge-casts",
              .summary = "Skip a Cast that loses nothing in front of another",
-             .roots = {op::Cast},
+             .roots = {Op::Cast},
              .apply = mergeCasts});
   rules.add({.name = "replace-cast-like",
              .summary = "Use Cast for a CastLike whose type is known",
-             .roots = {op::CastLike},
+             .roots = {Op::CastLike},
              .apply = replaceCastLike});
   addCastRoundTripRules(rules);
   /// One constant scale and zero point for both, float, and integers of up to 16 bits. On a weight,
   /// also with moves between.
   rules.add({.name = "drop-requantization",
              .summary = "Remove a QuantizeLinear onto the grid that its input came from",
-             .roots = {op::QuantizeLinear},
+             .roots = {Op::QuantizeLinear},
              .apply = dropRequantization});
 }
 

@@ -34,17 +34,17 @@ bool onlyPrependsOnes(const Node& node) {
 /// If `node` only broadcasts something, the shape of that.
 std::optional<Dims> shapeBefore(const Node* node) {
   if (node == nullptr) return std::nullopt;
-  if (node->is(op::ConstantOfShape)) {
+  if (node->is(Op::ConstantOfShape)) {
     return elementOf(*node) != nullptr ? std::optional(Dims()) : std::nullopt;
   }
   const bool broadcasts =
-      node->is(op::Expand) || (isReshaping(node->op()) && onlyPrependsOnes(*node));
+      node->is(Op::Expand) || (isReshaping(node->op()) && onlyPrependsOnes(*node));
   return broadcasts ? node->input(0)->type.shape : std::nullopt;
 }
 
 /// The value that shapeBefore describes.
 Value* valueBefore(const Node& node, Builder& builder) {
-  return node.is(op::ConstantOfShape) ? builder.constant(elementOf(node)) : node.input(0);
+  return node.is(Op::ConstantOfShape) ? builder.constant(elementOf(node)) : node.input(0);
 }
 
 /// MatMul broadcasts only the axes in front of its matrices.
@@ -66,8 +66,8 @@ bool keepsShapeWith(const Node& node, size_t index, Dims narrow) {
   if (node.output()->shape() == nullptr || !std::ranges::all_of(node.operands(), isRanked)) {
     return false;
   }
-  if (node.is(op::MatMul)) return matMulKeepsShape(node, index, narrow);
-  if (node.is(op::Expand)) {
+  if (node.is(Op::MatMul)) return matMulKeepsShape(node, index, narrow);
+  if (node.is(Op::Expand)) {
     const std::optional<Dims> target = contentsOf(node.input(1));
     return index == 0 && target && broadcastShapes(narrow, *target) == *node.output()->shape();
   }
@@ -90,7 +90,7 @@ bool bypassExpansion(Node& node, Rewriter& rewriter) {
     if (!narrow || !keepsShapeWith(node, i, *narrow)) continue;
     if (i == 1 && risksFault("zero-divisor", node) && fillOf(node.input(i)).value_or(0) == 0)
       continue;
-    if (node.is(op::Mul) && risksFault("rotary-table-rank", *expansion)) continue;
+    if (node.is(Op::Mul) && risksFault("rotary-table-rank", *expansion)) continue;
     rewriter.setInput(node, i, valueBefore(*expansion, rewriter));
     return true;
   }
@@ -156,7 +156,7 @@ class Downstream {
   }
 
   bool accepts(const Node& node) const {
-    if (!isElementwise(node.op()) || node.is(op::Identity) || &node.graph() != &graph_ ||
+    if (!isElementwise(node.op()) || node.is(Op::Identity) || &node.graph() != &graph_ ||
         node.inputCount() > kMostExpandedOperands || contains(node.output())) {
       return false;
     }
@@ -183,7 +183,7 @@ class Downstream {
 bool wouldQueue(const Value* value, const Value* target) {
   const auto blocks = [&](const Use& use) {
     const Value* other = use.user().input(1);
-    return use.user().is(op::Expand) && other != target &&
+    return use.user().is(Op::Expand) && other != target &&
            !(other->isConstant() && target->isConstant());
   };
   return value->useCount() <= kMostSiblings && std::ranges::any_of(value->uses(), blocks);
@@ -196,21 +196,21 @@ bool wouldQueue(const Value* value, const Value* target) {
 // without it.
 bool sinkExpansion(Node& expansion, Rewriter& rewriter) {
   std::optional<Dims> narrow = shapeBefore(&expansion);
-  if (!narrow || !rewriter.has(op::Expand)) return false;
+  if (!narrow || !rewriter.has(Op::Expand)) return false;
   Downstream downstream(expansion, std::move(*narrow));
-  if (!downstream.close() || !hasKernel(op::Expand, downstream.result()->dtype(), rewriter.opset()))
+  if (!downstream.close() || !hasKernel(Op::Expand, downstream.result()->dtype(), rewriter.opset()))
     return false;
-  Value* target = expansion.input(expansion.is(op::Expand) ? 1 : 0);
+  Value* target = expansion.input(expansion.is(Op::Expand) ? 1 : 0);
   if (wouldQueue(downstream.result(), target)) return false;
   rewriter.setInsertionPoint(expansion.graph(), downstream.result()->producer());
   Value* small = downstream.rebuild(rewriter, valueBefore(expansion, rewriter));
-  rewriter.replace(downstream.result(), rewriter.create(op::Expand, {small, target}));
+  rewriter.replace(downstream.result(), rewriter.create(Op::Expand, {small, target}));
   return true;
 }
 
 // Expand(Expand(x, [1, 4]), [3, 1]) -> Expand(x, [3, 4])
 bool mergeExpands(Node& outer, Rewriter& rewriter) {
-  const Node* inner = outer.input(0)->producerIf(op::Expand);
+  const Node* inner = outer.input(0)->producerIf(Op::Expand);
   if (inner == nullptr) return false;
   if (inner->input(1) == outer.input(1)) {
     rewriter.replaceNode(outer, {outer.input(0)});
@@ -231,12 +231,12 @@ bool replaceTile(Node& tile, Rewriter& rewriter) {
   const Dims* shape = tile.input(0)->shape();
   const std::optional<Dims> repeats = contentsOf(tile.input(1));
   const auto broadcasts = [](Dim size, Dim count) { return size == 1 || count == 1; };
-  if (!rewriter.has(op::Expand) || shape == nullptr || !repeats ||
+  if (!rewriter.has(Op::Expand) || shape == nullptr || !repeats ||
       !std::ranges::equal(*shape, *repeats, broadcasts) ||
-      !hasKernel(op::Expand, tile.input(0)->dtype(), rewriter.opset())) {
+      !hasKernel(Op::Expand, tile.input(0)->dtype(), rewriter.opset())) {
     return false;
   }
-  rewriter.replaceNode(tile, {rewriter.create(op::Expand, tile.inputs())});
+  rewriter.replaceNode(tile, {rewriter.create(Op::Expand, tile.inputs())});
   return true;
 }
 
@@ -256,18 +256,18 @@ void addExpansionRules(RuleSet& rules) {
              .minOpset = kOpset});
   rules.add({.name = "merge-expands",
              .summary = "Join two Expands whose targets are constant or the same",
-             .roots = {op::Expand},
+             .roots = {Op::Expand},
              .apply = mergeExpands,
              .minOpset = kOpset});
   /// ConstantOfShape too. Up to 16 of them, with one result. Not integer Div or Mod.
   rules.add({.name = "sink-expansion",
              .summary = "Expand after elementwise operators instead of before",
-             .roots = {op::ConstantOfShape, op::Expand},
+             .roots = {Op::ConstantOfShape, Op::Expand},
              .apply = sinkExpansion,
              .minOpset = kOpset});
   rules.add({.name = "replace-tile",
              .summary = "Use Expand for a Tile that repeats only axes of size 1",
-             .roots = {op::Tile},
+             .roots = {Op::Tile},
              .apply = replaceTile,
              .minOpset = kOpset});
 }

@@ -16,7 +16,7 @@ bool countsUpTo(const Value* indices, Dim count) {
   if (indices->shape() == nullptr || product(*indices->shape()) != count) return false;
   const Node* producer = indices->producer();
   if (producer != nullptr && isReshaping(producer->op())) producer = producer->input(0)->producer();
-  if (producer != nullptr && producer->is(op::Range)) {
+  if (producer != nullptr && producer->is(Op::Range)) {
     return intOf(producer->input(0)) == 0 && intOf(producer->input(2)) == 1;
   }
   const std::optional<Ints> values = intsOf(indices);
@@ -50,14 +50,14 @@ bool dropFullGather(Node& gather, Rewriter& rewriter) {
 // Tuples of one index select along the first axis.
 bool replaceGatherNd(Node& gather, Rewriter& rewriter) {
   const Node* reshape = gather.input(1)->producer();
-  if (!rewriter.has(op::Gather) || gather.intAttribute("batch_dims", 0) != 0 ||
+  if (!rewriter.has(Op::Gather) || gather.intAttribute("batch_dims", 0) != 0 ||
       reshape == nullptr || !isReshaping(reshape->op()) || reshape->input(0)->shape() == nullptr) {
     return false;
   }
   Dims tuples = *reshape->input(0)->shape();
   tuples.push_back(1);
   if (gather.input(1)->type.shape != tuples || !isMovable(gather.input(0)->dtype())) return false;
-  rewriter.replaceNode(gather, {rewriter.create(op::Gather, {gather.input(0), reshape->input(0)})});
+  rewriter.replaceNode(gather, {rewriter.create(Op::Gather, {gather.input(0), reshape->input(0)})});
   return true;
 }
 
@@ -67,8 +67,8 @@ bool replaceGatherNd(Node& gather, Rewriter& rewriter) {
 // table. Its bytes stay as they are, so they need not be present.
 bool slicePositionTable(Node& gather, Rewriter& rewriter) {
   const TensorPtr& table = gather.input(0)->constant();
-  const Node* slice = gather.input(1)->producerIf(op::Slice);
-  if (table == nullptr || slice == nullptr || !rewriter.has(op::Slice) ||
+  const Node* slice = gather.input(1)->producerIf(Op::Slice);
+  if (table == nullptr || slice == nullptr || !rewriter.has(Op::Slice) ||
       !gather.input(0)->hasOneUse() || axisOf(gather) != 0 || !slice->input(0)->isConstant()) {
     return false;
   }
@@ -83,7 +83,7 @@ bool slicePositionTable(Node& gather, Rewriter& rewriter) {
   Values inputs = slice->inputs();
   inputs[0] = rewriter.constant(table->reshaped(std::move(dims)));
   inputs[0]->name = gather.input(0)->name;
-  rewriter.replaceNode(gather, {rewriter.create(op::Slice, inputs, slice->attributes())});
+  rewriter.replaceNode(gather, {rewriter.create(Op::Slice, inputs, slice->attributes())});
   return true;
 }
 
@@ -96,7 +96,7 @@ bool squeezes(const Node& reshape, size_t axis) {
 }
 
 Value* createGather(Builder& builder, Value* x, size_t axis, TensorPtr indices) {
-  return builder.create(op::Gather, {x, builder.constant(std::move(indices))},
+  return builder.create(Op::Gather, {x, builder.constant(std::move(indices))},
                         {{"axis", static_cast<int64_t>(axis)}});
 }
 
@@ -105,9 +105,9 @@ TensorPtr scalarIndex(int64_t index) { return Tensor::list({&index, 1})->reshape
 // Squeeze(Slice(x, i:i+1)) -> Gather(x, i)
 bool gatherSqueezedSlice(Node& reshape, Rewriter& rewriter) {
   const Node* slice = soleProducer(reshape.input(0));
-  const auto ranges = slice != nullptr && slice->is(op::Slice) ? rangesOf(*slice) : std::nullopt;
+  const auto ranges = slice != nullptr && slice->is(Op::Slice) ? rangesOf(*slice) : std::nullopt;
   if (!ranges || ranges->size() != 1 || !squeezes(reshape, ranges->front().axis)) return false;
-  if (!isMovable(slice->input(0)->dtype()) || !rewriter.has(op::Gather)) return false;
+  if (!isMovable(slice->input(0)->dtype()) || !rewriter.has(Op::Gather)) return false;
   const SliceRange& range = ranges->front();
   const Dim size = dimensionOf(slice->input(0), range.axis);
   const Dim first = extentOf(range, size).first;
@@ -127,7 +127,7 @@ bool gatherSqueezedParts(Node& split, Rewriter& rewriter) {
     return reader != nullptr && &reader->graph() == &split.graph() && reader->input(0) == part &&
            squeezes(*reader, *axis);
   };
-  if (!axis || !rewriter.has(op::Gather) || !isMovable(split.input(0)->dtype()) ||
+  if (!axis || !rewriter.has(Op::Gather) || !isMovable(split.input(0)->dtype()) ||
       !std::ranges::all_of(split.outputs(), isSqueezed))
     return false;
   for (const Value* part : split.outputs()) {
@@ -142,7 +142,7 @@ bool gatherSqueezedParts(Node& split, Rewriter& rewriter) {
 // The indices give the result their shape, so a reshape of only those axes can be done on them.
 bool reshapeIndices(Node& reshape, Rewriter& rewriter) {
   const Node* gather = soleProducer(reshape.input(0));
-  if (gather == nullptr || !gather->is(op::Gather) || reshape.output()->shape() == nullptr) {
+  if (gather == nullptr || !gather->is(Op::Gather) || reshape.output()->shape() == nullptr) {
     return false;
   }
   const TensorPtr& indices = gather->input(1)->constant();
@@ -171,17 +171,17 @@ void addGatherRules(RuleSet& rules) {
   /// It takes every index in order.
   rules.add({.name = "drop-full-gather",
              .summary = "Remove a Gather that takes every index in order",
-             .roots = {op::Gather},
+             .roots = {Op::Gather},
              .apply = dropFullGather});
   /// Unsqueezed indices, and no batch axes.
   rules.add({.name = "replace-gather-nd",
              .summary = "Use Gather for a GatherND with one index per tuple",
-             .roots = {op::GatherND},
+             .roots = {Op::GatherND},
              .apply = replaceGatherNd});
   /// Nothing else reads the table.
   rules.add({.name = "slice-position-table",
              .summary = "Slice a table instead of gathering consecutive rows",
-             .roots = {op::Gather},
+             .roots = {Op::Gather},
              .apply = slicePositionTable,
              .late = true});
   /// The index is a constant, from opset 11 also from the end.
@@ -191,7 +191,7 @@ void addGatherRules(RuleSet& rules) {
              .apply = gatherSqueezedSlice});
   rules.add({.name = "gather-squeezed-parts",
              .summary = "Use Gathers for a Split whose parts all lose the axis",
-             .roots = {op::Split},
+             .roots = {Op::Split},
              .apply = gatherSqueezedParts,
              .late = true});
   /// Constant indices, and only their axes change.

@@ -99,7 +99,7 @@ std::optional<Route> shortestRoute(const Builder& builder, const Dims& from, con
 std::optional<Shuffle> shuffleOf(std::span<const Node* const> chain) {
   std::optional<Shuffle> shuffle = Shuffle();
   for (auto node = chain.rbegin(); node != chain.rend() && shuffle; ++node) {
-    if (!(*node)->is(op::Transpose)) continue;
+    if (!(*node)->is(Op::Transpose)) continue;
     const Dims* shape = (*node)->input(0)->shape();
     const auto permutation = permutationOf(**node);
     if (shape == nullptr || !permutation) return std::nullopt;
@@ -155,7 +155,7 @@ bool shortenLayoutChain(Node& last, Rewriter& rewriter) {
 //
 // Permutations compose whatever the shape and the type, even unknown ones.
 bool mergeTransposes(Node& outer, Rewriter& rewriter) {
-  const Node* inner = outer.input(0)->producerIf(op::Transpose);
+  const Node* inner = outer.input(0)->producerIf(Op::Transpose);
   if (inner == nullptr) return false;
   const auto first = permutationOf(*inner);
   const auto second = permutationOf(outer);
@@ -210,7 +210,7 @@ bool dropAllowZero(Node& reshape, Rewriter& rewriter) {
 void addLayoutChainRules(RuleSet& rules) {
   rules.add({.name = "merge-transposes",
              .summary = "Compose two Transposes",
-             .roots = {op::Transpose},
+             .roots = {Op::Transpose},
              .apply = mergeTransposes});
   /// At most a reshape, a Transpose and a reshape remain. Fewer nodes or fewer Transposes. Targets
   /// must be constants, with -1 only where it is unambiguous.
@@ -221,11 +221,11 @@ void addLayoutChainRules(RuleSet& rules) {
   /// No entry of the target copies a dimension that differs.
   rules.add({.name = "bypass-reshape",
              .summary = "Skip a reshape in front of a Reshape with a computed target",
-             .roots = {op::Reshape},
+             .roots = {Op::Reshape},
              .apply = bypassReshape});
   rules.add({.name = "drop-allowzero",
              .summary = "Remove allowzero where the target holds no 0",
-             .roots = {op::Reshape},
+             .roots = {Op::Reshape},
              .apply = dropAllowZero});
 }
 

@@ -135,7 +135,7 @@ bool sinkCommonReshape(Node& node, Rewriter& rewriter) {
   }
   if (dying < 2 || !isMovable(node.output()->dtype())) return false;
   // Before opset 9, Flatten takes only floats.
-  if (reshape->is(op::Flatten) && rewriter.opset() < 9 && !isFloat(node.output()->dtype())) {
+  if (reshape->is(Op::Flatten) && rewriter.opset() < 9 && !isFloat(node.output()->dtype())) {
     return false;
   }
   Values reshapeInputs = reshape->inputs();

@@ -24,7 +24,7 @@ bool dropIdentity(Node& identity, Rewriter& rewriter) {
   }
   std::vector<const Use*> movable;
   for (const Use& use : identity.output()->uses()) {
-    if (!use.user().is(op::Return) || canBeOutput(*x, use.user().graph(), use.index())) {
+    if (!use.user().is(Op::Return) || canBeOutput(*x, use.user().graph(), use.index())) {
       movable.push_back(&use);
     }
   }
@@ -66,7 +66,7 @@ auto bypassWhere(bool (*doesNothing)(const Node&)) {
 // These are also what work-around-faults keeps a faulty pair apart with.
 bool hasOnePart(const Node& node) {
   const auto needsIt = [&](const Use& use) { return mustStayApart(*node.input(0), use); };
-  return (node.is(op::Split) ? node.outputCount() : node.inputCount()) == 1 &&
+  return (node.is(Op::Split) ? node.outputCount() : node.inputCount()) == 1 &&
          std::ranges::none_of(node.output()->uses(), needsIt);
 }
 
@@ -91,7 +91,7 @@ bool padsNothing(const Node& pad) {
 
 // Adaptive pooling to the size that the input has is exported as a window of one element.
 bool averagesOneElement(const Node& pool) {
-  if (pool.is(op::GlobalAveragePool)) return keepsShape(pool);
+  if (pool.is(Op::GlobalAveragePool)) return keepsShape(pool);
   const auto window = windowOf(pool);
   return window && window->isPointwise();
 }
@@ -160,53 +160,53 @@ void addNoOpRules(RuleSet& rules) {
   /// It stays where an output needs a name of its own.
   rules.add({.name = "drop-identity",
              .summary = "Remove Identity",
-             .roots = {op::Identity},
+             .roots = {Op::Identity},
              .apply = dropIdentity,
              .minOpset = 1});
   /// Not in training, and the mask is unread.
   rules.add({.name = "drop-dropout",
              .summary = "Remove Dropout outside training",
-             .roots = {op::Dropout},
+             .roots = {Op::Dropout},
              .apply = dropDropout,
              .minOpset = 1});
   /// Not for floats of 8 bits or fewer.
   rules.add({.name = "drop-cast",
              .summary = "Remove a Cast to the type that its input has",
-             .roots = {op::Cast},
+             .roots = {Op::Cast},
              .apply = dropCast,
              .minOpset = 6});
   rules.add({.name = "drop-single-part",
              .summary = "Remove a Concat, Split, Sum, Mean, Min or Max of one part",
-             .roots = {op::Concat, op::Max, op::Mean, op::Min, op::Split, op::Sum},
+             .roots = {Op::Concat, Op::Max, Op::Mean, Op::Min, Op::Split, Op::Sum},
              .apply = bypassWhere(hasOnePart)});
   rules.add({.name = "drop-expand",
              .summary = "Remove an Expand or Tile that keeps the shape",
-             .roots = {op::Expand, op::Tile},
+             .roots = {Op::Expand, Op::Tile},
              .apply = bypassWhere(keepsShape)});
   /// The shape stays, and no axis is reversed.
   rules.add({.name = "drop-slice",
              .summary = "Remove a Slice that takes everything",
-             .roots = {op::Slice},
+             .roots = {Op::Slice},
              .apply = bypassWhere(takesEverything)});
   rules.add({.name = "drop-pad",
              .summary = "Remove a Pad whose amounts are all 0",
-             .roots = {op::Pad},
+             .roots = {Op::Pad},
              .apply = bypassWhere(padsNothing)});
   /// AveragePool or GlobalAveragePool, with no stride or padding.
   rules.add({.name = "drop-pool",
              .summary = "Remove average pooling over one element",
-             .roots = {op::AveragePool, op::GlobalAveragePool},
+             .roots = {Op::AveragePool, Op::GlobalAveragePool},
              .apply = bypassWhere(averagesOneElement)});
   /// Scales of exactly 1, or the same sizes. Not the `tf_` modes.
   rules.add({.name = "drop-resize",
              .summary = "Remove a Resize by a factor of 1",
-             .roots = {op::Resize},
+             .roots = {Op::Resize},
              .apply = bypassWhere(resizesNothing)});
   /// States of LSTM, GRU and RNN, and biases of Conv, ConvTranspose and Gemm. Gemm from opset 11,
   /// with a finite `beta`.
   rules.add({.name = "drop-zero-inputs",
              .summary = "Leave out initial states and biases that are all 0",
-             .roots = {op::Conv, op::ConvTranspose, op::Gemm, op::GRU, op::LSTM, op::RNN},
+             .roots = {Op::Conv, Op::ConvTranspose, Op::Gemm, Op::GRU, Op::LSTM, Op::RNN},
              .apply = dropZeroInputs});
   rules.add({.name = "drop-absent-inputs",
              .summary = "Remove the empty names at the end of a list of inputs",

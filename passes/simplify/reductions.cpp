@@ -36,7 +36,7 @@ bool dropUnitReduction(Node& reduction, Rewriter& rewriter) {
   const auto axes = axesOf(reduction);
   const auto isUnit = [&](int64_t axis) { return dimensionOf(x, axis) == 1; };
   if (!axes || !std::ranges::all_of(*axes, isUnit)) return false;
-  if (!keepsDims(reduction) && !rewriter.has(op::Squeeze)) return false;
+  if (!keepsDims(reduction) && !rewriter.has(Op::Squeeze)) return false;
   rewriter.replaceNode(reduction, {keepsDims(reduction) ? x : rewriter.squeeze(x, *axes)});
   return true;
 }
@@ -44,7 +44,7 @@ bool dropUnitReduction(Node& reduction, Rewriter& rewriter) {
 /// The axes that `node` reduces, if it is an operator with the attribute keepdims.
 std::optional<Ints> reducedAxesOf(const Node& node) {
   if (isReduction(node.op())) return axesOf(node);
-  const auto axis = node.is(op::ArgMax) || node.is(op::ArgMin) ? axisOf(node) : std::nullopt;
+  const auto axis = node.is(Op::ArgMax) || node.is(Op::ArgMin) ? axisOf(node) : std::nullopt;
   return axis ? std::optional(Ints{static_cast<int64_t>(*axis)}) : std::nullopt;
 }
 
@@ -67,13 +67,13 @@ bool toggleKeepDims(Node& reshape, Rewriter& rewriter) {
 // Flatten(GlobalAveragePool(x)) -> ReduceMean<keepdims = 0>(x)
 bool reduceFlattenedPool(Node& reshape, Rewriter& rewriter) {
   const Node* pool = soleProducer(reshape.input(0));
-  if (pool == nullptr || !pool->is(op::GlobalAveragePool) || isInQuantizedGroup(*pool))
+  if (pool == nullptr || !pool->is(Op::GlobalAveragePool) || isInQuantizedGroup(*pool))
     return false;
   Value* x = pool->input(0);
-  if (x->rank().value_or(0) < 3 || !rewriter.has(op::ReduceMean)) return false;
+  if (x->rank().value_or(0) < 3 || !rewriter.has(Op::ReduceMean)) return false;
   const Ints axes = otherAxes({0, 1}, *x->rank());
   if (reshape.output()->type.shape != reducedShape(*x->shape(), axes, false)) return false;
-  rewriter.replaceNode(reshape, {rewriter.reduce(op::ReduceMean, x, axes, false)});
+  rewriter.replaceNode(reshape, {rewriter.reduce(Op::ReduceMean, x, axes, false)});
   return true;
 }
 
@@ -82,7 +82,7 @@ bool reduceFlattenedPool(Node& reshape, Rewriter& rewriter) {
 // The Transpose must leave the remaining axes in their order.
 bool reduceBeforeTranspose(Node& reduction, Rewriter& rewriter) {
   const Node* transpose = soleProducer(reduction.input(0));
-  if (transpose == nullptr || !transpose->is(op::Transpose)) return false;
+  if (transpose == nullptr || !transpose->is(Op::Transpose)) return false;
   if (keepsDims(reduction) || dependsOnOrder(reduction)) return false;
   const auto permutation = permutationOf(*transpose);
   const auto axes = axesOf(reduction);
@@ -123,7 +123,7 @@ void addReductionRules(RuleSet& rules) {
   /// Sum, mean, product, minimum or maximum over axes of size 1.
   rules.add({.name = "drop-unit-reduction",
              .summary = "Remove a reduction over axes of size 1",
-             .roots = {op::ReduceMax, op::ReduceMean, op::ReduceMin, op::ReduceProd, op::ReduceSum},
+             .roots = {Op::ReduceMax, Op::ReduceMean, Op::ReduceMin, Op::ReduceProd, Op::ReduceSum},
              .apply = dropUnitReduction});
   /// ArgMax and ArgMin too. The other value of `keepdims` gives that shape.
   rules.add({.name = "toggle-keepdims",
@@ -143,7 +143,7 @@ void addReductionRules(RuleSet& rules) {
   /// The same `keepdims`. Minima and maxima only of integers.
   rules.add({.name = "merge-reductions",
              .summary = "Join two sums, minima or maxima",
-             .roots = {op::ReduceMax, op::ReduceMin, op::ReduceSum},
+             .roots = {Op::ReduceMax, Op::ReduceMin, Op::ReduceSum},
              .apply = mergeReductions});
 }
 

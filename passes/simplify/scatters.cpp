@@ -52,19 +52,19 @@ std::optional<Counter> counterOf(const Value* value, int steps = kMostIndexSteps
   }
   const Node* node = value->producer();
   if (node == nullptr || steps == 0 || !value->rank()) return std::nullopt;
-  if (node->is(op::Range)) {
+  if (node->is(Op::Range)) {
     const auto start = node->input(0)->rank() == 0 ? counterOf(node->input(0), 0) : std::nullopt;
     return start && intOf(node->input(2)) == 1 ? std::optional(Counter{start->start, 0})
                                                : std::nullopt;
   }
-  if (!isReshaping(node->op()) && !node->is(op::Expand) && !node->is(op::Slice)) {
+  if (!isReshaping(node->op()) && !node->is(Op::Expand) && !node->is(Op::Slice)) {
     return std::nullopt;
   }
   auto counter = counterOf(node->input(0), steps - 1);
   if (!counter || counter->axis == kNoAxis) return counter;
   const Dim size = dimensionOf(node->input(0), counter->axis);
   if (size == 1) return Counter{counter->start};
-  if (node->is(op::Slice)) {
+  if (node->is(Op::Slice)) {
     const auto ranges = rangesOf(*node);
     const auto startsAtZero = [](const SliceRange& range) {
       return range.start == 0 && range.step == 1;
@@ -83,7 +83,7 @@ std::vector<Counter> countersOfTuples(const Value* indices, int64_t length) {
   const auto add = [&](const std::optional<Counter>& counter) {
     if (counter) counters.push_back(*counter);
   };
-  const Node* concat = indices->producerIf(op::Concat);
+  const Node* concat = indices->producerIf(Op::Concat);
   if (const TensorPtr& tensor = indices->constant()) {
     const Ints numbers = tensor->toInts().value_or(Ints());
     const auto grid = std::span(tensor->dims()).first(tensor->rank() - 1);
@@ -168,7 +168,7 @@ bool concatAssignedSlice(Node& scatter, Rewriter& rewriter) {
   const auto box = boxOf(scatter);
   const auto reshaping = box ? reshapingOfUpdates(scatter, *box, rewriter) : std::nullopt;
   const Ints axes = reshaping ? partialAxesOf(*box, x) : Ints();
-  if (axes.size() != 1 || !rewriter.has(op::Slice) || !rewriter.has(op::Concat)) return false;
+  if (axes.size() != 1 || !rewriter.has(Op::Slice) || !rewriter.has(Op::Concat)) return false;
   const int64_t start = box->starts[axes[0]];
   const auto end = (box->sizes[axes[0]] + start).constant();
   if (!end) return false;
@@ -188,12 +188,12 @@ void addScatterRules(RuleSet& rules) {
   /// It overwrites every element in order. Indices are constant, or a grid of Ranges and constants.
   rules.add({.name = "drop-full-scatter",
              .summary = "Remove a ScatterND that overwrites every element in order",
-             .roots = {op::ScatterND},
+             .roots = {Op::ScatterND},
              .apply = dropFullScatter});
   /// Such indices, which cover all axes but one, and of that a constant stretch.
   rules.add({.name = "concat-assigned-slice",
              .summary = "Use Concat for a ScatterND that overwrites a stretch of one axis",
-             .roots = {op::ScatterND},
+             .roots = {Op::ScatterND},
              .apply = concatAssignedSlice,
              .late = true});
 }

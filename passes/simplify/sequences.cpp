@@ -12,7 +12,7 @@ namespace {
 
 /// Applies a SequenceInsert or SequenceErase to `elements`. False if its position is not known.
 bool applyEdit(const Node& edit, Values& elements) {
-  const bool inserts = edit.is(op::SequenceInsert);
+  const bool inserts = edit.is(Op::SequenceInsert);
   const int64_t count = std::ssize(elements);
   const int64_t last = inserts ? count : count - 1;
   const Value* given = edit.input(inserts ? 2 : 1);
@@ -32,12 +32,12 @@ std::optional<Values> elementsOf(const Value* sequence) {
   constexpr size_t kLongest = 256;
   std::vector<const Node*> edits;
   const Node* node = sequence->producer();
-  while (node != nullptr && (node->is(op::SequenceInsert) || node->is(op::SequenceErase)) &&
+  while (node != nullptr && (node->is(Op::SequenceInsert) || node->is(Op::SequenceErase)) &&
          edits.size() < kLongest) {
     edits.push_back(node);
     node = node->input(0)->producer();
   }
-  if (node == nullptr || !(node->is(op::SequenceConstruct) || node->is(op::SequenceEmpty)) ||
+  if (node == nullptr || !(node->is(Op::SequenceConstruct) || node->is(Op::SequenceEmpty)) ||
       node->inputCount() > kLongest) {
     return std::nullopt;
   }
@@ -105,11 +105,11 @@ bool pickElement(Node& at, Rewriter& rewriter) {
 //
 // A Slice clamps its end, as the last piece needs. Slices that cover the axis then become a Split.
 bool cutElement(Node& at, Rewriter& rewriter) {
-  const auto cutting = cuttingOf(at.input(0)->producerIf(op::SplitToSequence));
-  if (!cutting || !rewriter.has(cutting->removesAxis ? op::Gather : op::Slice)) return false;
+  const auto cutting = cuttingOf(at.input(0)->producerIf(Op::SplitToSequence));
+  if (!cutting || !rewriter.has(cutting->removesAxis ? Op::Gather : Op::Slice)) return false;
   if (cutting->removesAxis) {
     if (at.input(1)->rank() != 0) return false;
-    rewriter.replaceNode(at, {rewriter.create(op::Gather, {cutting->whole, at.input(1)},
+    rewriter.replaceNode(at, {rewriter.create(Op::Gather, {cutting->whole, at.input(1)},
                                               {{"axis", cutting->axis}})});
     return true;
   }
@@ -129,17 +129,17 @@ bool splitIntoTensors(Node& split, Rewriter& rewriter) {
   const auto cutting = cuttingOf(&split);
   if (!cutting || cutting->chunk > 0 || cutting->sizes->dtype() != DType::Int64) return false;
   const int64_t count = cutting->count().constant().value_or(0);
-  if (count == 0 || count > kMostContents || split.isUnused() || !rewriter.has(op::Split))
+  if (count == 0 || count > kMostContents || split.isUnused() || !rewriter.has(Op::Split))
     return false;
   std::vector<std::pair<Node*, size_t>> reads;
   for (const Use& use : split.output()->uses()) {
-    const auto position = use.user().is(op::SequenceAt) ? intOf(use.user().input(1)) : std::nullopt;
+    const auto position = use.user().is(Op::SequenceAt) ? intOf(use.user().input(1)) : std::nullopt;
     const auto index = position ? normalizeAxis(*position, count) : std::nullopt;
     if (!index) return false;
     reads.emplace_back(&use.user(), *index);
   }
   const Node& parts =
-      rewriter.createNode(op::Split, split.inputs(), {{"axis", cutting->axis}}, count);
+      rewriter.createNode(Op::Split, split.inputs(), {{"axis", cutting->axis}}, count);
   for (const auto& [at, index] : reads) rewriter.replaceNode(*at, {parts.output(index)});
   return true;
 }
@@ -149,7 +149,7 @@ bool foldLength(Node& length, Rewriter& rewriter) {
   std::optional<int64_t> count;
   if (const auto elements = elementsOf(length.input(0))) {
     count = std::ssize(*elements);
-  } else if (const auto cutting = cuttingOf(length.input(0)->producerIf(op::SplitToSequence))) {
+  } else if (const auto cutting = cuttingOf(length.input(0)->producerIf(Op::SplitToSequence))) {
     count = cutting->count().constant();
   }
   if (!count) return false;
@@ -162,7 +162,7 @@ bool foldLength(Node& length, Rewriter& rewriter) {
 size_t countBuilders(const Node& reader, size_t limit) {
   size_t count = 0;
   for (const Node* node = &reader; count < limit && node->inputCount() > 0; ++count) {
-    if (node->is(op::SequenceConstruct)) break;
+    if (node->is(Op::SequenceConstruct)) break;
     node = soleProducer(node->input(0));
     if (node == nullptr) break;
   }
@@ -174,7 +174,7 @@ size_t countBuilders(const Node& reader, size_t limit) {
 // A new axis takes an Unsqueeze for each element, which must not outnumber the nodes that go.
 bool concatElements(Node& concat, Rewriter& rewriter) {
   std::optional<Values> elements = elementsOf(concat.input(0));
-  if (!elements || elements->empty() || !rewriter.has(op::Concat)) return false;
+  if (!elements || elements->empty() || !rewriter.has(Op::Concat)) return false;
   // A runtime passes over an empty element of another rank, but would refuse to load such a Concat.
   const auto hasOtherRank = [&](const Value* element) {
     return element->rank() != elements->front()->rank();
@@ -182,7 +182,7 @@ bool concatElements(Node& concat, Rewriter& rewriter) {
   if (std::ranges::any_of(*elements, hasOtherRank)) return false;
   const int64_t axis = givenAxis(concat);
   if (concat.intAttribute("new_axis", 0) != 0) {
-    if (!rewriter.has(op::Unsqueeze) || countBuilders(concat, elements->size()) < elements->size())
+    if (!rewriter.has(Op::Unsqueeze) || countBuilders(concat, elements->size()) < elements->size())
       return false;
     for (Value*& element : *elements) element = rewriter.unsqueeze(element, {axis});
   }
@@ -193,10 +193,10 @@ bool concatElements(Node& concat, Rewriter& rewriter) {
 // OptionalGetElement(Optional(x)) -> x, OptionalHasElement(Optional(x)) -> true
 bool unwrapOptional(Node& node, Rewriter& rewriter) {
   const Node* optional =
-      node.input(0) != nullptr ? node.input(0)->producerIf(op::Optional) : nullptr;
+      node.input(0) != nullptr ? node.input(0)->producerIf(Op::Optional) : nullptr;
   if (optional == nullptr) return false;
   Value* element = optional->input(0);
-  Value* result = node.is(op::OptionalGetElement)
+  Value* result = node.is(Op::OptionalGetElement)
                       ? element
                       : rewriter.scalar(DType::Bool, element != nullptr ? 1 : 0);
   if (result == nullptr) return false;
@@ -210,32 +210,32 @@ void addSequenceRules(RuleSet& rules) {
   /// Constant positions, and up to 256 elements or edits.
   rules.add({.name = "pick-sequence-element",
              .summary = "Read the tensor that was put at a constant position of a sequence",
-             .roots = {op::SequenceAt},
+             .roots = {Op::SequenceAt},
              .apply = pickElement});
   /// Opset 13, a list of up to 64 sizes, and only reads at constant positions.
   rules.add({.name = "split-into-tensors",
              .summary = "Use Split for a SplitToSequence that is read at constant positions",
-             .roots = {op::SplitToSequence},
+             .roots = {Op::SplitToSequence},
              .apply = splitIntoTensors,
              .minOpset = 13});
   /// Constant bounds. Not `keepdims = 0` together with sizes.
   rules.add({.name = "cut-sequence-element",
              .summary = "Use Slice or Gather for one piece of a SplitToSequence",
-             .roots = {op::SequenceAt},
+             .roots = {Op::SequenceAt},
              .apply = cutElement});
   /// The length is known.
   rules.add({.name = "fold-sequence-length",
              .summary = "Make a constant of the length of a sequence",
-             .roots = {op::SequenceLength},
+             .roots = {Op::SequenceLength},
              .apply = foldLength});
   /// Known elements of one rank. With `new_axis`, only if no more nodes result.
   rules.add({.name = "concat-sequence-elements",
              .summary = "Use Concat for a ConcatFromSequence whose elements are known",
-             .roots = {op::ConcatFromSequence},
+             .roots = {Op::ConcatFromSequence},
              .apply = concatElements});
   rules.add({.name = "unwrap-optional",
              .summary = "Read what was put into an Optional",
-             .roots = {op::OptionalGetElement, op::OptionalHasElement},
+             .roots = {Op::OptionalGetElement, Op::OptionalHasElement},
              .apply = unwrapOptional});
 }
 

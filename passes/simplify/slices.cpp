@@ -62,7 +62,7 @@ std::optional<SliceRange> compose(SliceRange inner, SliceRange outer, Dim size) 
 // the result does not depend on it.
 bool mergeSlices(Node& outer, Rewriter& rewriter) {
   const Node* inner = soleProducer(outer.input(0));
-  if (inner == nullptr || !inner->is(op::Slice)) return false;
+  if (inner == nullptr || !inner->is(Op::Slice)) return false;
   auto ranges = constantRangesOf(*inner);
   const auto further = constantRangesOf(outer);
   if (!ranges || !further) return false;
@@ -92,21 +92,21 @@ struct Part {
 /// The axis and the first index of a value that is a stretch of its producer's input.
 std::optional<std::pair<size_t, Dim>> offsetOf(const Value& value) {
   const Node& node = *value.producer();
-  if (node.is(op::Slice)) {
+  if (node.is(Op::Slice)) {
     const auto ranges = constantRangesOf(node);
     if (!ranges || ranges->size() != 1 || ranges->front().step != 1) return std::nullopt;
     const SliceRange& range = ranges->front();
     return std::pair(range.axis, extentOf(range, dimensionOf(node.input(0), range.axis)).first);
   }
   const auto axis = axisOf(node);
-  if (axis && node.is(op::Gather) && node.input(1)->rank() == 1) {
+  if (axis && node.is(Op::Gather) && node.input(1)->rank() == 1) {
     const std::optional<Dims> indices = contentsOf(node.input(1));
     const auto breaksRun = [](Dim index, Dim next) { return next != index + 1; };
     const bool isRun = indices && !indices->empty() && indices->front().isNonNegative() &&
                        std::ranges::adjacent_find(*indices, breaksRun) == indices->end();
     return isRun ? std::optional(std::pair(*axis, indices->front())) : std::nullopt;
   }
-  if (!axis || !node.is(op::Split) || value.index() > kMostSiblings) return std::nullopt;
+  if (!axis || !node.is(Op::Split) || value.index() > kMostSiblings) return std::nullopt;
   Dim offset = 0;
   for (const Value* earlier : node.outputs().first(value.index())) {
     offset = offset + dimensionOf(earlier, *axis);
@@ -130,7 +130,7 @@ std::vector<Part> partsFrom(const Part& first) {
   std::vector<Part> siblings;
   for (const Use& use : first.whole->uses()) {
     const Node& reader = use.user();
-    if (use.index() != 0 || !(reader.is(op::Slice) || reader.is(op::Gather)) ||
+    if (use.index() != 0 || !(reader.is(Op::Slice) || reader.is(Op::Gather)) ||
         &reader.graph() != first.value->graph() || isInQuantizedGroup(reader)) {
       continue;
     }
@@ -152,7 +152,7 @@ std::vector<Part> partsFrom(const Part& first) {
 bool splitSiblings(Node& node, Rewriter& rewriter) {
   Value* whole = node.input(0);
   if (whole->hasOneUse() || whole->useCount() > kMostSiblings || whole->contents != nullptr ||
-      !isMovable(whole->dtype()) || !rewriter.has(op::Split)) {
+      !isMovable(whole->dtype()) || !rewriter.has(Op::Split)) {
     return false;
   }
   const auto first = asPart(node.output());
@@ -178,7 +178,7 @@ Value* operandAt(const Node& concat, const Part& part) {
 
 // Slice(Concat(a, b), the place of b) -> b, and likewise for Split and Gather
 bool pickFromConcat(Node& node, Rewriter& rewriter) {
-  const Node* concat = node.input(0)->producerIf(op::Concat);
+  const Node* concat = node.input(0)->producerIf(Op::Concat);
   if (concat == nullptr || std::max(concat->inputCount(), node.outputCount()) > kMostSiblings) {
     return false;
   }
@@ -196,7 +196,7 @@ bool pickFromConcat(Node& node, Rewriter& rewriter) {
 
 /// How many of the first `operands` are together the tensor that the very first was cut from.
 size_t countPartsOfWhole(std::span<Value* const> operands, size_t axis) {
-  const Node* split = operands[0]->producerIf(op::Split);
+  const Node* split = operands[0]->producerIf(Op::Split);
   if (split != nullptr && split->outputCount() <= operands.size() && axisOf(*split) == axis &&
       std::ranges::equal(split->outputs(), operands.first(split->outputCount()))) {
     return split->outputCount();
@@ -246,7 +246,7 @@ bool dropEmptyParts(Node& concat, Rewriter& rewriter) {
 /// The Concat that makes `value` for `outer` alone, along the same axis.
 const Node* nestedConcat(const Value* value, const Node& outer) {
   const Node* inner = soleProducer(value);
-  if (inner == nullptr || !inner->is(op::Concat) || !outer.is(op::Concat)) return nullptr;
+  if (inner == nullptr || !inner->is(Op::Concat) || !outer.is(Op::Concat)) return nullptr;
   const int64_t innerAxis = givenAxis(*inner);
   const int64_t outerAxis = givenAxis(outer);
   const auto rank = value->rank();
@@ -327,11 +327,11 @@ bool gatherWindows(Node& concat, Rewriter& rewriter) {
     }
     for (int64_t index = part->begin; index < part->end; ++index) indices.push_back(index);
   }
-  if (!rewriter.has(op::Gather) || !isMovable(first->whole->dtype()) ||
+  if (!rewriter.has(Op::Gather) || !isMovable(first->whole->dtype()) ||
       first->whole->contents != nullptr || (axis == 1 && risksFault("channel-gather", concat))) {
     return false;
   }
-  rewriter.replaceNode(concat, {rewriter.create(op::Gather, {first->whole, rewriter.list(indices)},
+  rewriter.replaceNode(concat, {rewriter.create(Op::Gather, {first->whole, rewriter.list(indices)},
                                                 {{"axis", static_cast<int64_t>(*axis)}})});
   return true;
 }
@@ -342,44 +342,44 @@ void addSliceRules(RuleSet& rules) {
   /// Constant bounds and forward steps. On one axis, the result must not depend on a dynamic size.
   rules.add({.name = "merge-slices",
              .summary = "Join two Slices with constant bounds",
-             .roots = {op::Slice},
+             .roots = {Op::Slice},
              .apply = mergeSlices});
   /// Static sizes.
   rules.add({.name = "pick-from-concat",
              .summary = "Read an operand of a Concat instead of cutting it out again",
-             .roots = {op::Gather, op::Slice, op::Split},
+             .roots = {Op::Gather, Op::Slice, Op::Split},
              .apply = pickFromConcat});
   /// They cover a static axis exactly. At most 64 readers.
   rules.add({.name = "split-siblings",
              .summary = "Use one Split for Slices or Gathers that share out an axis",
-             .roots = {op::Gather, op::Slice},
+             .roots = {Op::Gather, Op::Slice},
              .apply = splitSiblings,
              .late = true});
   /// Their size along its axis is 0.
   rules.add({.name = "drop-empty-parts",
              .summary = "Remove the empty operands of a Concat",
-             .roots = {op::Concat},
+             .roots = {Op::Concat},
              .apply = dropEmptyParts});
   /// In order, along the same axis.
   rules.add({.name = "rejoin-parts",
              .summary = "Read a tensor instead of concatenating all its parts",
-             .roots = {op::Concat},
+             .roots = {Op::Concat},
              .apply = rejoinParts});
   /// One axis, and nothing else reads the inner ones.
   rules.add({.name = "flatten-concats",
              .summary = "Join nested Concats along one axis",
-             .roots = {op::Concat},
+             .roots = {Op::Concat},
              .apply = flattenConcats});
   /// The new axis is not the last.
   rules.add({.name = "stack-by-concat",
              .summary = "Reshape a Concat once instead of unsqueezing each operand",
-             .roots = {op::Concat},
+             .roots = {Op::Concat},
              .apply = stackByConcat,
              .late = true});
   /// Three or more, with constant bounds. Windows of at most 8, or blocks of at least 8 elements.
   rules.add({.name = "gather-windows",
              .summary = "Use one Gather for overlapping Slices that are joined",
-             .roots = {op::Concat},
+             .roots = {Op::Concat},
              .apply = gatherWindows,
              .late = true});
 }

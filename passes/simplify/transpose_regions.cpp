@@ -127,13 +127,13 @@ class LayoutRegion {
     const auto hasManyReaders = [](const Value* output) {
       return output != nullptr && output->useCount() > kMostSiblings;
     };
-    if (&node.graph() != &graph_ || node.is(op::Transpose) || node.output() == nullptr ||
+    if (&node.graph() != &graph_ || node.is(Op::Transpose) || node.output() == nullptr ||
         node.inputCount() + node.outputCount() > kMostSiblings || !canRebuild(node, renaming_) ||
         std::ranges::any_of(node.outputs(), hasManyReaders) || dependsOnOrder(node) ||
         risksFault("normalized-axis", node) || risksFault("weight-only-kernel", node)) {
       return false;
     }
-    if (node.is(op::Resize) && !canMoveResize(node)) return false;
+    if (node.is(Op::Resize) && !canMoveResize(node)) return false;
     const auto hasOtherRank = [&](const Value* output) {
       return output != nullptr && output->rank() != rank();
     };
@@ -169,7 +169,7 @@ class LayoutRegion {
     enqueue(value->producer());
     if (value->isConstant() || value->useCount() > kMostSiblings) return;
     for (const Use& use : value->uses()) {
-      if (!use.user().is(op::Return) && use.index() < dataOperandsOf(use.user()).size()) {
+      if (!use.user().is(Op::Return) && use.index() < dataOperandsOf(use.user()).size()) {
         enqueue(&use.user());
       }
     }
@@ -206,7 +206,7 @@ class LayoutRegion {
 
   /// The Transpose that takes the place of `reader`, when its operand has been converted.
   std::optional<Ints> precededByConversion(const Node& reader) const {
-    const auto second = reader.is(op::Transpose) ? permutationOf(reader) : std::nullopt;
+    const auto second = reader.is(Op::Transpose) ? permutationOf(reader) : std::nullopt;
     return second ? std::optional(permuted(inverse_, *second)) : std::nullopt;
   }
 
@@ -237,7 +237,7 @@ class LayoutRegion {
     }
     const int dying = isOwned && value->graph() == &graph_ ? 1 : 0;
     const auto both = value->rank() == rank()
-                          ? followedByConversion(value->producerIf(op::Transpose))
+                          ? followedByConversion(value->producerIf(Op::Transpose))
                           : std::nullopt;
     if (both) return costOfTransposes((std::ranges::is_sorted(*both) ? 0 : 1) - dying, value);
     if (!mayBeTransposed(value)) return kImpossible;
@@ -273,7 +273,7 @@ class LayoutRegion {
   bool readsOwnBorder(const Node& member) const {
     return std::ranges::any_of(dataOperandsOf(member), [&](const Use& use) {
       const Node* border = use.value()->producer();
-      return border != nullptr && (border->is(op::Transpose) || isReshaping(border->op())) &&
+      return border != nullptr && (border->is(Op::Transpose) || isReshaping(border->op())) &&
              isMemberResult(border->input(0));
     });
   }
@@ -289,7 +289,7 @@ class LayoutRegion {
                          rewriter_);
     }
     if (value->rank() == rank()) {
-      if (auto both = followedByConversion(value->producerIf(op::Transpose))) {
+      if (auto both = followedByConversion(value->producerIf(Op::Transpose))) {
         return transposeIfNeeded(rewriter_, value->producer()->input(0), std::move(*both));
       }
     }
@@ -375,7 +375,7 @@ void addTransposeRegionRules(RuleSet& rules) {
   /// Fewer nodes remain, and no more elements are moved. A region has up to 256 nodes.
   rules.add({.name = "hoist-transpose",
              .summary = "Change the layout of a region, so that the Transposes around it cancel",
-             .roots = {op::Transpose},
+             .roots = {Op::Transpose},
              .apply = cancelTransposes,
              .late = true});
 }

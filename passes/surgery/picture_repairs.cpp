@@ -51,7 +51,7 @@ bool suitsAnySize(const Node& node, size_t axis) {
 const Value& originOf(const Value& value) {
   const Value* origin = &value;
   while (const Node* node = origin->producer()) {
-    if (!onlyCopies(node->op()) && !node->is(op::Cast) && !node->is(op::DequantizeLinear)) break;
+    if (!onlyCopies(node->op()) && !node->is(Op::Cast) && !node->is(Op::DequantizeLinear)) break;
     origin = node->input(0);
   }
   return *origin;
@@ -119,7 +119,7 @@ class PictureRepairer {
 
   /// A node that cannot be inferred reads nothing resized, and so keeps its types.
   static void inferAnew(Node& node) {
-    if (node.is(op::Opaque) || node.hasSubgraphs()) return;
+    if (node.is(Op::Opaque) || node.hasSubgraphs()) return;
     for (Value* result : node.outputs()) {
       if (result == nullptr) continue;
       result->type.shape.reset();
@@ -143,7 +143,7 @@ class PictureRepairer {
     for (const Use& use : node.operands()) {
       if (use.value() == nullptr || readsNoElements(use) || !sizes_.isResized(*use.value()))
         continue;
-      if (node.is(op::Opaque) || node.hasSubgraphs())
+      if (node.is(Op::Opaque) || node.hasSubgraphs())
         refuseNode(node, "is not known to take other sizes");
       const std::optional<AxisMap> axes = resizableAxes(node, use.index());
       for (size_t axis = 0; axis < *use.value()->rank(); ++axis) {
@@ -178,7 +178,7 @@ class PictureRepairer {
     for (const Use& use : node.operands()) {
       const Value* operand = use.value();
       if (operand == nullptr || !sizes_.isResized(*operand)) continue;
-      if (!broadcasts(use) && !node.is(op::Concat)) continue;
+      if (!broadcasts(use) && !node.is(Op::Concat)) continue;
       const AxisMap axes = resizableAxes(node, use.index()).value_or(AxisMap());
       for (size_t axis = 0; axis < axes.size(); ++axis) {
         const Dim size = dimensionOf(operand, axis);
@@ -201,12 +201,12 @@ class PictureRepairer {
   /// Returns the new shape of the result, if inference might not find it.
   std::optional<Dims> repair(Node& node) {
     if (!dependents_.contains(node.input(0)) || !node.input(0)->rank()) return std::nullopt;
-    if (node.is(op::Resize)) return repairResize(node);
-    if (node.is(op::Expand)) return repairExpand(node);
+    if (node.is(Op::Resize)) return repairResize(node);
+    if (node.is(Op::Expand)) return repairExpand(node);
     if (!sizes_.isResized(*node.input(0))) return std::nullopt;
     if (isReshaping(node.op())) return repairReshaping(node);
-    if (node.is(op::Slice)) repairSlice(node);
-    if (node.is(op::AveragePool) || node.is(op::MaxPool)) repairPool(node);
+    if (node.is(Op::Slice)) repairSlice(node);
+    if (node.is(Op::AveragePool) || node.is(Op::MaxPool)) repairPool(node);
     if (node.findAttribute("output_shape") != nullptr) refuseNode(node, "has a fixed output_shape");
     return std::nullopt;
   }
@@ -225,7 +225,7 @@ class PictureRepairer {
 
   std::optional<Dims> repairReshaping(Node& node) {
     const Value& x = *node.input(0);
-    if (node.is(op::Squeeze)) {
+    if (node.is(Op::Squeeze)) {
       const Dims& old = *sizes_.oldShapeOf(x);
       const Ints listed = listOperand(node, "axes", 1).value_or(Ints());
       for (size_t axis = 0; axis < old.size(); ++axis) {
@@ -235,9 +235,9 @@ class PictureRepairer {
       }
       if (listed.empty()) replaceSqueeze(node, old);
     }
-    if (!node.is(op::Reshape) && !node.is(op::Flatten)) return std::nullopt;
+    if (!node.is(Op::Reshape) && !node.is(Op::Flatten)) return std::nullopt;
     std::optional<Dims> shape = sizes_.shapeAfterReshape(x, *node.output());
-    if (node.is(op::Flatten) || !needsRepair(node, *node.input(1))) return std::nullopt;
+    if (node.is(Op::Flatten) || !needsRepair(node, *node.input(1))) return std::nullopt;
     if (!shape) refuseNode(node, "does not show on which axes the picture's positions end up");
     retarget(builder_, node, {*x.shape(), keepingInferredSize(node, *shape)},
              [&](std::span<const Dim> dims) { return listSizes(node, dims); });
@@ -255,7 +255,7 @@ class PictureRepairer {
 
   /// The Identity keeps the old shape apart, where `replacement` is the node's own operand.
   void replaceResult(Node& node, Value* replacement) {
-    Value* twin = builder_.create(op::Identity, {replacement});
+    Value* twin = builder_.create(Op::Identity, {replacement});
     twin->name = node.output()->name;
     const Dims* old = sizes_.oldShapeOf(*node.output());
     sizes_.setOldShape(*twin, old != nullptr ? std::optional(*old) : std::nullopt);
@@ -350,7 +350,7 @@ class PictureRepairer {
       return;
     }
     replaceResult(pool,
-                  builder_.create(pool.is(op::MaxPool) ? op::GlobalMaxPool : op::GlobalAveragePool,
+                  builder_.create(pool.is(Op::MaxPool) ? Op::GlobalMaxPool : Op::GlobalAveragePool,
                                   {pool.input(0)}));
   }
 
@@ -394,7 +394,7 @@ bool isPictureAxis(const Value& input, size_t axis) {
       } else if (takesChannelsFirst(node) || flowOf(node.op()) == Flow::Resize) {
         if (use.index() == 0 && own >= (takesChannelsFirst(node) ? kFirstSpatialAxis : 1))
           return true;
-      } else if (own > 0 && (node.is(op::Pad) || node.is(op::Slice) || node.is(op::Concat))) {
+      } else if (own > 0 && (node.is(Op::Pad) || node.is(Op::Slice) || node.is(Op::Concat))) {
         places.try_emplace(node.output(), own);
       }
     }

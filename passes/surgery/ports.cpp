@@ -34,13 +34,13 @@ bool survivesRoundTrip(DType narrow, DType wide) {
 /// Whether `use`, of a value that was converted from `dtype`, could as well read the original.
 bool readsAnyType(const Use& use, DType dtype) {
   const Node& reader = use.user();
-  if (reader.is(op::Shape) || reader.is(op::Size)) return true;
-  return (reader.is(op::Gather) || reader.is(op::GatherElements)) && use.index() == 1 &&
+  if (reader.is(Op::Shape) || reader.is(Op::Size)) return true;
+  return (reader.is(Op::Gather) || reader.is(Op::GatherElements)) && use.index() == 1 &&
          dtype == DType::Int32;
 }
 
 Value* castPort(Builder builder, Value* value, DType dtype, const std::string& port) {
-  if (!builder.has(op::Cast)) {
+  if (!builder.has(Op::Cast)) {
     throw Error(fmt::format("changing the type of {} takes a Cast, which --avoid-ops rules out",
                             quote(port)));
   }
@@ -57,7 +57,7 @@ void retypeInput(Graph& graph, Value& input, DType dtype) {
   std::vector<Node*> roundTrips;
   for (const Use& use : input.uses()) {
     Node& reader = use.user();
-    if (reader.is(op::Cast) && reader.intAttribute("to", 0) == static_cast<int64_t>(dtype) &&
+    if (reader.is(Op::Cast) && reader.intAttribute("to", 0) == static_cast<int64_t>(dtype) &&
         survivesRoundTrip(dtype, original.dtype)) {
       roundTrips.push_back(&reader);
     } else if (!readsAnyType(use, dtype)) {
@@ -78,7 +78,7 @@ void retypeInput(Graph& graph, Value& input, DType dtype) {
 
 void retypeOutput(Graph& graph, size_t index, DType dtype) {
   Value* value = graph.output(index);
-  Node* cast = value->producerIf(op::Cast);
+  Node* cast = value->producerIf(Op::Cast);
   Type& declared = graph.outputInfo(index).declared.type;
   const bool isRoundTrip = cast != nullptr && cast->input(0)->dtype() == dtype &&
                            survivesRoundTrip(dtype, declared.dtype);

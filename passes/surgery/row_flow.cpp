@@ -31,8 +31,8 @@ bool keepIf(Places& places, Predicate predicate) {
 
 /// Where a Squeeze, Unsqueeze or Flatten that stays as it is would put `axis`.
 std::optional<size_t> naturalAxis(const Node& node, size_t axis) {
-  if (node.is(op::Reshape)) return std::nullopt;
-  if (node.is(op::Flatten)) {
+  if (node.is(Op::Reshape)) return std::nullopt;
+  if (node.is(Op::Flatten)) {
     const int64_t split = givenAxis(node);
     return std::cmp_less(axis, split < 0 ? split + std::ssize(*node.input(0)->shape()) : split) ? 0
                                                                                                 : 1;
@@ -41,7 +41,7 @@ std::optional<size_t> naturalAxis(const Node& node, size_t axis) {
   if (!axes) return std::nullopt;
   size_t moved = axis;
   for (const size_t other : *axes) {
-    if (node.is(op::Unsqueeze)) {
+    if (node.is(Op::Unsqueeze)) {
       moved += other <= moved ? 1 : 0;
     } else if (other == axis) {
       return std::nullopt;
@@ -114,7 +114,7 @@ class RowFollower {
     }
     const std::optional<size_t> natural = naturalAxis(node, place.axis);
     // Any other place takes a Reshape, for which the sizes must be known.
-    if (!node.is(op::Reshape) && !constantsOf(to))
+    if (!node.is(Op::Reshape) && !constantsOf(to))
       keepIf(places, [&](const AxisPart& each) { return each.axis == natural; });
     std::ranges::sort(places, {}, [&](const AxisPart& each) {
       const Dim size = to[each.axis];
@@ -227,11 +227,11 @@ bool looksUpWithinRow(const Node& node, const AxisPart& place) {
   const Value* indices = node.input(1);
   if (place.axis != 0 || dimensionOf(indices, 0) != 1 || dimensionOf(data, 0) != place.step)
     return false;
-  if (node.is(op::GatherND)) {
+  if (node.is(Op::GatherND)) {
     return place.step == 1 && node.intAttribute("batch_dims", 0) == 0 &&
            dimensionOf(indices, -1) == 2;
   }
-  return node.is(op::Gather) && axisOf(node) == 0 && place.step != 1 &&
+  return node.is(Op::Gather) && axisOf(node) == 0 && place.step != 1 &&
          constantsOf(std::span(*data->shape()).subspan(1));
 }
 

@@ -27,12 +27,12 @@ bool isUniformAlong(const Value& value, size_t axis, int& budget) {
   if (value.constant() != nullptr) return hasEqualSlices(value.constant(), axis);
   const Node* node = value.producer();
   if (node == nullptr || --budget < 0) return false;
-  if (node->is(op::ConstantOfShape)) return true;
-  if (node->is(op::Expand) && node->input(0)->rank() &&
+  if (node->is(Op::ConstantOfShape)) return true;
+  if (node->is(Op::Expand) && node->input(0)->rank() &&
       axis + *node->input(0)->rank() < *value.rank()) {
     return true;
   }
-  if (node->is(op::Tile) && dimensionOf(node->input(0), axis) == 1) return true;
+  if (node->is(Op::Tile) && dimensionOf(node->input(0), axis) == 1) return true;
   const std::optional<Demand> demand = demandOn(*node, axis);
   return demand && std::ranges::all_of(*demand, [&](const OperandAxis& each) {
            return isUniformAlong(*node->input(each.operand), each.axis, budget);
@@ -75,14 +75,14 @@ class RowRepairer {
   }
 
   void repair(Node& node) {
-    if (node.is(op::Shape) || node.is(op::Size)) return repairShapeRead(node);
+    if (node.is(Op::Shape) || node.is(Op::Size)) return repairShapeRead(node);
     const auto result = std::ranges::find_if(
         node.outputs(), [&](const Value* value) { return places_.contains(value); });
     if (result == node.outputs().end()) return;
     const AxisPart& place = places_.at(*result);
-    if (isReshaping(node.op()) || node.is(op::Expand)) return repairTarget(node);
-    if (node.is(op::Slice)) return repairSlice(node, place.axis);
-    if (node.is(op::Resize)) return repairResize(node, place.axis);
+    if (isReshaping(node.op()) || node.is(Op::Expand)) return repairTarget(node);
+    if (node.is(Op::Slice)) return repairSlice(node, place.axis);
+    if (node.is(Op::Resize)) return repairResize(node, place.axis);
     const auto data = places_.find(node.input(0));
     if (count_ == 1 && data != places_.end() && looksUpWithinRow(node, data->second))
       return repairLookUp(node);
@@ -103,7 +103,7 @@ class RowRepairer {
   }
 
   Value* scaled(Value* size, Value* numerator, Value* denominator) {
-    return builder_.create(op::Div, {builder_.create(op::Mul, {size, numerator}), denominator});
+    return builder_.create(Op::Div, {builder_.create(Op::Mul, {size, numerator}), denominator});
   }
 
   /// The size that `x` had along `axis` before the edit.
@@ -121,8 +121,8 @@ class RowRepairer {
     Values sizes;
     for (size_t axis = 0; axis < *x->rank(); ++axis) sizes.push_back(oldSize(x, axis));
     Value* shape = builder_.concat(sizes, 0);
-    replaceResult(node, node.is(op::Size)
-                            ? builder_.reduce(op::ReduceProd, shape, {}, /*keepDims=*/false)
+    replaceResult(node, node.is(Op::Size)
+                            ? builder_.reduce(Op::ReduceProd, shape, {}, /*keepDims=*/false)
                             : builder_.slice(shape, {node.intAttribute("start", 0)},
                                              {node.intAttribute("end", *x->rank())}, {0}));
   }
@@ -145,11 +145,11 @@ class RowRepairer {
     if (fixed && std::ranges::count(*fixed, 0) > 0) refuseNode(node, "gives an empty tensor");
     if (!fixed && !hasShapeOperand(node.op())) {
       // Without axes, a Squeeze would also remove that of a single row.
-      if (node.is(op::Squeeze)) replaceResult(node, builder_.squeeze(node.input(0), *axesOf(node)));
+      if (node.is(Op::Squeeze)) replaceResult(node, builder_.squeeze(node.input(0), *axesOf(node)));
       return;
     }
     Resizing resizing{newShapeOf(*node.input(0)), newShapeOf(*node.output())};
-    const Dims given = node.is(op::Reshape) ? contentsOf(node.input(1)).value_or(Dims()) : Dims();
+    const Dims given = node.is(Op::Reshape) ? contentsOf(node.input(1)).value_or(Dims()) : Dims();
     int open = 0;
     for (size_t axis = 0; axis < resizing.to.size(); ++axis) {
       Dim& size = resizing.to[axis];
@@ -161,7 +161,7 @@ class RowRepairer {
       size = isGiven ? given[axis] : Dim();
       open += isGiven ? 0 : 1;
     }
-    if (open > (node.is(op::Expand) ? 0 : 1))
+    if (open > (node.is(Op::Expand) ? 0 : 1))
       refuseNode(node, "has a target that is not known until the model runs");
     resizing.to = keepingInferredSize(node, resizing.to);
     const auto read = [&](Dim symbol) {
@@ -171,7 +171,7 @@ class RowRepairer {
     Value* result = rebuildResized(builder_, node, x, resizing, [&](std::span<const Dim> dims) {
       return materializeList(builder_, dims, read);
     });
-    replaceResult(node, result != x ? result : builder_.create(op::Identity, {x}));
+    replaceResult(node, result != x ? result : builder_.create(Op::Identity, {x}));
   }
 
   void repairSlice(Node& slice, size_t axis) {
@@ -208,15 +208,15 @@ class RowRepairer {
   void repairLookUp(const Node& node) {
     Value* data = node.input(0);
     Value* columns = builder_.squeeze(node.input(1), {0});
-    if (node.is(op::GatherND)) {
-      columns = builder_.create(op::Gather, {columns, builder_.scalar(DType::Int64, 1)},
+    if (node.is(Op::GatherND)) {
+      columns = builder_.create(Op::Gather, {columns, builder_.scalar(DType::Int64, 1)},
                                 {{"axis", int64_t{-1}}});
     } else {
       Ints rest = *constantsOf(std::span(*data->shape()).subspan(1));
       rest.insert(rest.begin(), -1);
-      data = builder_.create(op::Reshape, {data, builder_.concat({rows_, builder_.list(rest)}, 0)});
+      data = builder_.create(Op::Reshape, {data, builder_.concat({rows_, builder_.list(rest)}, 0)});
     }
-    replaceResult(node, builder_.create(op::Gather, {data, columns}, {{"axis", int64_t{1}}}));
+    replaceResult(node, builder_.create(Op::Gather, {data, columns}, {{"axis", int64_t{1}}}));
   }
 
   void repeatSharedOperands(Node& node, const Value& result) {
@@ -269,7 +269,7 @@ class RowRepairer {
   Value* repeatedFirst(Value* x, size_t rank, int64_t axis) {
     if (count_ > 1) x = builder_.slice(x, {0}, {1}, {axis});
     Value* repeats = spliced(builder_.list(Ints(rank, 1)), rank, axis, rows_);
-    return builder_.create(builder_.has(op::Expand) ? op::Expand : op::Tile, {x, repeats});
+    return builder_.create(builder_.has(Op::Expand) ? Op::Expand : Op::Tile, {x, repeats});
   }
 
   Graph& graph_;

@@ -25,10 +25,10 @@ bool isWorthSharing(const Tensor& weights, uint64_t foldLimit) {
   return foldLimit == 0 || weights.byteSize() > std::max(foldLimit, kSmallestBytes);
 }
 
-bool looksUp(const Use& use) { return use.user().is(op::Gather) && use.index() == 0; }
+bool looksUp(const Use& use) { return use.user().is(Op::Gather) && use.index() == 0; }
 
 bool multiplies(const Use& use) {
-  return (use.user().is(op::MatMul) || use.user().is(op::Gemm)) && use.index() == 1;
+  return (use.user().is(Op::MatMul) || use.user().is(Op::Gemm)) && use.index() == 1;
 }
 
 /// `product` of `table` transposed, in place of its weights. Gemm takes the table as it lies, where
@@ -36,7 +36,7 @@ bool multiplies(const Use& use) {
 Value* multiplyByTransposed(const Node& product, Value* table, Builder& builder) {
   Values inputs = product.inputs();
   inputs[1] = table;
-  if (product.is(op::Gemm)) {
+  if (product.is(Op::Gemm)) {
     const auto flipped = static_cast<int64_t>(product.intAttribute("transB", 0) == 0);
     return builder.createLike(product, inputs, {{"transB", flipped}}).output();
   }
@@ -44,12 +44,12 @@ Value* multiplyByTransposed(const Node& product, Value* table, Builder& builder)
   const auto rank = static_cast<int64_t>(x->rank().value_or(0));
   // Without allowzero, a computed 0 would copy a dimension.
   const bool mayBeEmpty = rank > 2 && !onnxopt::product(*x->shape()).isPositive();
-  if (rank < 2 || builder.opset() < (mayBeEmpty ? 14 : 11) || !builder.has(op::Gemm) ||
-      !hasKernel(op::Gemm, table->dtype(), builder.opset())) {
+  if (rank < 2 || builder.opset() < (mayBeEmpty ? 14 : 11) || !builder.has(Op::Gemm) ||
+      !hasKernel(Op::Gemm, table->dtype(), builder.opset())) {
     return builder.createLike(product, {x, builder.transpose(table, {1, 0})}).output();
   }
-  Value* rows = rank > 2 ? builder.create(op::Flatten, {x}, {{"axis", rank - 1}}) : x;
-  Node& gemm = builder.createNode(op::Gemm, {rows, table}, {{"transB", int64_t{1}}});
+  Value* rows = rank > 2 ? builder.create(Op::Flatten, {x}, {{"axis", rank - 1}}) : x;
+  Node& gemm = builder.createNode(Op::Gemm, {rows, table}, {{"transB", int64_t{1}}});
   gemm.name = product.name;
   gemm.extras = product.extras;
   if (rank == 2) return gemm.output();
@@ -57,7 +57,7 @@ Value* multiplyByTransposed(const Node& product, Value* table, Builder& builder)
   Value* target = builder.concat({leading, builder.list({table->constant()->dims()[0]})}, 0);
   Attributes attributes;
   if (mayBeEmpty) attributes.push_back({"allowzero", int64_t{1}});
-  return builder.create(op::Reshape, {gemm.output(), target}, std::move(attributes));
+  return builder.create(Op::Reshape, {gemm.output(), target}, std::move(attributes));
 }
 
 // Gather(e, ids), MatMul(x, t) -> Gather(e, ids), Gemm<transB = 1>(x, e), where t is e transposed.
@@ -116,7 +116,7 @@ void addTyingRules(RuleSet& rules) {
   /// Gemm reads the table with `transB`.
   rules.add({.name = "share-transposed-table",
              .summary = "Multiply by an embedding table instead of by its transposed copy",
-             .roots = {op::MatMul, op::Gemm},
+             .roots = {Op::MatMul, Op::Gemm},
              .apply = WeightTier(),
              // narrow cannot cut the positions once they are flattened for the Gemm.
              .late = true});

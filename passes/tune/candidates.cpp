@@ -167,7 +167,7 @@ std::vector<Step> structuralSteps(const Model& model, const OptimizeOptions& giv
     if (given.passes.padding.density == PaddingOptions().density)
       step.flags["padding-density"] = {"1"};
   }
-  const int opset = firstOpset(op::Attention);
+  const int opset = firstOpset(Op::Attention);
   if (!given.opset && model.opset() != 0 && model.opset() < opset &&
       lower::canRaiseOpset(model, opset)) {
     steps.push_back({fmt::format("opset {}", opset), {{"opset", {fmt::to_string(opset)}}}});
@@ -239,7 +239,7 @@ std::vector<Step> precisionSteps(const PassOptions& given, const measure::Sample
   if (countSingleTokenSamples(samples) == 0) return steps;
   Flags int4 = {{"precision", {"int4"}}};
   if (raisableOpset && *raisableOpset < precision::blocks::kInt4Opset)
-    int4 = withStep(int4, {{"opset", {fmt::to_string(firstOpset(op::Attention))}}});
+    int4 = withStep(int4, {{"opset", {fmt::to_string(firstOpset(Op::Attention))}}});
   steps.push_back({"int4", holdingOut(int4, holdsOut)});
   return steps;
 }

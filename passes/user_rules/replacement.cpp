@@ -75,7 +75,7 @@ class Replacer {
     }
     Node& node = cloner_.cloneNode(original, root_.graph(), &root_);
     checkSignature(node);
-    if (node.is(op::Constant)) return lift(node, original);
+    if (node.is(Op::Constant)) return lift(node, original);
     node.name = root_.name.empty() ? "" : root_.name + "/" + node.opName().type;
     for (Value* result : node.outputs()) {
       if (result == nullptr) continue;

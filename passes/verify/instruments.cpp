@@ -97,7 +97,7 @@ void perturbRounding(Model& model) {
     sign = -sign;
     Value* factor = model.addConstant(
         Tensor::scalar(value->dtype(), 1 + (sign * steps * epsilonOf(value->dtype()))));
-    Node& product = value->graph()->addNode(op::Mul, {factor, factor});
+    Node& product = value->graph()->addNode(Op::Mul, {factor, factor});
     value->replaceAllUsesWith(product.output());
     product.setInput(0, value);
   }
@@ -106,7 +106,7 @@ void perturbRounding(Model& model) {
 
 void roundEveryHalf(Model& model) {
   const auto castsToHalf = [](const Node& node) {
-    return node.is(op::Cast) && node.intAttribute("to", 0) == static_cast<int64_t>(DType::Float16);
+    return node.is(Op::Cast) && node.intAttribute("to", 0) == static_cast<int64_t>(DType::Float16);
   };
   if (!anyNode(model.graph(), castsToHalf)) return;
   liftConstantNodes(model.graph());
@@ -120,7 +120,7 @@ void roundEveryHalf(Model& model) {
   // The runtime widens a lone Identity as well, but not two in a row.
   for (Value* half : halves) {
     for (int i = 0; i < 2; ++i) {
-      Node& barrier = half->graph()->addNode(op::Identity, {nullptr});
+      Node& barrier = half->graph()->addNode(Op::Identity, {nullptr});
       barrier.output()->type = half->type;
       half->replaceAllUsesWith(barrier.output());
       barrier.setInput(0, half);

@@ -13,7 +13,7 @@ namespace {
 DType halfPrecisionOf(const Model& model) {
   for (const DType half : {DType::BFloat16, DType::Float16}) {
     const auto computesInHalf = [&](const Node& node) {
-      return !node.is(op::Cast) && std::ranges::any_of(node.operands(), [&](const Use& operand) {
+      return !node.is(Op::Cast) && std::ranges::any_of(node.operands(), [&](const Use& operand) {
         const Value* value = operand.value();
         return value != nullptr && value->isConstant() && value->dtype() == half;
       });

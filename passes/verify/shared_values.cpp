@@ -20,7 +20,7 @@ absl::flat_hash_map<std::string, Value*> resultsByName(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
     for (Value* result : node.outputs()) {
       if (result == nullptr || result->name.empty() || result->isGraphOutput() ||
-          node.is(op::Constant)) {
+          node.is(Op::Constant)) {
         continue;
       }
       const auto [entry, isNew] = results.emplace(result->name, result);

@@ -38,12 +38,12 @@ class ZeroPoints {
 /// The DequantizeLinear that ends the quantizer which `quantize` starts, if that is the second of
 /// two and may change its type. Or null.
 Node* endOfSecondQuantizer(const Node& quantize) {
-  if (!quantize.is(op::QuantizeLinear) || quantize.input(2) == nullptr ||
+  if (!quantize.is(Op::QuantizeLinear) || quantize.input(2) == nullptr ||
       quantize.findAttribute("output_dtype") != nullptr || !isByte(quantize.output()->dtype()) ||
       !faults::joinsTwoQuantizers(*quantize.input(0), quantize.operands()[0])) {
     return nullptr;
   }
-  Node* dequantize = soleReader(quantize.output(), op::DequantizeLinear);
+  Node* dequantize = soleReader(quantize.output(), Op::DequantizeLinear);
   // An integer kernel needs its operands in the types that the model's author chose.
   const bool isFree = dequantize != nullptr && haveSameGrid(quantize, *dequantize) &&
                       !mayBeReadBy(dequantize->output(), isInQuantizedGroup);

@@ -23,19 +23,19 @@ using SizesByName = absl::flat_hash_map<std::string_view, Dim>;
 bool isCastByRuntime(const Use& use) {
   const Op op = use.user().opName().op;
   const bool hasHalfKernel = onlyCopies(op) || isRelayout(op) || readsNoElements(use) ||
-                             op == op::Attention || op == op::Cast || use.user().hasSubgraphs();
+                             op == Op::Attention || op == Op::Cast || use.user().hasSubgraphs();
   return use.value()->dtype() == DType::Float16 && isStandard(op) && !hasHalfKernel;
 }
 
 bool isReplacedByRuntime(const Use& use) {
   const Node& reader = use.user();
   switch (reader.opName().op) {
-    case op::GroupNormalization:
-    case op::HardSwish:
-    case op::Mish:
-    case op::Swish:
+    case Op::GroupNormalization:
+    case Op::HardSwish:
+    case Op::Mish:
+    case Op::Swish:
       return true;
-    case op::Cast:
+    case Op::Cast:
       // A Cast to float16 cancels against the runtime's own Cast back.
       return reader.output() != nullptr &&
              std::ranges::any_of(reader.output()->uses(), isCastByRuntime);
@@ -65,7 +65,7 @@ bool addUnlessAmbiguous(const Value& input, SizesByName& known) {
 
 size_t separateInputsThatShareNames(Graph& graph) {
   // Before opset 5, Reshape takes its target as an attribute.
-  if (!Builder(graph).has(op::Reshape) || graph.model().opset() < 5) return 0;
+  if (!Builder(graph).has(Op::Reshape) || graph.model().opset() < 5) return 0;
   const auto isExposed = [](const Value* input) {
     return std::ranges::any_of(input->uses(), isReplacedByRuntime);
   };
@@ -87,7 +87,7 @@ size_t separateInputsThatShareNames(Graph& graph) {
       continue;
     }
     Builder builder(graph, &*graph.nodes().begin());
-    Value* reshaped = builder.create(op::Reshape, {input, builder.list(Ints(*input->rank(), 0))});
+    Value* reshaped = builder.create(Op::Reshape, {input, builder.list(Ints(*input->rank(), 0))});
     for (const auto& [reader, index] : operands) reader->setInput(index, reshaped);
     ++added;
   }

@@ -25,14 +25,14 @@ bool hasUnnamedSize(const Node& node, const ValueSet& unnamed) {
   const auto isComputed = [](const Use& use) {
     return use.value() != nullptr && !use.value()->isConstant();
   };
-  if (node.is(op::NonZero) || node.is(op::Range)) return true;
-  if (node.is(op::Concat))
+  if (node.is(Op::NonZero) || node.is(Op::Range)) return true;
+  if (node.is(Op::Concat))
     return node.inputCount() > 1 && !dimensionOf(node.output(), givenAxis(node)).isConstant();
-  if (node.is(op::Slice)) return std::ranges::any_of(node.operands().subspan(1), isComputed);
-  if (node.is(op::Gather)) return unnamed.contains(node.input(1));
-  const bool keepsSizes = isElementwise(node.op()) || node.is(op::DequantizeLinear) ||
-                          node.is(op::Expand) || node.is(op::LayerNormalization) ||
-                          node.is(op::Unsqueeze);
+  if (node.is(Op::Slice)) return std::ranges::any_of(node.operands().subspan(1), isComputed);
+  if (node.is(Op::Gather)) return unnamed.contains(node.input(1));
+  const bool keepsSizes = isElementwise(node.op()) || node.is(Op::DequantizeLinear) ||
+                          node.is(Op::Expand) || node.is(Op::LayerNormalization) ||
+                          node.is(Op::Unsqueeze);
   return keepsSizes && std::ranges::any_of(node.operands(), [&](const Use& use) {
            return unnamed.contains(use.value());
          });
@@ -40,14 +40,14 @@ bool hasUnnamedSize(const Node& node, const ValueSet& unnamed) {
 
 /// Whether only a layer normalization reads `x`: the operator, or the formula that becomes it.
 bool isOnlyNormalized(const Value* x) {
-  if (const Node* norm = soleReader(x, op::LayerNormalization)) return norm->input(0) == x;
+  if (const Node* norm = soleReader(x, Op::LayerNormalization)) return norm->input(0) == x;
   return x->useCount() == 2 && std::ranges::any_of(x->uses(), [&](const Use& use) {
            const Node& mean = use.user();
            const Node* centering =
-               mean.is(op::ReduceMean) ? soleReader(mean.output(), op::Sub) : nullptr;
+               mean.is(Op::ReduceMean) ? soleReader(mean.output(), Op::Sub) : nullptr;
            return centering != nullptr && centering->input(0) == x &&
                   mayBeReadBy(centering->output(),
-                              [](const Node& reader) { return reader.is(op::Pow); });
+                              [](const Node& reader) { return reader.is(Op::Pow); });
          });
 }
 
@@ -56,14 +56,14 @@ bool isNormalizedResidual(const Node& node) {
     return use.value()->rank() == 3 && !use.value()->isConstant();
   };
   // On a single token, the kernel costs no more than the Reshape.
-  return node.is(op::Add) && dimensionOf(node.output(), 1) != 1 &&
+  return node.is(Op::Add) && dimensionOf(node.output(), 1) != 1 &&
          std::ranges::all_of(node.operands(), isActivation) && isOnlyNormalized(node.output());
 }
 
 }  // namespace
 
 size_t separateResidualsFromNormalizations(Graph& graph) {
-  if (!Builder(graph).has(op::Reshape)) return 0;
+  if (!Builder(graph).has(Op::Reshape)) return 0;
   ValueSet unnamed;
   std::vector<Node*> residuals;
   for (Node& node : graph.nodes()) {
@@ -77,7 +77,7 @@ size_t separateResidualsFromNormalizations(Graph& graph) {
   Value* sameSizes = residuals.empty() ? nullptr : Builder(graph).list({0, 0, 0});
   for (Node* add : residuals) {
     Value* sum = add->output();
-    Value* reshaped = Builder(graph, add->next()).create(op::Reshape, {sum, sameSizes});
+    Value* reshaped = Builder(graph, add->next()).create(Op::Reshape, {sum, sameSizes});
     sum->replaceAllUsesWith(reshaped);
     reshaped->producer()->setInput(0, sum);
   }

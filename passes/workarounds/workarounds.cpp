@@ -16,11 +16,11 @@ namespace {
 /// A copy of `value` that ONNX Runtime does not see through, as it would through Identity. Null if
 /// the model may have neither operator for it.
 Value* createBarrier(Value* value, Builder& builder) {
-  if (value->rank() > 0 && builder.has(op::Concat) && isMovable(value->dtype())) {
-    return builder.create(op::Concat, {value}, {{"axis", int64_t{0}}});
+  if (value->rank() > 0 && builder.has(Op::Concat) && isMovable(value->dtype())) {
+    return builder.create(Op::Concat, {value}, {{"axis", int64_t{0}}});
   }
-  const bool hasMax = builder.has(op::Max) && hasKernel(op::Max, value->dtype(), builder.opset());
-  return hasMax ? builder.create(op::Max, {value}) : nullptr;
+  const bool hasMax = builder.has(Op::Max) && hasKernel(Op::Max, value->dtype(), builder.opset());
+  return hasMax ? builder.create(Op::Max, {value}) : nullptr;
 }
 
 /// Returns the number of nodes that it added.

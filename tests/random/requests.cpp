@@ -68,8 +68,8 @@ void convertToSomeOpset(std::unique_ptr<Model>& model, Random& random) {
 
 bool avoidSomeOperators(const Model& model, PassOptions& options, Random& random) {
   // Saving names an output by Identity, and Concat keeps faulty pairs apart.
-  std::set<Op> needed{op::Identity, op::Concat};
-  if (!options.outputSlices.empty()) needed.insert({op::Gather, op::Slice});
+  std::set<Op> needed{Op::Identity, Op::Concat};
+  if (!options.outputSlices.empty()) needed.insert({Op::Gather, Op::Slice});
   std::vector<Op> present;
   const auto note = [&](const Node& node) {
     if (isStandard(node.opName().op)) present.push_back(node.opName().op);

@@ -69,8 +69,8 @@ Conversion::Conversion(std::unique_ptr<Model> model, const PassOptions& options)
 
 size_t Conversion::branches() const {
   size_t count = 0;
-  for (const Node& node : after->graph().nodes()) count += node.is(op::If) ? 1 : 0;
-  REQUIRE(count == countOf(*after, op::If));
+  for (const Node& node : after->graph().nodes()) count += node.is(Op::If) ? 1 : 0;
+  REQUIRE(count == countOf(*after, Op::If));
   return count;
 }
 
@@ -79,7 +79,7 @@ size_t Conversion::branchesRun(const NamedTensors& feed) const {
   Graph& graph = probed->graph();
   std::map<std::string, bool> runsWhen;
   for (const Node& node : graph.nodes()) {
-    if (!node.is(op::If)) continue;
+    if (!node.is(Op::If)) continue;
     const std::string name = "probe" + std::to_string(runsWhen.size());
     runsWhen[name] = node.subgraph("then_branch")->name == "early_exit_run";
     graph.addOutput(node.input(0), {name, {.type = {.dtype = DType::Bool}}});

@@ -170,7 +170,7 @@ TEST_CASE("Cutting the result along an independent axis is cutting the operands"
       }
     }
     // Expand's own axis is independent too, but there is nothing to cut.
-    CHECK(independent + (node.is(op::Expand) ? 1 : 0) == example.independentAxes);
+    CHECK(independent + (node.is(Op::Expand) ? 1 : 0) == example.independentAxes);
     if (independent > 0) checkPairs(*model);
   }
 }
@@ -191,14 +191,14 @@ TEST_CASE("A node that is rebuilt for transposed operands gives the transposed r
     Values inputs = node.inputs();
     for (size_t i = 0; i < inputs.size(); ++i) {
       const bool isAligned =
-          i == 0 || flowOf(node.op()) == Flow::Elementwise || node.is(op::Concat);
+          i == 0 || flowOf(node.op()) == Flow::Elementwise || node.is(Op::Concat);
       if (!isAligned) continue;
       Ints dims = *staticShapeOf(inputs[i]);
       dims.insert(dims.begin(), rank - dims.size(), 1);
       inputs[i] = builder.transpose(builder.reshape(inputs[i], dims), permutation);
     }
     addResult(
-        node.is(op::Transpose) ? node.output() : builder.transpose(node.output(), permutation),
+        node.is(Op::Transpose) ? node.output() : builder.transpose(node.output(), permutation),
         "expected 0");
     addResult(builder.rebuild(node, inputs, renaming).output(), "actual 0");
     checkPairs(*model);

@@ -52,19 +52,19 @@ size_t countOf(const Model& model, Op op) {
 TEST_CASE("attention is fused in a model that was optimized before its opset was raised") {
   const auto model = mergedDecoder();
   runAndCompare(*model, {.checksNewNodes = true});
-  CHECK(countOf(*model, op::Gather) == 0);
+  CHECK(countOf(*model, Op::Gather) == 0);
   CHECK(anyNode(model->graph(), [](const Node& node) {
-    return node.is(op::IsNaN) && node.input(0)->producerIf(op::Slice) != nullptr;
+    return node.is(Op::IsNaN) && node.input(0)->producerIf(Op::Slice) != nullptr;
   }));
 
   const auto saved = parseModel(serializeModel(*model));
   inferTypes(*saved);
   const auto converted = convertOpset(*saved, 23);
   runAndCompare(*converted, {.checksNewNodes = true});
-  CHECK(countOf(*converted, op::RotaryEmbedding) == 1);
-  CHECK(countOf(*converted, op::Softmax) == 0);
+  CHECK(countOf(*converted, Op::RotaryEmbedding) == 1);
+  CHECK(countOf(*converted, Op::Softmax) == 0);
   CHECK(anyNode(converted->graph(), [](const Node& node) {
-    return node.is(op::Attention) && node.outputCount() == 3;
+    return node.is(Op::Attention) && node.outputCount() == 3;
   }));
 }
 
@@ -73,7 +73,7 @@ TEST_CASE("an operator that is to be avoided is not fused") {
   inferTypes(*model);
   const auto converted = convertOpset(*model, 23);
   const PassReport report = runAndCompare(*converted, {.avoidOps = {"Attention"}});
-  CHECK(countOf(*converted, op::RotaryEmbedding) == 1);
+  CHECK(countOf(*converted, Op::RotaryEmbedding) == 1);
   for (const PassRecord& pass : report.passes) CHECK_FALSE(pass.rules.contains("fuse-attention"));
 }
 

@@ -20,7 +20,7 @@ TEST_CASE("fused attention takes one row of queries against several of the mask"
       {"mask", Tensor::fromDoubles(DType::Float, {2, 1, 2, 2}, numbers)}};
   const TensorPtr expected = ReferenceSession(*model).run(feed).at("y");
   runPasses(*model, {});
-  CHECK(anyNode(model->graph(), [](const Node& node) { return node.is(op::Attention); }));
+  CHECK(anyNode(model->graph(), [](const Node& node) { return node.is(Op::Attention); }));
   const TensorPtr actual = ReferenceSession(*model).run(feed).at("y");
   CHECK(compareTensors(*expected, *actual, {1e-5, 1e-6}).mismatch == "");
 }

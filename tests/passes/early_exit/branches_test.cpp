@@ -144,7 +144,7 @@ TEST_CASE("a pinned node still runs", "[exit]") {
   size_t outside = 0;
   for (const Node& node : pinned->graph().nodes()) outside += node.isPinned() ? 1 : 0;
   CHECK(outside == 1);
-  CHECK(countOf(*pinned, op::If) > 0);
+  CHECK(countOf(*pinned, Op::If) > 0);
 }
 
 TEST_CASE("a condition that differs within a row skips only when all of it holds", "[exit]") {
@@ -263,9 +263,9 @@ TEST_CASE("a gate that is always zero prunes its layer, NaN and all", "[exit]") 
   const std::string graph = R"(
       (float[N,16] x, float[16,16] w_a) => (float[N,16] y) <float gate = {0}> {
         a = MatMul(x, w_a)  y = Mul(a, gate) })";
-  CHECK(countOf(*Conversion(network(graph), {}).after, op::MatMul) == 1);
+  CHECK(countOf(*Conversion(network(graph), {}).after, Op::MatMul) == 1);
   const Conversion model(network(graph));
-  CHECK(countOf(*model.after, op::MatMul) == 0);
+  CHECK(countOf(*model.after, Op::MatMul) == 0);
   model.compare({{"x", noise({3, 16}, 1)}});
   const TensorPtr nans = floats(std::vector(16, std::nan("")))->reshaped({1, 16});
   CHECK(ReferenceSession(*model.after).run({{"x", nans}}).at("y")->uniformValue() == 0);
@@ -278,8 +278,8 @@ TEST_CASE("fixed thresholds that no probability reaches prune their ramps", "[ex
     input->replaceAllUsesWith(fixed->addConstant(Tensor::scalar(DType::Float, 2)));
   }
   const Conversion model(std::move(fixed), {});
-  CHECK(countOf(*model.after, op::MatMul) == 6);
-  CHECK(countOf(*model.after, op::Where) == 1);
+  CHECK(countOf(*model.after, Op::MatMul) == 6);
+  CHECK(countOf(*model.after, Op::Where) == 1);
   model.compare(leavingAt({3, 4}));
 }
 
@@ -319,7 +319,7 @@ TEST_CASE("the body of a loop gets branches too", "[exit]") {
         y = Loop(trips, yes, x) <body = step (int64 i, bool go, float[N,16] h) => (bool on, float[N,16] next) {
           on = Identity(go)  top = ReduceMax<axes = [1]>(h)  halted = Greater(top, bar)
           m = MatMul(h, w_a)  t = Tanh(m)  next = Where(halted, h, t) }> })"));
-  CHECK(countOf(*model.after, op::If) == 1);
+  CHECK(countOf(*model.after, Op::If) == 1);
   for (const double bar : {-2.0, 0.99, 2.0}) {
     model.compare({{"x", noise({3, 16}, 1)}, {"bar", Tensor::scalar(DType::Float, bar)}});
   }

@@ -64,13 +64,13 @@ Ints workIn(const Model& model, const NamedTensors& feed, int64_t unit = kLength
   const std::unique_ptr<Model> probed = cloneModel(model);
   std::vector<std::string> names;
   for (Node& node : probed->graph().nodes()) {
-    if (!node.is(op::If) || !early_exit::isExitBranch(*node.subgraph("then_branch"))) continue;
+    if (!node.is(Op::If) || !early_exit::isExitBranch(*node.subgraph("then_branch"))) continue;
     for (Graph* branch : node.subgraphs()) {
       Value* measured = probed->addConstant(Tensor::fromInts(DType::Float, {0}, Ints{}));
       for (const Node& inner : branch->nodes()) {
-        if (inner.is(op::Tanh)) measured = inner.output();
+        if (inner.is(Op::Tanh)) measured = inner.output();
       }
-      branch->addOutput(branch->addNode(op::Size, {measured}).output(), {});
+      branch->addOutput(branch->addNode(Op::Size, {measured}).output(), {});
     }
     names.push_back("work" + std::to_string(names.size()));
     probed->graph().addOutput(node.addOutput(), {names.back(), {.type = {DType::Int64}}});
@@ -160,7 +160,7 @@ TEST_CASE("flags that change rows on their way to a select keep all rows", "[exi
         m = MatMul(x, w_a)  y = Where(c, x, m) })"));
   CHECK(model.compare({{"x", noise({4, 512}, 1)},
                        {"done", Tensor::fromInts(DType::Bool, {4}, Ints{0, 1, 0, 0})}}) == 1);
-  CHECK(countOf(*model.after, op::NonZero) == 0);
+  CHECK(countOf(*model.after, Op::NonZero) == 0);
 }
 
 TEST_CASE("rows stay in the batch if asked to", "[exit]") {
@@ -193,7 +193,7 @@ TEST_CASE("a padded batch pays for the real tokens of its live rows", "[exit][pa
   if (!narrows) options.skip = {"narrow"};
   const std::unique_ptr<Model> model = build();
   runPasses(*model, options);
-  CHECK(countOf(*model, op::Loop) == (narrows ? 2 : 3));
+  CHECK(countOf(*model, Op::Loop) == (narrows ? 2 : 3));
 
   NamedTensors feed = rowsLeavingAt({1, 3, 2});
   feed.erase("x");

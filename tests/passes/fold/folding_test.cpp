@@ -72,7 +72,7 @@ TEST_CASE("a loop that never ends, or divides by zero, is left", "[fold]") {
       d = Or(c, c)
       m = )" + step + "}> }");
   const PassReport report = runPasses(*model, kFolding);
-  CHECK(model->graph().firstNode()->is(op::Loop));
+  CHECK(model->graph().firstNode()->is(Op::Loop));
   CHECK(report.skipped.at("they could not be evaluated") == 1);
 }
 

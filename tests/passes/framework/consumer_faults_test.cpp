@@ -12,12 +12,12 @@ namespace onnxopt {
 namespace {
 
 TEST_CASE("a kernel is missing only for the operators and types that an entry names") {
-  CHECK(hasKernel(op::Expand, DType::Float16, 17));
-  CHECK_FALSE(hasKernel(op::Expand, DType::BFloat16, 17));
-  CHECK_FALSE(hasKernel(op::Gather, DType::String, 17));
-  CHECK(hasKernel(op::Clip, DType::Int32, 12));
-  CHECK_FALSE(hasKernel(op::Clip, DType::Int32, 11));
-  CHECK_FALSE(hasKernel(op::Where, DType::Int16, 17));
+  CHECK(hasKernel(Op::Expand, DType::Float16, 17));
+  CHECK_FALSE(hasKernel(Op::Expand, DType::BFloat16, 17));
+  CHECK_FALSE(hasKernel(Op::Gather, DType::String, 17));
+  CHECK(hasKernel(Op::Clip, DType::Int32, 12));
+  CHECK_FALSE(hasKernel(Op::Clip, DType::Int32, 11));
+  CHECK_FALSE(hasKernel(Op::Where, DType::Int16, 17));
 }
 
 TEST_CASE("a pair is kept apart in a run without rules") {

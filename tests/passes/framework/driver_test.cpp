@@ -33,11 +33,11 @@ PassReport drive(Model& model, Rule rule) {
 TEST_CASE("a rule that never settles is stopped and named", "[driver]") {
   const auto model = parseWithLocals("g (float[2] x) => (float[2] y) { y = Neg(x) }");
   const auto recreate = [](Node& node, Rewriter& rewriter) {
-    rewriter.replaceNode(node, {rewriter.create(op::Neg, node.inputs())});
+    rewriter.replaceNode(node, {rewriter.create(Op::Neg, node.inputs())});
     return true;
   };
   const PassReport report =
-      drive(*model, {.name = "restless", .summary = "", .roots = {op::Neg}, .apply = recreate});
+      drive(*model, {.name = "restless", .summary = "", .roots = {Op::Neg}, .apply = recreate});
   REQUIRE(report.warnings.size() == 1);
   CHECK_THAT(report.warnings[0], ContainsSubstring("restless"));
   CHECK(model->graph().nodeCount() == 1);
@@ -49,16 +49,16 @@ TEST_CASE("a wide node is not visited once per changed operand", "[driver]") {
   Graph& graph = model->graph();
   Node& concat = *graph.firstNode();
   for (size_t i = 0; i < 1000; ++i)
-    concat.setInput(i, graph.addNode(op::Identity, {graph.inputs()[0]}).output());
+    concat.setInput(i, graph.addNode(Op::Identity, {graph.inputs()[0]}).output());
   sortTopologically(graph);
   int visits = 0;
   const auto apply = [&](Node& node, Rewriter& rewriter) {
-    if (node.is(op::Concat)) return ++visits, false;
+    if (node.is(Op::Concat)) return ++visits, false;
     rewriter.replaceNode(node, node.inputs());
     return true;
   };
   drive(*model,
-        {.name = "count", .summary = "", .roots = {op::Concat, op::Identity}, .apply = apply});
+        {.name = "count", .summary = "", .roots = {Op::Concat, Op::Identity}, .apply = apply});
   CHECK(graph.nodeCount() == 1);
   CHECK(visits == 2);
 }

@@ -35,7 +35,7 @@ TEST_CASE("what a later stage builds meets only the rules that last", "[stages]"
                         [](RuleSet& rules) {
                           rules.add({.name = "drop",
                                      .summary = "",
-                                     .roots = {op::Identity},
+                                     .roots = {Op::Identity},
                                      .apply = [](Node& node, Rewriter& rewriter) {
                                        rewriter.replaceNode(node, node.inputs());
                                        return true;
@@ -49,7 +49,7 @@ TEST_CASE("what a later stage builds meets only the rules that last", "[stages]"
                       Node& reader = *context.model.graph().lastNode();
                       reader.setInput(
                           0,
-                          Builder(reader.graph(), &reader).create(op::Identity, reader.inputs()));
+                          Builder(reader.graph(), &reader).create(Op::Identity, reader.inputs()));
                       return 1;
                     }};
     const auto model = modelWithGraph("(float x) => (float y) { a = Identity(x)  y = Neg(a) }");
@@ -63,7 +63,7 @@ TEST_CASE("what a later stage builds meets only the rules that last", "[stages]"
 TEST_CASE("a new node that breaks its schema is reported", "[stages]") {
   const Pass careless{.name = "careless", .summary = "", .run = [](PassContext& context) -> size_t {
                         Graph& graph = context.model.graph();
-                        Builder(graph).create(op::Not, {graph.inputs()[0]});
+                        Builder(graph).create(Op::Not, {graph.inputs()[0]});
                         return 1;
                       }};
   const auto model = modelWithGraph("(float x) => (float y) { y = Neg(x) }");

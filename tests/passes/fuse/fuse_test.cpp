@@ -74,7 +74,7 @@ TEST_CASE("biases, padding and Gemm's factor are fused without the weights", "[f
     })");
   loseWeights(*model);
   fuse(*model);
-  CHECK(operatorsOf(*model) == std::vector{op::Conv, op::Flatten, op::Gemm});
+  CHECK(operatorsOf(*model) == std::vector{Op::Conv, Op::Flatten, Op::Gemm});
 }
 
 TEST_CASE("the nodes that a factor passes keep their names, as do the weights", "[fuse]") {
@@ -86,7 +86,7 @@ TEST_CASE("the nodes that a factor passes keep their names, as do the weights", 
     })");
   for (Node& node : model->graph().nodes()) node.name = nameOf(node.op());
   fuse(*model);
-  REQUIRE(operatorsOf(*model) == std::vector{op::Conv, op::Transpose});
+  REQUIRE(operatorsOf(*model) == std::vector{Op::Conv, Op::Transpose});
   for (const Node& node : model->graph().nodes()) CHECK(node.name == nameOf(node.op()));
   CHECK(model->graph().firstNode()->input(1)->name == "w");
 }
@@ -100,7 +100,7 @@ TEST_CASE("a run of factors is merged before the weights change", "[fuse]") {
       y = Div(q, s)
     })");
   fuse(*model);
-  REQUIRE(operatorsOf(*model) == std::vector{op::MatMul});
+  REQUIRE(operatorsOf(*model) == std::vector{Op::MatMul});
   CHECK(model->graph().firstNode()->input(1)->constant()->uniformValue() == 8192);
 }
 

@@ -56,7 +56,7 @@ TEST_CASE("Without a Loop, padded queries lose their mask, and real ones keep it
     options.skip = {"attention-by-row"};
     runPasses(*model, options);
     for (const Node& node : model->graph().nodes()) {
-      if (node.is(op::Softmax))
+      if (node.is(Op::Softmax))
         model->graph().addOutput(node.input(0), {"masked", {.type = {DType::Float}}});
     }
     const auto scores =
@@ -197,7 +197,7 @@ TEST_CASE("Reading a shape unpacks nothing", "[padding]") {
   requirePacking(encoder, {"words"});
   const auto model = encoder.parse();
   runPasses(*model, markingOptions({"eliminate-padding"}));
-  CHECK(model->graph().output(1)->producerIf(op::Concat) != nullptr);
+  CHECK(model->graph().output(1)->producerIf(Op::Concat) != nullptr);
 }
 
 TEST_CASE("Empty ids are accepted", "[padding]") {

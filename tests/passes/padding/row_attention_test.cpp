@@ -52,8 +52,8 @@ struct Packed {
   bool masksScores() const {
     bool masks = false;
     forEachNode(model->graph(), [&](const Node& node) {
-      masks |= node.is(op::Softmax) && node.graph().owner()->is(op::Loop) &&
-               node.input(0)->producerIf(op::MatMul) == nullptr;
+      masks |= node.is(Op::Softmax) && node.graph().owner()->is(Op::Loop) &&
+               node.input(0)->producerIf(Op::MatMul) == nullptr;
     });
     return masks;
   }
@@ -178,7 +178,7 @@ TEST_CASE("One unpadded row, and many short rows, go without the Loop", "[paddin
   const Packed packed({.body = attentionLayer()});
   Graph& graph = packed.model->graph();
   for (const Node& node : graph.nodes()) {
-    if (!node.is(op::If)) continue;
+    if (!node.is(Op::If)) continue;
     REQUIRE(node.subgraph("then_branch")->name == "attention_padded");
     graph.addOutput(node.input(0), {"padded", {.type = {DType::Bool}}});
   }

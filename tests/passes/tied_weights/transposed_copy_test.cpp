@@ -58,7 +58,7 @@ TEST_CASE("both branches of a merged decoder share the table, sliced or not") {
   CHECK(compareModels(*original, *model, {}, {}, report.intendedChanges).failure == "");
   CHECK(constantBytesOf(*model) < table->byteSize() + 1000);
   forEachNode(model->graph(), [&](const Node& node) {
-    if (node.is(op::Gemm) && !options.outputSlices.empty())
+    if (node.is(Op::Gemm) && !options.outputSlices.empty())
       CHECK(node.input(0)->shape()->front().name() == "N");
   });
 }
