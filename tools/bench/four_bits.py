@@ -14,7 +14,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from precision import LENGTH, TextModel, size_of
 from support.harness import (

@@ -108,9 +108,13 @@ TEST_CASE("Smoothing and compensation each lower the error on unseen rows", "[pr
                                          : std::make_shared<Smoothing>()));
     return deployedError(*model, unseen, expected);
   };
-  const auto int8 = [](auto smoothing) { return int8Emitter({}, smoothing); };
-  const auto nearest = [](auto smoothing) { return blocks::int4Emitter({}, smoothing, false); };
-  const auto compensated = [](auto smoothing) { return blocks::int4Emitter({}, smoothing, true); };
+  const auto int8 = [](const auto& smoothing) { return int8Emitter({}, smoothing); };
+  const auto nearest = [](const auto& smoothing) {
+    return blocks::int4Emitter({}, smoothing, false);
+  };
+  const auto compensated = [](const auto& smoothing) {
+    return blocks::int4Emitter({}, smoothing, true);
+  };
   CHECK(errorWith(true, int8) < 0.7 * errorWith(false, int8));
   const double smoothed = errorWith(true, nearest);
   CHECK(smoothed < 0.7 * errorWith(false, nearest));

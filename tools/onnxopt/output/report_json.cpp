@@ -1,6 +1,7 @@
 #include "tools/onnxopt/output/report_json.h"
 
 #include "tools/onnxopt/output/json_values.h"
+#include "tools/onnxopt/output/summary.h"
 
 namespace onnxopt::cli {
 namespace {
@@ -40,6 +41,8 @@ std::string toJson(const Report& report) {
             {"seconds", each.seconds},
             {"rules", each.rules}};
   };
+  std::vector<std::string> notes = report.passes.notes;
+  notes.emplace_back(kTuneHint);
   Json json = {{"input", report.input.string()},
                {"output", report.output.string()},
                {"changed", report.changed},
@@ -55,7 +58,7 @@ std::string toJson(const Report& report) {
                {"missing_data", report.missingData},
                {"passes", arrayOf(report.passes.passes, pass)},
                {"skipped", report.passes.skipped},
-               {"notes", report.passes.notes},
+               {"notes", notes},
                {"warnings", report.passes.warnings},
                {"verification", report.verdict ? jsonOf(*report.verdict) : Json()},
                {"seconds", report.seconds}};
