@@ -162,6 +162,17 @@ std::vector<Siblings> groupsLike(const Siblings& siblings) {
   return groups;
 }
 
+/// Whether `product` is an integer product as --precision writes it, with a fixed zero point and
+/// computed scales. The runtime fuses those into it, unless a Split comes between.
+bool fusesComputedScales(const Node& product) {
+  if (!product.is(Op::MatMulInteger) || product.input(2) == nullptr ||
+      !product.input(2)->isConstant())
+    return false;
+  const Node* cast = soleReader(product.output(), Op::Cast);
+  const Node* scaling = cast != nullptr ? soleReader(cast->output(), Op::Mul) : nullptr;
+  return scaling != nullptr && !otherOperand(*scaling, cast->output())->isConstant();
+}
+
 // MatMul(x, a), MatMul(x, b), ... -> Split(MatMul(x, Concat(a, b, ...)))
 //
 // Each column of a product depends on that column of the weights alone.
@@ -172,7 +183,8 @@ bool mergeSiblingProducts(Node& product, Rewriter& rewriter) {
     return false;
   }
   const Siblings siblings = siblingsOf(product);
-  if (!savesNodes(siblings) || outgrowsCache(siblings)) return false;
+  if (fusesComputedScales(product) || !savesNodes(siblings) || outgrowsCache(siblings))
+    return false;
   if (std::ranges::any_of(siblings, [](const Node* node) { return readsMissingData(*node); })) {
     rewriter.noteSkipped(product, kSkippedForMissingData);
     return false;

@@ -22,6 +22,8 @@ namespace {
 constexpr float kLargestTableEntry = 1e4;
 /// Below this, smoothing is not worth a pass of its own over the activations.
 constexpr double kLeastSmoothingGain = 1.5;
+/// With fewer, a feature that seemed small may be large on other inputs, and then rule its row.
+constexpr int64_t kFewestSmoothingRows = 128;
 
 /// The Reshape that gives the rows of a Gemm back the axes that were flattened for it, or null.
 /// MatMulInteger needs neither, and a Reshape into a graph output is a copy.
@@ -104,7 +106,7 @@ class Int8Rewrite {
   FeatureTransform transformFor(const TensorPtr& weight, WeightReaders::Product product) const {
     FeatureTransform transform{weight->dims()[product.transposes ? 1 : 0], product.block};
     const InputStatistics* statistics = smoothing_.of(weight, product.transposes);
-    if (statistics != nullptr &&
+    if (statistics != nullptr && statistics->usableRows >= kFewestSmoothingRows &&
         (statistics->gain >= kLeastSmoothingGain || absorbsFactors(*product.node->input(0)))) {
       transform.factors = statistics->factors;
     }

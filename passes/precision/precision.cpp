@@ -7,6 +7,7 @@
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "passes/framework/measuring.h"
+#include "passes/measure/decoder.h"
 #include "passes/precision/blocks/int4.h"
 #include "passes/precision/calibration.h"
 #include "passes/precision/calibration_data.h"
@@ -83,9 +84,12 @@ std::unique_ptr<Emitter> emitterFor(PassContext& context, const FloatNodes& kept
   const Precision type = *context.options.precision.type;
   if (type == Precision::Float16) return float16Emitter(std::move(writer));
   if (type == Precision::Int4) return calibratedInt4Emitter(context, kept, writer);
+  // Statistics from noise can double the error of an encoder.
+  const bool realistic =
+      !context.options.sampleFiles.empty() || measure::Decoder::of(context.model);
   measure::SampleSet given;
-  return int8Emitter(std::move(writer),
-                     smoothingFrom(samplesOf(context, given), kInt8Rows, context, kept),
+  const measure::SampleSet* samples = realistic ? samplesOf(context, given) : nullptr;
+  return int8Emitter(std::move(writer), smoothingFrom(samples, kInt8Rows, context, kept),
                      calibrateConvolutions(context, kept));
 }
 

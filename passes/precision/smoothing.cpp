@@ -57,15 +57,15 @@ bool chooseFactors(std::span<const Multiplier> weights, InputStatistics& statist
   if (statistics.rows.empty()) return false;
   const size_t features = statistics.rows.front()->dims()[1];
   Squares sums(features);
-  double rows = 0;
   for (const TensorPtr& part : statistics.rows) {
     forEachRowOf(*part, [&](int64_t, std::span<const float> row) {
       const double length = usableLengthOf(row);
       if (length == 0) return;
       for (size_t k = 0; k < features; ++k) sums[k] += std::pow(row[k] / length, 2);
-      ++rows;
+      ++statistics.usableRows;
     });
   }
+  const auto rows = static_cast<double>(statistics.usableRows);
   Squares inputs(features, std::max(kLeastSquare, kUnseenRows / std::max(rows, 1.0)));
   Squares ofWeights(features, kLeastSquare);
   if (!addNormalized(sums, inputs)) return false;

@@ -14,6 +14,8 @@ struct InputStatistics {
   /// Its place among those of its Smoothing.
   size_t index = 0;
   measure::Activations rows = {};
+  /// How many of the rows are finite and not zero.
+  int64_t usableRows = 0;
   /// Each feature is divided by its factor, and its row of each weight is multiplied by it.
   std::vector<float> factors = {};
   /// By how much the factors are expected to divide the squared error of rounding.

@@ -13,9 +13,9 @@ namespace onnxopt::precision::blocks {
 namespace {
 
 constexpr int64_t kInt4IrVersion = 10;
-/// One weight in this many may be of an LM head and have 8 bits, which adds a quarter of a bit to
+/// One weight in this many may be of an LM head and have 8 bits, which adds a sixth of a bit to
 /// all.
-constexpr int64_t kWeightsPerWideOne = 16;
+constexpr int64_t kWeightsPerWideOne = 24;
 
 struct RoundedLayer {
   WeightReaders readers;

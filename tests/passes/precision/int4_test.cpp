@@ -121,6 +121,14 @@ TEST_CASE("Smoothing and compensation each lower the error on unseen rows", "[pr
   CHECK(errorWith(true, compensated) < 0.5 * smoothed);
 }
 
+TEST_CASE("A few rows are no ground for smoothing int8", "[precision]") {
+  const auto plain = modelWithWeights(kProjection);
+  emitAll(*plain, *int8Emitter({}, std::make_shared<Smoothing>()));
+  const auto model = modelWithWeights(kProjection);
+  emitAll(*model, *int8Emitter({}, smoothingOn(*model, {{"x", correlatedRows(30, 1)}})));
+  CHECK(operatorsOf(*model) == operatorsOf(*plain));
+}
+
 TEST_CASE("A normalization's gain absorbs the smoothing", "[precision]") {
   const std::string norm = GENERATE("n = LayerNormalization(x, wg, wb)", "n = Mul(wg, x)",
                                     "n = RMSNormalization(x, wg)");

@@ -46,6 +46,13 @@ TEST_CASE("An int8 product is right as deployed, and after optimizing again", "[
   }
 }
 
+TEST_CASE("No Split comes between an int8 product and its scales", "[precision]") {
+  const auto model = modelWithWeights(R"((float[T,128] x, float[128,128] w1, float[128,128] w2)
+      => (float[T,128] y) { a = MatMul(x, w1)  b = MatMul(x, w2)  y = Mul(a, b) })");
+  runPasses(*model, {.precision = {.type = Precision::Int8}});
+  CHECK(countOf(*model, Op::MatMulInteger) == 2);
+}
+
 TEST_CASE("A row's int8 result does not depend on its neighbours", "[precision]") {
   const auto model = modelWithWeights(kLinear);
   runPasses(*model, only(Precision::Int8));
