@@ -6,7 +6,7 @@
 #include "ir/ops/operands.h"
 #include "passes/attention/grouped_heads.h"
 #include "passes/attention/softmax_guards.h"
-#include "passes/framework/input_dimensions.h"
+#include "passes/shapes/input_dimensions.h"
 
 namespace onnxopt::attention {
 namespace {

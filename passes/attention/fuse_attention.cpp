@@ -9,11 +9,11 @@
 #include "passes/attention/decomposed_attention.h"
 #include "passes/attention/grouped_heads.h"
 #include "passes/attention/sizes.h"
-#include "passes/framework/consumer_faults.h"
-#include "passes/framework/input_dimensions.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"
 #include "passes/framework/value_range.h"
+#include "passes/shapes/input_dimensions.h"
 
 namespace onnxopt::attention {
 namespace {

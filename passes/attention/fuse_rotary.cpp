@@ -8,7 +8,7 @@
 #include "ir/ops/operands.h"
 #include "passes/attention/rotary_tables.h"
 #include "passes/attention/sizes.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 

@@ -8,8 +8,8 @@
 #include "ir/ops/operands.h"
 #include "ir/shape/reshape.h"
 #include "passes/attention/sizes.h"
+#include "passes/consumers/quantized_groups.h"
 #include "passes/framework/match.h"
-#include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::attention {

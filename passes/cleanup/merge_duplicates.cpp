@@ -8,7 +8,7 @@
 #include "ir/ops/operands.h"
 #include "ir/opset/schema_check.h"
 #include "ir/structure.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::cleanup {

@@ -7,10 +7,10 @@
 #include "ir/structure.h"
 #include "passes/cleanup/loops.h"
 #include "passes/cleanup/value_ranges.h"
-#include "passes/framework/consumer_faults.h"
-#include "passes/framework/input_dimensions.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
+#include "passes/shapes/input_dimensions.h"
 
 namespace onnxopt::cleanup {
 namespace {

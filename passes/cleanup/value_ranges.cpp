@@ -4,9 +4,9 @@
 
 #include <optional>
 
-#include "passes/framework/input_dimensions.h"
 #include "passes/framework/rewriter.h"
 #include "passes/framework/value_range.h"
+#include "passes/shapes/input_dimensions.h"
 
 namespace onnxopt::cleanup {
 namespace {

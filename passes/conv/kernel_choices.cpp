@@ -1,10 +1,10 @@
 #include "passes/conv/kernel_choices.h"
 
 #include "ir/ops/operands.h"
+#include "passes/consumers/quantized_groups.h"
 #include "passes/conv/convolution.h"
 #include "passes/framework/match.h"
 #include "passes/framework/options.h"
-#include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::conv {

@@ -7,9 +7,9 @@
 #include "ir/ops/operands.h"
 #include "ir/tensor/movement.h"
 #include "ir/tensor/rounding.h"
+#include "passes/consumers/quantized_groups.h"
 #include "passes/conv/convolution.h"
 #include "passes/framework/match.h"
-#include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::conv {

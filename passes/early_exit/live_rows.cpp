@@ -5,7 +5,7 @@
 #include "ir/model.h"
 #include "ir/ops/operands.h"
 #include "ir/shape/contents.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 
 namespace onnxopt::early_exit {
 namespace {

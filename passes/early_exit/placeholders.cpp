@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/framework/dimension_arithmetic.h"
+#include "passes/shapes/dimension_arithmetic.h"
 
 namespace onnxopt::early_exit {
 

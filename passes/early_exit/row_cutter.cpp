@@ -2,8 +2,8 @@
 
 #include "ir/ops/operands.h"
 #include "ir/shape/contents.h"
-#include "passes/framework/dimension_arithmetic.h"
 #include "passes/framework/resizing.h"
+#include "passes/shapes/dimension_arithmetic.h"
 
 namespace onnxopt::early_exit {
 

@@ -7,7 +7,7 @@
 
 #include "ir/ops/operands.h"
 #include "ir/structure.h"
-#include "passes/framework/quantized_groups.h"
+#include "passes/consumers/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::fold {

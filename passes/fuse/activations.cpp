@@ -7,7 +7,7 @@
 #include <numbers>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/clamps.h"

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 

@@ -2,8 +2,8 @@
 
 #include "ir/ops/operands.h"
 #include "ir/ops/window.h"
+#include "passes/consumers/quantized_groups.h"
 #include "passes/framework/match.h"
-#include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 
 namespace onnxopt::fuse {

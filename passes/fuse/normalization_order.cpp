@@ -1,7 +1,7 @@
 #include "passes/fuse/normalization_order.h"
 
 #include "ir/ops/operands.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 

@@ -4,9 +4,9 @@
 
 #include "ir/ops/operands.h"
 #include "ir/tensor/movement.h"
+#include "passes/consumers/quantized_groups.h"
 #include "passes/framework/match.h"
 #include "passes/framework/options.h"
-#include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/affine.h"
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "ir/tensor/movement.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 #include "passes/fuse/affine.h"

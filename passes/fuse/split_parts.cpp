@@ -1,7 +1,7 @@
 #include "passes/fuse/split_parts.h"
 
 #include "ir/ops/operands.h"
-#include "passes/framework/quantized_groups.h"
+#include "passes/consumers/quantized_groups.h"
 
 namespace onnxopt::fuse {
 

@@ -1,4 +1,4 @@
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/lower/decompositions.h"
 
 namespace onnxopt::lower {

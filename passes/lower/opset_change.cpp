@@ -6,7 +6,7 @@
 #include "ir/opset/node_form.h"
 #include "ir/shape/inference.h"
 #include "ir/structure.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/lower/decompositions.h"
 #include "passes/lower/portable_forms.h"
 #include "passes/lower/replace_nodes.h"

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "ir/ops/operands.h"
+#include "passes/consumers/quantized_groups.h"
 #include "passes/framework/match.h"
-#include "passes/framework/quantized_groups.h"
 #include "passes/narrow/plan.h"
 
 namespace onnxopt::narrow {

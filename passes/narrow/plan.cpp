@@ -6,7 +6,7 @@
 #include "ir/ops/axis_parts.h"
 #include "ir/ops/flops.h"
 #include "ir/ops/operands.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/framework/match.h"
 
 namespace onnxopt::narrow {

@@ -8,10 +8,10 @@
 #include <utility>
 #include <vector>
 
-#include "passes/framework/input_dimensions.h"
 #include "passes/framework/resizing.h"
 #include "passes/framework/rewriter.h"
 #include "passes/narrow/cut.h"
+#include "passes/shapes/input_dimensions.h"
 
 namespace onnxopt::narrow {
 

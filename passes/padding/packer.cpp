@@ -10,7 +10,7 @@
 #include "ir/ops/operands.h"
 #include "ir/shape/contents.h"
 #include "ir/structure.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/framework/resizing.h"
 #include "passes/padding/attention_masks.h"
 #include "passes/padding/embedding.h"

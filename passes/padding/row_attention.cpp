@@ -6,7 +6,7 @@
 
 #include "ir/ops/einsum.h"
 #include "ir/ops/operands.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 
 namespace onnxopt::padding {
 namespace {

@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/dimension_arithmetic.h"
 #include "passes/framework/resizing.h"
+#include "passes/shapes/dimension_arithmetic.h"
 
 namespace onnxopt::padding {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "passes/consumers/quantized_groups.h"
 #include "passes/framework/match.h"
-#include "passes/framework/quantized_groups.h"
 
 namespace onnxopt::precision {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "ir/ops/operands.h"
 #include "ir/tensor/chunks.h"
+#include "passes/consumers/dequantized_weights.h"
+#include "passes/consumers/quantized_groups.h"
 #include "passes/fold/constant_folder.h"
-#include "passes/framework/dequantized_weights.h"
-#include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 #include "passes/prepack/preferred_layouts.h"
 #include "passes/prepack/stored_weight.h"

@@ -7,8 +7,8 @@
 
 #include "ir/dim_expr.h"
 #include "ir/ops/operands.h"
-#include "passes/framework/input_dimensions.h"
 #include "passes/framework/rewriter.h"
+#include "passes/shapes/input_dimensions.h"
 
 namespace onnxopt::shapes {
 namespace {

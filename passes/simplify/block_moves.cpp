@@ -7,7 +7,7 @@
 
 #include "ir/ops/operands.h"
 #include "ir/tensor/movement.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/reshaping.h"
 #include "passes/framework/rewriter.h"

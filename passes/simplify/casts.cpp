@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
+#include "passes/consumers/quantized_groups.h"
 #include "passes/framework/match.h"
-#include "passes/framework/quantized_groups.h"
 #include "passes/framework/rewriter.h"
 #include "passes/simplify/cast_round_trips.h"
 

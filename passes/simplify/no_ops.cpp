@@ -6,7 +6,7 @@
 #include "ir/ops/operands.h"
 #include "ir/ops/window.h"
 #include "ir/structure.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 

@@ -1,7 +1,7 @@
 #include "passes/simplify/simplify.h"
 
+#include "passes/consumers/quantized_groups.h"
 #include "passes/framework/match.h"
-#include "passes/framework/quantized_groups.h"
 #include "passes/simplify/algebra.h"
 #include "passes/simplify/block_moves.h"
 #include "passes/simplify/casts.h"

@@ -7,9 +7,9 @@
 #include "ir/ops/operands.h"
 #include "ir/support/error.h"
 #include "ir/tensor/movement.h"
-#include "passes/framework/dimension_arithmetic.h"
-#include "passes/framework/input_dimensions.h"
 #include "passes/framework/resizing.h"
+#include "passes/shapes/dimension_arithmetic.h"
+#include "passes/shapes/input_dimensions.h"
 #include "passes/surgery/inferred_size.h"
 
 namespace onnxopt::surgery {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "ir/ops/operands.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/eval/evaluator.h"
-#include "passes/framework/consumer_faults.h"
 #include "passes/framework/match.h"
 #include "passes/framework/rewriter.h"
 #include "passes/tied_weights/transposed_copy.h"

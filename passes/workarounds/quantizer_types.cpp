@@ -4,9 +4,9 @@
 #include <tuple>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/faulty_pairs.h"
+#include "passes/consumers/faulty_pairs.h"
+#include "passes/consumers/quantized_groups.h"
 #include "passes/framework/match.h"
-#include "passes/framework/quantized_groups.h"
 
 namespace onnxopt::workarounds {
 namespace {

@@ -3,8 +3,8 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "ir/builder/builder.h"
-#include "passes/framework/consumer_faults.h"
-#include "passes/framework/dequantized_weights.h"
+#include "passes/consumers/consumer_faults.h"
+#include "passes/consumers/dequantized_weights.h"
 #include "passes/framework/options.h"
 #include "passes/workarounds/quantizer_types.h"
 #include "passes/workarounds/shared_dim_names.h"

@@ -18,6 +18,7 @@ const std::vector<std::vector<std::string_view>> kLayers = {
     {"passes/runtime/"},
     {"passes/eval/", "passes/measure/"},
     {"passes/framework/", "passes/verify/"},
+    {"passes/consumers/"},
     {"passes/*/"},
     {"passes/", "passes/pipeline/", "passes/inspect/"},
     {"passes/tune/"},

@@ -7,7 +7,7 @@
 #include "ir/io/load.h"
 #include "ir/ops/operands.h"
 #include "ir/structure.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "passes/pipeline/registry.h"
 
 namespace onnxopt::testing {

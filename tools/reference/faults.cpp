@@ -1,4 +1,4 @@
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 #include "tools/reference/markdown.h"
 #include "tools/reference/pages.h"
 

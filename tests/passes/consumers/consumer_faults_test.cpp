@@ -1,4 +1,4 @@
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>

@@ -1,4 +1,4 @@
-#include "passes/framework/fault_patterns.h"
+#include "passes/consumers/fault_patterns.h"
 
 #include <algorithm>
 #include <array>

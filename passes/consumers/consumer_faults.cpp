@@ -1,13 +1,13 @@
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 
 #include <algorithm>
 #include <array>
 #include <stdexcept>
 #include <string>
 
-#include "passes/framework/dequantized_weights.h"
-#include "passes/framework/fault_patterns.h"
-#include "passes/framework/faulty_pairs.h"
+#include "passes/consumers/dequantized_weights.h"
+#include "passes/consumers/fault_patterns.h"
+#include "passes/consumers/faulty_pairs.h"
 
 namespace onnxopt {
 namespace {

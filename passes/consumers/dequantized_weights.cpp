@@ -1,12 +1,12 @@
-#include "passes/framework/dequantized_weights.h"
+#include "passes/consumers/dequantized_weights.h"
 
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
 
-#include "passes/framework/faulty_pairs.h"
+#include "passes/consumers/faulty_pairs.h"
+#include "passes/consumers/quantized_groups.h"
 #include "passes/framework/match.h"
-#include "passes/framework/quantized_groups.h"
 
 namespace onnxopt {
 namespace {

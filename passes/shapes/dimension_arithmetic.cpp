@@ -1,9 +1,9 @@
-#include "passes/framework/dimension_arithmetic.h"
+#include "passes/shapes/dimension_arithmetic.h"
 
 #include <algorithm>
 
 #include "ir/dim_expr.h"
-#include "passes/framework/consumer_faults.h"
+#include "passes/consumers/consumer_faults.h"
 
 namespace onnxopt {
 namespace {

@@ -1,4 +1,4 @@
-#include "passes/framework/quantized_groups.h"
+#include "passes/consumers/quantized_groups.h"
 
 #include <algorithm>
 

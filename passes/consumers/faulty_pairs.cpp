@@ -1,4 +1,4 @@
-#include "passes/framework/faulty_pairs.h"
+#include "passes/consumers/faulty_pairs.h"
 
 #include <algorithm>
 #include <functional>
@@ -7,9 +7,9 @@
 #include "ir/ops/operands.h"
 #include "ir/ops/window.h"
 #include "ir/structure.h"
-#include "passes/framework/dequantized_weights.h"
+#include "passes/consumers/dequantized_weights.h"
+#include "passes/consumers/quantized_groups.h"
 #include "passes/framework/match.h"
-#include "passes/framework/quantized_groups.h"
 
 namespace onnxopt::faults {
 namespace {

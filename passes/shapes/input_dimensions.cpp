@@ -1,9 +1,9 @@
-#include "passes/framework/input_dimensions.h"
+#include "passes/shapes/input_dimensions.h"
 
 #include <algorithm>
 
 #include "ir/ops/operands.h"
-#include "passes/framework/dimension_arithmetic.h"
+#include "passes/shapes/dimension_arithmetic.h"
 
 namespace onnxopt {
 
