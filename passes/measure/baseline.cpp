@@ -56,6 +56,7 @@ Baseline searchBaseline(Model& model, const GenerationOptions& options, const Ru
   const SampleGenerator generator(options.sizedLike != nullptr ? *options.sizedLike : model,
                                   options.seed);
   Baseline baseline;
+  baseline.samples.markAsNoise();
   TensorStore store(model);
   std::vector<Sample> samples;
   for (size_t i = 0; i < SampleGenerator::kSamples; ++i) {

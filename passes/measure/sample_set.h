@@ -36,6 +36,11 @@ class SampleSet {
   /// Adds a sample that has no file.
   void add(NamedTensors feed, std::string description);
 
+  /// Whether the samples are random numbers, which say little about the activations of real
+  /// requests.
+  bool isNoise() const { return isNoise_; }
+  void markAsNoise() { isNoise_ = true; }
+
   size_t size() const { return entries_.size(); }
   bool empty() const { return entries_.empty(); }
   NamedTensors feed(size_t index) const;
@@ -57,6 +62,7 @@ class SampleSet {
 
   const Model* model_ = nullptr;
   std::vector<Entry> entries_;
+  bool isNoise_ = false;
   mutable std::filesystem::path lastFile_;
   mutable NamedTensors lastContents_;
 };

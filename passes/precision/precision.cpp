@@ -7,7 +7,6 @@
 #include "ir/structure.h"
 #include "ir/support/error.h"
 #include "passes/framework/measuring.h"
-#include "passes/measure/decoder.h"
 #include "passes/precision/blocks/int4.h"
 #include "passes/precision/calibration.h"
 #include "passes/precision/calibration_data.h"
@@ -65,12 +64,11 @@ std::unique_ptr<Emitter> calibratedInt4Emitter(PassContext& context, const Float
   requireOpset(context.model, blocks::kInt4Opset, "int4");
   measure::SampleSet given;
   const measure::SampleSet* samples = samplesOf(context, given);
-  bool realistic = !context.options.sampleFiles.empty();
-  if (samples != nullptr && !realistic) {
+  if (samples != nullptr && context.options.sampleFiles.empty()) {
     given = ownTextOf(context, kRows);
-    realistic = !given.empty();
-    if (realistic) samples = &given;
+    if (!given.empty()) samples = &given;
   }
+  const bool realistic = samples != nullptr && !samples->isNoise();
   if (!realistic) {
     context.report.notes.emplace_back(
         "With real samples in --inputs, rounding errors can be compensated, and 4 bits lose less");
@@ -84,11 +82,10 @@ std::unique_ptr<Emitter> emitterFor(PassContext& context, const FloatNodes& kept
   const Precision type = *context.options.precision.type;
   if (type == Precision::Float16) return float16Emitter(std::move(writer));
   if (type == Precision::Int4) return calibratedInt4Emitter(context, kept, writer);
-  // Statistics from noise can double the error of an encoder.
-  const bool realistic =
-      !context.options.sampleFiles.empty() || measure::Decoder::of(context.model);
   measure::SampleSet given;
-  const measure::SampleSet* samples = realistic ? samplesOf(context, given) : nullptr;
+  const measure::SampleSet* samples = samplesOf(context, given);
+  // Statistics from noise can double the error of an encoder.
+  if (samples != nullptr && samples->isNoise()) samples = nullptr;
   return int8Emitter(std::move(writer), smoothingFrom(samples, kInt8Rows, context, kept),
                      calibrateConvolutions(context, kept));
 }

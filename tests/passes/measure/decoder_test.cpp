@@ -47,6 +47,7 @@ TEST_CASE("Without a KV cache, only a causal model writes text", "[measure]") {
   const Texts texts = Decoder::of(*model).value().write(*model, 2, 3, 0, {});
   REQUIRE(texts.size() == (isCausal ? 2 : 0));
   for (const Ints& text : texts) CHECK(text[2] == (text[0] + 2) % 4);
+  CHECK(generateBaseline(*model, {.prefersText = true}, {}).samples.isNoise() == !isCausal);
 }
 
 TEST_CASE("A lossy decoder is judged on its own text, with and without a cache", "[measure]") {
