@@ -67,12 +67,9 @@ class Int4Emitter final : public Emitter {
       if (suitsBlocks(readers)) suited.insert(readers.weight);
     }
     std::vector<Layer> layers = int8_->layersOf(model, kept);
-    int64_t elements = 0;
     for (Layer& layer : layers) {
       if (suited.contains(layer.weight)) layer.scheme = Scheme::Int4;
-      elements += layer.weight->constant()->elementCount();
     }
-    spareElements_ = elements / kWeightsPerWideOne;
     return layers;
   }
 
@@ -103,10 +100,12 @@ class Int4Emitter final : public Emitter {
     }
     std::ranges::stable_sort(
         layers, {}, [&](const RoundedLayer& layer) { return weights_.inputKeyOf(layer.readers); });
+    int64_t elements = 0;
+    for (const Layer& layer : plan.layers) elements += layer.weight->constant()->elementCount();
     uint64_t done = 0;
     for (RoundedLayer& layer : layers) {
       progress(done, total);
-      layer.weight = weights_.of(layer.readers, spareElements_);
+      layer.weight = weights_.of(layer.readers, elements / kWeightsPerWideOne);
       done += layer.readers.weight->constant()->byteSize();
     }
     if (total > 0) progress(total, total);
@@ -116,7 +115,6 @@ class Int4Emitter final : public Emitter {
 
   BlockWeights weights_;
   std::unique_ptr<Emitter> int8_;
-  int64_t spareElements_ = 0;
 };
 
 }  // namespace
