@@ -90,6 +90,21 @@ TEST_CASE("a result fails if it alone is wrong as deployed", "[verify]") {
   CHECK_THAT(both.notes.at(0), ContainsSubstring("not all was judged"));
 }
 
+TEST_CASE("the tolerance widens by how far the original moves as deployed", "[verify]") {
+  // Merging the two quantizers moves y by about 1e-4.
+  const auto shifted = [](const std::string& offset) {
+    return "(float[40] x) => (y) <float s = {0.5}, float t = {0.01}, uint8 z = {128},"
+           " float k = {0.0004}, float b = {" +
+           offset + R"(}> {
+      p = QuantizeLinear(x, s, z)  a = DequantizeLinear(p, s, z)
+      q = QuantizeLinear(a, t, z)  e = DequantizeLinear(q, t, z)
+      m = Mul(e, k)  y = Add(m, b) })";
+  };
+  CHECK(compareGraphs(shifted("0"), shifted("0.0001")).passed);
+  CHECK_FALSE(compareGraphs(shifted("0"), shifted("0.0001"), {.asDeployed = false}).passed);
+  CHECK_FALSE(compareGraphs(shifted("0"), shifted("0.002")).passed);
+}
+
 TEST_CASE("reduced precision is held to a relative error", "[verify]") {
   const Verdict near =
       compareGraphs(affine("1", "0"), affine("1.01", "0"), {.maxRelativeError = 0.02});

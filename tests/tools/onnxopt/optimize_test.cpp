@@ -385,6 +385,22 @@ TEST_CASE("A bad configuration file is named with its line", "[cli]") {
              ContainsSubstring("none.toml"));
 }
 
+TEST_CASE("Of many outputs, verify shows the first and the worst", "[cli]") {
+  const Shell shell;
+  const auto write = [&](const std::string& path, const std::string& factor) {
+    shell.model(path, "g (float[4] x) => (a, b, c, d, e, f, h, i, j, worst) <float k = {" + factor +
+                          R"(}> {
+      a = Neg(x)  b = Neg(x)  c = Neg(x)  d = Neg(x)  e = Neg(x)  f = Neg(x)  h = Neg(x)
+      i = Neg(x)  j = Neg(x)  worst = Mul(x, k)
+    })");
+  };
+  write("a.onnx", "2");
+  write("b.onnx", "2.0001");
+  const std::string text = shell.ok("onnxopt verify a.onnx b.onnx");
+  CHECK_THAT(text, ContainsSubstring("worst") && ContainsSubstring("not shown: 2"));
+  CHECK(jsonAt(shell.ok("onnxopt verify a.onnx b.onnx --json"), "/outputs/8/name") == "j");
+}
+
 TEST_CASE("verify tells equal models from different ones", "[cli]") {
   const Shell shell;
   shell.modelWithData("a.onnx", 2);

@@ -44,6 +44,22 @@ bool hasRelativeErrors(const Verdict& verdict) {
                              [](const auto& output) { return output.relativeError.has_value(); });
 }
 
+/// Drops the matching outputs with the least error, as a decoder has dozens for its KV cache. The
+/// first output always stays. Returns how many went.
+size_t dropQuietOutputs(std::vector<OutputComparison>& outputs) {
+  constexpr size_t kMostShown = 8;
+  if (outputs.size() <= kMostShown) return 0;
+  std::stable_sort(outputs.begin() + 1, outputs.end(), [](const auto& a, const auto& b) {
+    return std::pair(!a.mismatch.empty(), a.relativeError.value_or(a.largestError)) >
+           std::pair(!b.mismatch.empty(), b.relativeError.value_or(b.largestError));
+  });
+  const auto quiet = std::find_if(outputs.begin() + kMostShown, outputs.end(),
+                                  [](const auto& output) { return output.mismatch.empty(); });
+  const size_t count = outputs.end() - quiet;
+  outputs.erase(quiet, outputs.end());
+  return count;
+}
+
 std::string linesOf(const std::vector<std::string>& lines) {
   std::string text;
   for (const std::string& line : lines) text += line + "\n";
@@ -128,7 +144,11 @@ Table outputsOf(const Verdict& verdict) {
 std::string summaryOf(const Verdict& verdict) {
   Table samples{{"Samples"}, "l"};
   for (const std::string& sample : verdict.samples) samples.rows.push_back({sample});
-  std::string text = toText({samples, outputsOf(verdict)}) + linesOf(verdict.notes);
+  Verdict brief = verdict;
+  if (const size_t count = dropQuietOutputs(brief.outputs); count > 0)
+    brief.notes.insert(brief.notes.begin(),
+                       fmt::format("Outputs with less error, not shown: {}", count));
+  std::string text = toText({samples, outputsOf(brief)}) + linesOf(brief.notes);
   if (!verdict.passed) return text;
   return fmt::format("{}{}: the outputs {}\n", text, emphasized("Verified"),
                      hasRelativeErrors(verdict) ? "are close enough" : "match");
