@@ -4,7 +4,6 @@ Each model is a folder with model.onnx, and with .npz samples in calibration/ an
 error is the relative L2 error of the first output on the test samples, with logits centred.
 """
 
-import argparse
 import logging
 import os
 import subprocess
@@ -19,7 +18,15 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 from onnxruntime import quantization
-from support.harness import ROOT, Feed, best_seconds, load, print_header, print_row, print_runtime
+from support.harness import (
+    Feed,
+    argument_parser,
+    best_seconds,
+    load,
+    print_header,
+    print_row,
+    print_runtime,
+)
 
 # The peer's scales for each channel need it.
 PEERS_OPSET = 13
@@ -37,7 +44,7 @@ class Reader:
         return next(self.feeds, None)
 
 
-def quantize_with_peer(folder: Path, target: Path) -> None:
+def quantize_with_peer(folder: Path, target: Path, reduce_range: bool = False) -> None:
     """In the setting with the least error: per channel, uint8 activations, percentile ranges."""
     logging.disable(logging.WARNING)
     model = onnx.load(folder / "model.onnx")
@@ -51,6 +58,7 @@ def quantize_with_peer(folder: Path, target: Path) -> None:
         target,
         Reader(folder / "calibration"),
         per_channel=True,
+        reduce_range=reduce_range,
         activation_type=quantization.QuantType.QUInt8,
         calibrate_method=quantization.CalibrationMethod.Percentile,
     )
@@ -66,9 +74,15 @@ def cost_of(command: Sequence[str | Path]) -> list[str]:
     return [f"{time.perf_counter() - start:.0f} s", f"{usage.ru_maxrss / 2**20:.1f} GiB"]
 
 
+def centred(name: str, output: np.ndarray) -> np.ndarray:
+    """Logits less their mean, which no softmax sees. Any other output as it is."""
+    are_classes = "logit" in name and output.shape[-1] > 1
+    return output - output.mean(-1, keepdims=True) if are_classes else output
+
+
 def outputs_of(session: ort.InferenceSession, samples: Sequence[Feed]) -> np.ndarray:
     outputs = np.concatenate([session.run(None, feed)[0] for feed in samples])
-    return np.asarray(outputs - outputs.mean(1, keepdims=True) if outputs.ndim == 2 else outputs)
+    return centred(session.get_outputs()[0].name, outputs)
 
 
 def convert(folder: Path, onnxopt: Path, work: Path) -> dict[str, tuple[Path, list[str]]]:
@@ -96,10 +110,8 @@ def compare(folder: Path, results: dict[str, tuple[Path, list[str]]], rounds: in
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__, rounds=30)
     parser.add_argument("folders", type=Path, nargs="+")
-    parser.add_argument("--onnxopt", type=Path, default=ROOT / "build" / "onnxopt")
-    parser.add_argument("--rounds", type=int, default=30, help="the best one counts")
     parser.add_argument("--peer", type=Path, help="only write the peer's result to this file")
     args = parser.parse_args()
     if args.peer:

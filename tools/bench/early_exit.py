@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from onnx import TensorProto
-from support.bert import Bert, random_tokens
+from support.bert import Bert, random_tokens, with_size_options
 from support.graphs import Weights
 from support.harness import (
     argument_parser,
@@ -92,7 +92,7 @@ def relative_speed(converted: Path, cut: Path, depth: int, args: argparse.Namesp
 
 
 def main() -> None:
-    args = argument_parser(__doc__, rounds=8).parse_args()
+    args = with_size_options(argument_parser(__doc__, rounds=8)).parse_args()
     depths = [max(args.layers // 4, 1), args.layers]
     names = ",".join(f"logits_{index + 1}" for index in range(args.layers))
     print_runtime()

@@ -19,6 +19,7 @@ from precision import LENGTH, TextModel, size_of
 from support.harness import (
     ROOT,
     Feed,
+    argument_parser,
     load,
     optimize,
     print_header,
@@ -92,10 +93,8 @@ def compare_converters(model: TextModel, args: argparse.Namespace, work: Path) -
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__, rounds=10)
     parser.add_argument("folders", type=Path, nargs="+")
-    parser.add_argument("--onnxopt", type=Path, default=ROOT / "build" / "onnxopt")
-    parser.add_argument("--rounds", type=int, default=10, help="the best one counts")
     parser.add_argument("--text", type=Path, default=ROOT / "LICENSE", help="of 300 words")
     args = parser.parse_args()
     logging.disable(logging.WARNING)

@@ -3,7 +3,6 @@
 Memory is the peak of onnxopt's and its children's anonymous pages, so it leaves out mapped files.
 """
 
-import argparse
 import contextlib
 import re
 import subprocess
@@ -15,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto
 from support.graphs import Graph, Weights
-from support.harness import ROOT, print_header, print_row
+from support.harness import argument_parser, print_header, print_row
 
 WIDTH, HIDDEN, VOCABULARY, LENGTH = 2048, 5632, 32000, 128
 
@@ -64,8 +63,7 @@ def anonymous_mib(pid: int) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--onnxopt", type=Path, default=ROOT / "build" / "onnxopt")
+    parser = argument_parser(__doc__)
     parser.add_argument("--layers", type=int, default=37, help="each has 51 million weights")
     parser.add_argument("--samples", type=int, default=12, help=f"each has {LENGTH} random tokens")
     args = parser.parse_args()

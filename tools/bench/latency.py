@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 from support.harness import (
-    ROOT,
     Feed,
+    argument_parser,
     best_seconds,
     checked_error,
     load,
@@ -99,10 +99,8 @@ def measure(folder: Path, args: argparse.Namespace, work: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__, rounds=10)
     parser.add_argument("folders", type=Path, nargs="+")
-    parser.add_argument("--onnxopt", type=Path, default=ROOT / "build" / "onnxopt")
-    parser.add_argument("--rounds", type=int, default=10, help="the best one counts")
     args = parser.parse_args()
     print_runtime()
     print_header("Model", "Request", "Original", "onnxopt", *PEERS)

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 from huggingface_hub import hf_hub_download
-from support.bert import encoder, random_tokens
+from support.bert import encoder, random_tokens, with_size_options
 from support.graphs import Weights
 from support.harness import (
     ROOT,
@@ -117,7 +117,7 @@ def measure_sentence_encoder(args: argparse.Namespace, work: Path) -> None:
 
 
 def main() -> None:
-    parser = argument_parser(__doc__, rounds=3)
+    parser = with_size_options(argument_parser(__doc__, rounds=3))
     parser.add_argument(
         "--encoder", nargs=2, metavar=("MODEL", "TOKENIZER"), help=f"in place of {MINI_LM}"
     )

@@ -23,6 +23,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from support.harness import (
     ROOT,
     Feed,
+    argument_parser,
     best_seconds,
     load,
     optimize,
@@ -148,10 +149,8 @@ def measure_padding(model: TextModel, args: argparse.Namespace, work: Path) -> l
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__, rounds=5)
     parser.add_argument("folders", type=Path, nargs="*", help=f"in place of {MINI_LM}")
-    parser.add_argument("--onnxopt", type=Path, default=ROOT / "build" / "onnxopt")
-    parser.add_argument("--rounds", type=int, default=5, help="the best one counts")
     parser.add_argument("--text", type=Path, default=ROOT / "LICENSE", help="of 1,200 words")
     args = parser.parse_args()
     logging.disable(logging.WARNING)

@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from support.bert import encoder, random_tokens
+from support.bert import encoder, random_tokens, with_size_options
 from support.graphs import Graph, Weights
 from support.harness import (
     argument_parser,
@@ -153,7 +153,7 @@ def measure_serving(args: argparse.Namespace, work: Path) -> None:
 
 
 def main() -> None:
-    parser = argument_parser(__doc__, rounds=3)
+    parser = with_size_options(argument_parser(__doc__, rounds=3))
     parser.add_argument("--side", type=int, default=4096, help="rows of each matrix")
     parser.add_argument("--count", type=int, default=8, help="number of matrices")
     args = parser.parse_args()

@@ -14,8 +14,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from padding import tokenize
 from support.harness import (
-    ROOT,
     Feed,
+    argument_parser,
     best_seconds,
     load,
     optimize,
@@ -140,11 +140,10 @@ def compare(models: dict[str, Path], feeds: list[Feed], rounds: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__, rounds=3)
     parser.add_argument("model", type=Path, help="takes input_ids and attention_mask")
     parser.add_argument("tokenizer", type=Path, help="its tokenizer.json")
     parser.add_argument("text", type=Path, help="a sentence on each line")
-    parser.add_argument("--onnxopt", type=Path, default=ROOT / "build" / "onnxopt")
     parser.add_argument(
         "--layer-end",
         default="output_layer_norm/LayerNormalization",
@@ -154,7 +153,6 @@ def main() -> None:
     parser.add_argument("--fitting", type=int, default=1200, help="sentences for the ramps")
     parser.add_argument("--choosing", type=int, default=320, help="for the thresholds")
     parser.add_argument("--timing", type=int, default=160, help="for the measurement")
-    parser.add_argument("--rounds", type=int, default=3, help="the best one counts")
     args = parser.parse_args()
 
     sentences = args.text.read_text().splitlines()

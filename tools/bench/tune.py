@@ -2,7 +2,8 @@
 
 Each model is a folder with model.onnx, and with .npz samples in calibration/ and in test/. All
 tools see the first, and are timed and judged on the second. The error is the relative L2 error of
-the first output. Of the peer's results, the fastest within the error counts, or else the original.
+the first output, with logits centred. Of the peer's results, the fastest within the error counts,
+or else the original.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,18 +21,31 @@ import matplotlib
 import numpy as np
 import onnx
 import onnxruntime as ort
-from convolutions import quantize_with_peer, samples_in
+from convolutions import centred, quantize_with_peer, samples_in
 from matplotlib.figure import Figure
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.optimizer import optimize_model
-from support.harness import ROOT, best_seconds, load, print_header, print_row, print_runtime
+from support.harness import (
+    argument_parser,
+    best_seconds,
+    load,
+    print_header,
+    print_row,
+    print_runtime,
+)
 
 # What still counts as rounding.
 EXACT = 1e-3
 MOST_TIMED_SAMPLES = 4
 ARCHITECTURES = ["bert", "gpt2", "vit"]
 PICTURE_RANK = 4
+# Without VNNI, the peer's 8-bit weights can saturate where those of 7 bits do not.
+DYNAMIC_SETTINGS = {
+    "dynamic": {},
+    "dynamic per channel": {"per_channel": True},
+    "dynamic in 7 bits": {"per_channel": True, "reduce_range": True},
+}
 
 
 @dataclass(frozen=True)
@@ -59,7 +74,9 @@ class Judge:
         self.expected = self.outputs_of(self.original)
 
     def outputs_of(self, session: ort.InferenceSession) -> np.ndarray:
-        return np.concatenate([session.run(None, feed)[0].ravel() for feed in self.samples])
+        name = self.original.get_outputs()[0].name
+        outputs = [session.run([name], feed)[0] for feed in self.samples]
+        return np.concatenate([centred(name, output).ravel() for output in outputs])
 
     def sweep(self, session: ort.InferenceSession) -> None:
         for feed in self.samples[:MOST_TIMED_SAMPLES]:
@@ -79,15 +96,15 @@ def fuse(source: Path, architecture: str, target: Path) -> None:
     optimize_model(str(source), architecture, opt_level=0).save_model_to_file(str(target))
 
 
-def quantize_products(source: Path, per_channel: bool, target: Path) -> None:
+def quantize_products(source: Path, settings: dict[str, bool], target: Path) -> None:
     quantize_dynamic(
         source,
         target,
         op_types_to_quantize=["MatMul", "Gemm", "Attention"],
         weight_type=QuantType.QInt8,
-        per_channel=per_channel,
         # Shape inference does not see through the fused operators.
         extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+        **settings,
     )
 
 
@@ -100,7 +117,8 @@ def quantize_to_four_bits(source: Path, target: Path) -> None:
 def peer_results(folder: Path, judge: Judge, work: Path) -> Iterator[Result]:
     def attempt(name: str, convert: Callable[[Path], None]) -> list[Result]:
         try:
-            convert(work / f"{name}.onnx")
+            with redirect_stdout(sys.stderr):
+                convert(work / f"{name}.onnx")
             return [judge.measure(name, work / f"{name}.onnx")]
         except Exception as error:  # The runtime's errors share no narrower base.
             print(f"{folder.name}: {name} failed: {error!r:.200}", file=sys.stderr)
@@ -119,11 +137,14 @@ def peer_results(folder: Path, judge: Judge, work: Path) -> Iterator[Result]:
         if (best := fastest(fused, EXACT)) in fused:
             sources[f"{best.name}, "] = work / f"{best.name}.onnx"
     for prefix, path in sources.items() if "MatMul" in operators else []:
-        yield from attempt(f"{prefix}dynamic", partial(quantize_products, path, False))
-        yield from attempt(f"{prefix}dynamic per channel", partial(quantize_products, path, True))
+        for name, settings in DYNAMIC_SETTINGS.items():
+            yield from attempt(prefix + name, partial(quantize_products, path, settings))
         yield from attempt(f"{prefix}4 bits", partial(quantize_to_four_bits, path))
     if "Conv" in operators and len(judge.original.get_inputs()[0].shape) == PICTURE_RANK:
         yield from attempt("static", partial(quantize_with_peer, folder))
+        yield from attempt(
+            "static in 7 bits", partial(quantize_with_peer, folder, reduce_range=True)
+        )
 
 
 def fastest(results: list[Result], bound: float) -> Result:
@@ -169,17 +190,25 @@ def plot(rows: list[Row], target: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__, rounds=10)
     parser.add_argument("folders", nargs="+", metavar="FOLDER[=ERROR]")
-    parser.add_argument("--onnxopt", type=Path, default=ROOT / "build" / "onnxopt")
     parser.add_argument("--max-error", type=float, default=0.1, help="for folders without one")
     parser.add_argument("--seconds", type=float, default=240, help="for each search")
-    parser.add_argument("--rounds", type=int, default=10, help="the best one counts")
     parser.add_argument("--plot", type=Path, help="draw the results in this SVG file")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     print_runtime()
-    print_header("Model", "Exact", "Peer", "Allowed error", "`tune`", "Its error", "Peer", "With")
+    print_header(
+        "Model",
+        "Exact",
+        "Peer",
+        "Allowed error",
+        "`tune`",
+        "Its error",
+        "Peer",
+        "Its error",
+        "With",
+    )
     rows = []
     for word in args.folders:
         folder, _, bound = word.partition("=")
@@ -194,6 +223,7 @@ def main() -> None:
             f"{row.lossy.speedup:.2f}x",
             f"{row.lossy.error:.2g}",
             f"{row.lossy_peer.speedup:.2f}x",
+            f"{row.lossy_peer.error:.2g}",
             row.lossy_peer.name,
         )
     if args.plot:

@@ -1,5 +1,6 @@
 """A BERT with random weights. Twelve layers of twelve heads make BERT-base."""
 
+import argparse
 from collections.abc import Sequence
 
 import numpy as np
@@ -69,6 +70,12 @@ class Bert(Graph):
         name = f"layer{index}"
         x = self.add_and_normalize(f"{name}.attended", self.attention(name, x), x)
         return self.add_and_normalize(name, self.feed_forward(name, x), x)
+
+
+def with_size_options(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    parser.add_argument("--layers", type=int, default=12, help="of the generated BERT")
+    parser.add_argument("--heads", type=int, default=12, help="of the same, each 64 wide")
+    return parser
 
 
 def encoder(weights: Weights, layers: int, heads: int) -> Bert:

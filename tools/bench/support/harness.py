@@ -14,12 +14,11 @@ ROOT = Path(__file__).resolve().parents[3]
 Feed = dict[str, np.ndarray]
 
 
-def argument_parser(description: str | None, rounds: int) -> argparse.ArgumentParser:
+def argument_parser(description: str | None, rounds: int | None = None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--onnxopt", type=Path, default=ROOT / "build" / "onnxopt")
-    parser.add_argument("--rounds", type=int, default=rounds, help="the best one counts")
-    parser.add_argument("--layers", type=int, default=12, help="of the generated BERT")
-    parser.add_argument("--heads", type=int, default=12, help="of the same, each 64 wide")
+    if rounds is not None:
+        parser.add_argument("--rounds", type=int, default=rounds, help="the best one counts")
     return parser
 
 
