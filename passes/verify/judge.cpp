@@ -71,10 +71,10 @@ double Judge::allowanceFor(const std::string& name, const Outcome& outcome) cons
   double allowance = 0;
   for (const NamedTensors& variant : outcome.variants) {
     if (!variant.contains(name)) continue;
-    const double room = kMargin * compare(expected, *variant.at(name)).largestError;
-    if (room <= widest) allowance = std::max(allowance, room);
+    const double distance = compare(expected, *variant.at(name)).largestError;
+    if (distance <= widest) allowance = std::max(allowance, kMargin * distance);
   }
-  return allowance;
+  return std::min(allowance, widest);
 }
 
 std::vector<Finding> Judge::findings(std::span<const Outcome> outcomes) const {

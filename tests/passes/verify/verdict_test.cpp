@@ -91,18 +91,24 @@ TEST_CASE("a result fails if it alone is wrong as deployed", "[verify]") {
 }
 
 TEST_CASE("the tolerance widens by how far the original moves as deployed", "[verify]") {
-  // Merging the two quantizers moves y by about 1e-4.
-  const auto shifted = [](const std::string& offset) {
-    return "(float[40] x) => (y) <float s = {0.5}, float t = {0.01}, uint8 z = {128},"
-           " float k = {0.0004}, float b = {" +
-           offset + R"(}> {
-      p = QuantizeLinear(x, s, z)  a = DequantizeLinear(p, s, z)
-      q = QuantizeLinear(a, t, z)  e = DequantizeLinear(q, t, z)
-      m = Mul(e, k)  y = Add(m, b) })";
+  // Merging the two quantizers moves y by about a quarter of `gain`.
+  const auto passes = [](const std::string& gain, const std::string& offset, bool asDeployed) {
+    const auto shifted = [&](const std::string& by) {
+      return "(float[40] x) => (y) <float s = {0.5}, float t = {0.01}, uint8 z = {128},"
+             " float k = {" +
+             gain + "}, float b = {" + by + R"(}> {
+        p = QuantizeLinear(x, s, z)  a = DequantizeLinear(p, s, z)
+        q = QuantizeLinear(a, t, z)  e = DequantizeLinear(q, t, z)
+        m = Mul(e, k)  y = Add(m, b) })";
+    };
+    return compareGraphs(shifted("0"), shifted(offset), {.asDeployed = asDeployed}).passed;
   };
-  CHECK(compareGraphs(shifted("0"), shifted("0.0001")).passed);
-  CHECK_FALSE(compareGraphs(shifted("0"), shifted("0.0001"), {.asDeployed = false}).passed);
-  CHECK_FALSE(compareGraphs(shifted("0"), shifted("0.002")).passed);
+  CHECK(passes("0.0004", "0.0001", true));
+  CHECK_FALSE(passes("0.0004", "0.0001", false));
+  // It widens up to a cap, and not at all for an original that moves beyond that.
+  CHECK(passes("0.002", "0.0004", true));
+  CHECK_FALSE(passes("0.002", "0.0015", true));
+  CHECK_FALSE(passes("0.02", "0.0004", true));
 }
 
 TEST_CASE("reduced precision is held to a relative error", "[verify]") {
