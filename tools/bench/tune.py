@@ -3,7 +3,7 @@
 Each model is a folder with model.onnx, and with .npz samples in calibration/ and in test/. All
 tools see the first, and are timed and judged on the second. The error is the relative L2 error of
 the first output, with logits centred. Of the peer's results, the fastest within the error counts,
-or else the original.
+or else the original. A folder with the error 0 gets only the exact columns.
 """
 
 import argparse
@@ -40,6 +40,17 @@ EXACT = 1e-3
 MOST_TIMED_SAMPLES = 4
 ARCHITECTURES = ["bert", "gpt2", "vit"]
 PICTURE_RANK = 4
+TITLES = [
+    "Model",
+    "`tune`, exact",
+    "Peer, exact",
+    "Allowed error",
+    "`tune`",
+    "Error",
+    "Peer",
+    "Error",
+    "With",
+]
 # Without VNNI, the peer's 8-bit weights can saturate where those of 7 bits do not.
 DYNAMIC_SETTINGS = {
     "dynamic": {},
@@ -55,14 +66,23 @@ class Result:
     error: float = 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Row:
     model: str
     bound: float
     exact: Result
     exact_peer: Result
-    lossy: Result
-    lossy_peer: Result
+    lossy: Result | None = None
+    lossy_peer: Result | None = None
+
+    def cells(self) -> list[str]:
+        cells = [self.model, f"{self.exact.speedup:.2f}x", f"{self.exact_peer.speedup:.2f}x"]
+        if self.lossy is None or self.lossy_peer is None:
+            return cells + [""] * (len(TITLES) - len(cells))
+        cells.append(f"{self.bound:g}")
+        for result in (self.lossy, self.lossy_peer):
+            cells += [f"{result.speedup:.2f}x", f"{result.error:.2g}"]
+        return [*cells, self.lossy_peer.name]
 
 
 class Judge:
@@ -163,25 +183,28 @@ def compare(folder: Path, bound: float, args: argparse.Namespace, work: Path) ->
         return judge.measure("tune", target)
 
     peers = list(peer_results(folder, judge, work))
-    exact, lossy = tuned(), tuned(f"--max-error={bound}")
-    return Row(folder.name, bound, exact, fastest(peers, EXACT), lossy, fastest(peers, bound))
+    row = Row(folder.name, bound, tuned(), fastest(peers, EXACT))
+    if bound:
+        row.lossy, row.lossy_peer = tuned(f"--max-error={bound}"), fastest(peers, bound)
+    return row
 
 
 def plot(rows: list[Row], target: Path) -> None:
-    series = [
+    series: list[tuple[str, str, list[Result | None]]] = [
         ("tune, within the error", "#0072b2", [row.lossy for row in rows]),
         ("ONNX Runtime's tools, within the error", "#d55e00", [row.lossy_peer for row in rows]),
         ("tune, exact", "#56b4e9", [row.exact for row in rows]),
         ("ONNX Runtime's tools, exact", "#e69f00", [row.exact_peer for row in rows]),
     ]
     with matplotlib.rc_context(fname=Path(__file__).with_name("matplotlibrc")):
-        figure = Figure(figsize=(7.5, 1.2 + 0.7 * len(rows)), layout="constrained")
+        figure = Figure(figsize=(7.5, 1.2 + 0.55 * len(rows)), layout="constrained")
         axes = figure.subplots()
         for index, (label, color, results) in enumerate(series):
             places = np.arange(len(rows)) + 0.2 * (index - 1.5)
-            bars = axes.barh(places, [r.speedup for r in results], 0.2, color=color, label=label)
+            speedups = [result.speedup if result else np.nan for result in results]
+            bars = axes.barh(places, speedups, 0.2, color=color, label=label)
             axes.bar_label(bars, fmt="{:.2f}x", padding=2, fontsize=7)
-        axes.set_yticks(range(len(rows)), [f"{row.model}\nerror {row.bound:g}" for row in rows])
+        axes.set_yticks(range(len(rows)), [row.model for row in rows])
         axes.invert_yaxis()
         axes.set_xlabel("Speed-up over the original")
         axes.axvline(1, color="0.6", linewidth=0.8, zorder=0)
@@ -198,34 +221,14 @@ def main() -> None:
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     print_runtime()
-    print_header(
-        "Model",
-        "Exact",
-        "Peer",
-        "Allowed error",
-        "`tune`",
-        "Its error",
-        "Peer",
-        "Its error",
-        "With",
-    )
+    print_header(*TITLES)
     rows = []
     for word in args.folders:
         folder, _, bound = word.partition("=")
         with tempfile.TemporaryDirectory() as work:
             row = compare(Path(folder), float(bound or args.max_error), args, Path(work))
         rows.append(row)
-        print_row(
-            row.model,
-            f"{row.exact.speedup:.2f}x",
-            f"{row.exact_peer.speedup:.2f}x",
-            f"{row.bound:g}",
-            f"{row.lossy.speedup:.2f}x",
-            f"{row.lossy.error:.2g}",
-            f"{row.lossy_peer.speedup:.2f}x",
-            f"{row.lossy_peer.error:.2g}",
-            row.lossy_peer.name,
-        )
+        print_row(*row.cells())
     if args.plot:
         plot(rows, args.plot)
 
